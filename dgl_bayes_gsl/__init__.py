@@ -1,0 +1,1 @@
+"""Bayesian graph structure learning, depth inference and exact Laplace curvature for DGL."""

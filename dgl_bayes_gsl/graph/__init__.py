@@ -1,0 +1,1 @@
+"""Graphs and features as the learners need them: checked, cleaned and normalised."""

@@ -28,6 +28,12 @@ def check_positive(name: str, value: float) -> None:
         raise ValueError(f"{name} must be positive, not {value}.")
 
 
+def check_choice(name: str, value: object, choices: list[str]) -> None:
+    """Refuse an option that is not one of ``choices``."""
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {choices}, not {value!r}.")
+
+
 def check_count(name: str, value: int, low: int = 1) -> None:
     """Refuse an option that is not a whole number of at least ``low``."""
     if not hasattr(value, "__index__") or value < low:

@@ -1,0 +1,63 @@
+"""Plain networks, trained with Adam and stopped on the validation labels."""
+
+import copy
+
+import dgl
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from benchmarks.datasets import Split
+
+
+class MLP(nn.Module):
+    """Two layers that ignore the graph."""
+
+    def __init__(self, in_feats: int, hidden: int, n_classes: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Linear(in_feats, hidden), nn.ReLU(), nn.Dropout(), nn.Linear(hidden, n_classes)
+        )
+
+    def forward(self, graph: dgl.DGLGraph, feat: Tensor) -> Tensor:
+        return self.layers(feat)
+
+
+def undirected_with_loops(graph: dgl.DGLGraph) -> dgl.DGLGraph:
+    return dgl.to_bidirected(graph).remove_self_loop().add_self_loop()
+
+
+def accuracy(scores: Tensor, labels: Tensor, mask: Tensor) -> float:
+    """In percent."""
+    return 100 * float((scores[mask].argmax(dim=1) == labels[mask]).double().mean())
+
+
+def train(
+    model: nn.Module,
+    graph: dgl.DGLGraph,
+    feat: Tensor,
+    labels: Tensor,
+    split: Split,
+    epochs: int = 200,
+    lr: float = 0.01,
+    weight_decay: float = 5e-4,
+    patience: int = 50,
+) -> Tensor:
+    """Leave ``model`` in eval mode at its best validation accuracy, and return its logits."""
+    optimiser = torch.optim.Adam(model.parameters(), lr, weight_decay=weight_decay)
+    best, best_epoch, best_state = (-1.0, 0.0), 0, model.state_dict()
+    for epoch in range(epochs):
+        optimiser.zero_grad()
+        F.cross_entropy(model.train()(graph, feat)[split.train], labels[split.train]).backward()
+        optimiser.step()
+        with torch.no_grad():
+            logits = model.eval()(graph, feat)
+        val_loss = float(F.cross_entropy(logits[split.val], labels[split.val]))
+        merit = accuracy(logits, labels, split.val), -val_loss
+        if merit > best:
+            best, best_epoch, best_state = merit, epoch, copy.deepcopy(model.state_dict())
+        elif epoch - best_epoch >= patience:
+            break
+    model.load_state_dict(best_state)
+    with torch.no_grad():
+        return model(graph, feat)

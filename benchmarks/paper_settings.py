@@ -1,0 +1,39 @@
+"""The LAG paper's settings (its tables 2 and 3, and its authors' repository) and its figures."""
+
+from typing import Any
+
+GRAPHS = ("cora", "citeseer", "cornell", "texas", "wisconsin")
+STARTS = ("given", "knn")
+
+_COLUMNS = ("epochs", "burn_in", "cut_off", "update_every", "weight_decay", "lr", "edge_lr")
+_FIT = {
+    ("given", "cora"): (200, 50, 150, 20, 5e-5, 0.001, 0.8),
+    ("given", "citeseer"): (100, 50, 100, 10, 5e-5, 0.001, 1.5),
+    ("given", "cornell"): (1000, 10, 900, 20, 5e-4, 0.01, 10),
+    ("given", "texas"): (400, 10, 350, 20, 5e-4, 0.03, 10),
+    ("given", "wisconsin"): (400, 10, 400, 20, 5e-4, 0.02, 10),
+    ("knn", "cora"): (200, 20, 1000, 10, 5e-5, 0.001, 0.8),
+    ("knn", "citeseer"): (400, 50, 350, 10, 5e-5, 0.001, 1.0),
+    ("knn", "cornell"): (1000, 10, 900, 20, 5e-4, 0.01, 10),
+    ("knn", "texas"): (400, 10, 350, 20, 5e-4, 0.03, 10),
+    ("knn", "wisconsin"): (600, 10, 500, 20, 5e-4, 0.005, 10),
+}
+
+PUBLISHED_LAG = {"given": (88.4, 74.9, 68.9, 71.1, 75.5), "knn": (75.5, 72.7, 74.0, 80.7, 83.2)}
+
+
+def model_options(start: str, name: str) -> dict[str, Any]:
+    is_webkb = name not in ("cora", "citeseer")
+    return {
+        "edges": "binary",
+        "candidates": "all" if is_webkb else 5,
+        "symmetric": (start, name) != ("knn", "cora"),
+        "hidden": 128 if name in ("texas", "wisconsin") else 64,
+        "residual": is_webkb,
+        "layer_norm": is_webkb,
+    }
+
+
+def fit_options(start: str, name: str) -> dict[str, Any]:
+    shared = {"steps": 10, "edge_momentum": 0.9, "edge_decay": 5e-4, "progress": False}
+    return dict(zip(_COLUMNS, _FIT[start, name], strict=True)) | shared

@@ -1,0 +1,1 @@
+"""Exact curvature of DGL models, for laplace-torch and BackPACK."""

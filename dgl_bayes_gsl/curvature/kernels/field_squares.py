@@ -1,0 +1,147 @@
+"""Squared weight gradients, one sparse receptive field at a time.
+
+A sample's gradient is ``T[d, h] = Σ_p inputs[row[p], d] · body[p, h]`` over its pairs ``p``. It
+exists only in a scratch block, and only for the input columns that its field touches.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from dgl_bayes_gsl.curvature.csr import Csr
+from dgl_bayes_gsl.curvature.kernels.launch import blank, kernel, launch, total
+
+Array = np.ndarray
+
+
+@kernel
+def _accumulate(
+    pairs: tuple[int, int],
+    row: Array,
+    body: Array,
+    inputs: tuple[Array, Array, Array],
+    block: Array,
+    slot_of: Array,
+    columns: Array,
+) -> int:
+    """Fill ``block`` with one sample's ``T``, a slot a touched column; return the slots used."""
+    ptr, col, value = inputs
+    n_slots = 0
+    for p in range(pairs[0], pairs[1]):
+        if not body[p].any():
+            continue
+        for entry in range(ptr[row[p]], ptr[row[p] + 1]):
+            x, d = value[entry], col[entry]
+            if x == 0:
+                continue
+            slot = slot_of[d]
+            if slot < 0:
+                slot = slot_of[d] = n_slots
+                columns[slot] = d
+                n_slots += 1
+                for h in range(body.shape[1]):
+                    block[slot, h] = x * body[p, h]
+            else:
+                for h in range(body.shape[1]):
+                    block[slot, h] += x * body[p, h]
+    return n_slots
+
+
+@kernel
+def _forward(
+    first: int,
+    step: int,
+    pair_ptr: Array,
+    row: Array,
+    body: Array,
+    gain: Array,
+    ptr: Array,
+    col: Array,
+    value: Array,
+    zeros: Array,
+) -> Array:
+    squares, block = zeros.copy(), np.empty_like(zeros)
+    slot_of, columns = np.full(len(zeros), -1), np.empty(len(zeros), np.int64)
+    for i in range(first, len(gain), step):
+        pairs = pair_ptr[i], pair_ptr[i + 1]
+        for slot in range(
+            _accumulate(pairs, row, body, (ptr, col, value), block, slot_of, columns)
+        ):
+            d = columns[slot]
+            slot_of[d] = -1
+            for h in range(body.shape[1]):
+                squares[d, h] += gain[i, h] * block[slot, h] * block[slot, h]
+    return squares
+
+
+@kernel
+def _backward(
+    first: int,
+    step: int,
+    pair_ptr: Array,
+    row: Array,
+    body: Array,
+    gain: Array,
+    ptr: Array,
+    col: Array,
+    value: Array,
+    upstream: Array,
+    body_grad: Array,
+    gain_grad: Array,
+) -> Array:
+    value_grad, block = np.zeros_like(value), np.empty_like(upstream)
+    slot_of, columns = np.full(len(upstream), -1), np.empty(len(upstream), np.int64)
+    width = body.shape[1]
+    for i in range(first, len(gain), step):
+        pairs = pair_ptr[i], pair_ptr[i + 1]
+        n_slots = _accumulate(pairs, row, body, (ptr, col, value), block, slot_of, columns)
+        for slot in range(n_slots):
+            d = columns[slot]
+            for h in range(width):
+                weighted = upstream[d, h] * block[slot, h]
+                gain_grad[i, h] += weighted * block[slot, h]
+                block[slot, h] = (weighted + weighted) * gain[i, h]
+        # Pairs and entries of value zero have a gradient too, wherever T is not zero.
+        for p in range(pairs[0], pairs[1]):
+            is_live = body[p].any()
+            for entry in range(ptr[row[p]], ptr[row[p] + 1]):
+                x, slot = value[entry], slot_of[col[entry]]
+                if slot < 0:
+                    continue
+                if x != 0:
+                    for h in range(width):
+                        body_grad[p, h] += x * block[slot, h]
+                if is_live:
+                    dot = value_grad[entry]
+                    for h in range(width):
+                        dot += body[p, h] * block[slot, h]
+                    value_grad[entry] = dot
+        slot_of[columns[:n_slots]] = -1
+    return value_grad
+
+
+class _FieldSquares(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, n_inputs: int, *tensors: Tensor) -> Tensor:
+        ctx.save_for_backward(*tensors)
+        body = tensors[2]
+        return total(launch(_forward, *tensors, blank(body, n_inputs, body.shape[1])), body)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        tensors = ctx.saved_tensors
+        body, gain = tensors[2:4]
+        body_grad, gain_grad = blank(body), blank(gain)
+        value_grad = total(launch(_backward, *tensors, upstream, body_grad, gain_grad), body)
+        return None, None, None, body_grad.to(body), gain_grad.to(body), None, None, value_grad
+
+
+def field_squares(pair_ptr: Tensor, row: Tensor, body: Tensor, gain: Tensor, inputs: Csr) -> Tensor:
+    """``Σ_i gain[i, h] · T_i[d, h]²`` as ``(D, H)``; sample i owns pairs ``pair_ptr[i:i + 2]``."""
+    return _FieldSquares.apply(
+        inputs.n_cols, pair_ptr, row, body, gain, inputs.ptr, inputs.col, inputs.value
+    )

@@ -1,0 +1,1 @@
+"""LAG: graph structure learning by the Laplace evidence."""

@@ -1,0 +1,25 @@
+"""Temperature scaling of a mixture of predictions."""
+
+import math
+
+import scipy.optimize
+from torch import Tensor
+
+from dgl_bayes_gsl.depth.targets import Target
+
+_MAX_LOG_SCALE = 3.0
+
+
+def fit_logit_scale(logits: Tensor, labels: Tensor, target: Target) -> float:
+    """The factor on ``(S, n, C)`` sampled logits whose averaged prediction best fits ``labels``.
+
+    A standard normal prior on its logarithm keeps it moderate when the labels are few or all right.
+    """
+    logits, labels = logits.double(), labels.double()
+
+    def loss(log_scale: float) -> float:
+        log_likelihoods = target.likelihood(logits * math.exp(log_scale)).log_prob(labels)
+        return log_scale**2 / 2 - float(log_likelihoods.logsumexp(dim=0).sum())
+
+    bounds = -_MAX_LOG_SCALE, _MAX_LOG_SCALE
+    return math.exp(scipy.optimize.minimize_scalar(loss, bounds=bounds).x)

@@ -1,0 +1,65 @@
+"""The one term that ``fit`` adds to the ELBO."""
+
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl.depth.targets import target_for
+from dgl_bayes_gsl.graph.inputs import check_count, check_range
+
+# The share of the running average that each call keeps.
+_MEMORY = 0.9
+# The power that sharpens it.
+_SHARPNESS = 2.0
+# The most that one unlabelled node weighs against one label, before ``strength``.
+_NODE_WEIGHT = 0.05
+
+
+class Consistency:
+    """Rewards a sample's predictions for agreeing with those of earlier samples, at every node.
+
+    The reward is the mean log-likelihood of a sharpened running average of the predictions, times
+    ``strength × min(labelled nodes, unlabelled nodes / 20)``. It follows Feng et al.'s "Graph
+    Random Neural Networks", with the running average in place of several samples a step. Use one
+    object for one run on one graph::
+
+        consistency = Consistency(int(train_mask.sum()))
+
+        def model(*args):
+            pyro.factor("consistency", consistency(net.model(*args)))
+
+    Args:
+        n_labelled: The number of training nodes.
+        strength: The weight of the term.
+        warm_up: The number of calls over which the weight rises from 0.
+        multilabel: Whether the logits are of independent labels.
+    """
+
+    def __init__(
+        self, n_labelled: int, strength: float = 1.0, warm_up: int = 150, multilabel: bool = False
+    ) -> None:
+        check_count("n_labelled", n_labelled)
+        check_range("strength", strength, 0)
+        check_count("warm_up", warm_up)
+        self._n_labelled, self._strength, self._warm_up = n_labelled, strength, warm_up
+        self._target = target_for(multilabel)
+        self._average: Tensor | None = None
+        self._n_calls = 0
+
+    def __call__(self, logits: Tensor) -> Tensor:
+        """The log factor for ``(N, C)`` logits, or for each of Pyro's vectorised particles."""
+        n_nodes = logits.shape[-2]
+        if n_nodes < self._n_labelled:
+            raise ValueError(
+                f"logits must cover all nodes, not {n_nodes} for {self._n_labelled} labels."
+            )
+        log_probs = self._target.log_outcomes(logits)
+        probs = log_probs.detach().exp().reshape(-1, *log_probs.shape[-3:]).mean(dim=0)
+        self._average = probs if self._average is None else probs.lerp(self._average, _MEMORY)
+        sharpened = self._average**_SHARPNESS
+        sharpened /= sharpened.sum(dim=-1, keepdim=True)
+
+        weight = min(self._n_labelled, _NODE_WEIGHT * (n_nodes - self._n_labelled))
+        weight *= self._strength * min(1, self._n_calls / self._warm_up)
+        self._n_calls += 1
+        agreement = torch.sum(sharpened * log_probs, dim=(-2, -1))
+        return weight * agreement.mean(dim=-1, keepdim=agreement.ndim > 1)

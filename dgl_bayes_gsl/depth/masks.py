@@ -1,0 +1,83 @@
+"""The Bernoulli process that keeps or drops each edge at each hop."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from pyro.distributions import TorchDistribution, constraints
+from torch import Tensor
+
+# Keeps the logit and its gradient finite where a hop is dead.
+_MIN_KEEP = 1e-15
+
+
+class MaskLogits(TorchDistribution):
+    """The logit of a relaxed Bernoulli mask (Maddison, Mnih and Teh, "The Concrete Distribution").
+
+    The sigmoid of a draw is the mask, and a draw is positive with probability ``probs``. torch's
+    ``RelaxedBernoulli`` rounds to 0 or 1 at low temperature, where its density is NaN, and its
+    ``LogitRelaxedBernoulli`` revives dead hops by raising ``probs`` to the machine epsilon.
+    """
+
+    arg_constraints: dict[str, Any] = {}  # noqa: RUF012
+    support = constraints.real
+    has_rsample = True
+
+    def __init__(self, probs: Tensor, temperature: float) -> None:
+        self.probs, self.temperature = probs, temperature
+        super().__init__(probs.shape, validate_args=False)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "MaskLogits":
+        return MaskLogits(self.probs.expand(batch_shape), self.temperature)
+
+    @torch.distributions.utils.lazy_property
+    def logits(self) -> Tensor:
+        return self.probs.clamp(_MIN_KEEP, 1 - torch.finfo(self.probs.dtype).eps).logit()
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
+        noise = self.probs.new_empty((*sample_shape, *self.batch_shape)).uniform_()
+        noise.logit_(torch.finfo(noise.dtype).eps)
+        return (self.logits + noise) / self.temperature
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        gap = torch.sub(self.logits, value, alpha=self.temperature)
+        log_density = torch.add(gap, F.logsigmoid(-gap), alpha=2) + math.log(self.temperature)
+        # The model's and the guide's sums are huge and cancel. In float32 they would take the
+        # likelihood's digits with them.
+        return log_density.double()
+
+
+def keep_probabilities(hop_probabilities: Tensor, importance: Tensor) -> Tensor:
+    """Equation 8, ``min(1, π_l κ_e / mean κ)``, from ``(..., T, 1)`` and ``(E,)``."""
+    return (hop_probabilities.to(importance) * importance).clamp(max=1)
+
+
+def mean_keep_probabilities(mean: Tensor, draws: Tensor, importance: Tensor) -> Tensor:
+    """The expectation of ``keep_probabilities``, from π's ``(T, 1)`` mean and ``(T, S)`` draws.
+
+    The draws only estimate what the cap cuts off, so the result is exact where it cuts nothing.
+    """
+    importance = importance.to(draws).repeat(len(draws), 1)
+    descending = draws.sort(descending=True).values
+    n_capped = torch.searchsorted(-descending.contiguous(), -1 / importance)
+    capped_sum = F.pad(descending.cumsum(dim=1), (1, 0)).gather(1, n_capped)
+    excess = (importance * capped_sum - n_capped) / draws.shape[1]
+    return (mean * importance - excess).clamp(0, 1)
+
+
+def count_active_hops(mask_logits: Tensor) -> int:
+    """Equation 10: the last hop of ``(T, E)`` logits that keeps more than one edge, or 0."""
+    return _last((mask_logits > 0).sum(dim=1) > 1)
+
+
+def count_live_hops(masks: Tensor) -> int:
+    """The last hop of ``(T, E)`` masks with an entry that rounding would not swallow, or 0."""
+    if masks.numel() == 0:
+        return 0
+    # Written so that NaN counts as live, and surfaces.
+    return _last(~(masks.detach().amax(dim=1) < torch.finfo(masks.dtype).eps))
+
+
+def _last(flags: Tensor) -> int:
+    return int(flags.nonzero().max()) + 1 if flags.any() else 0

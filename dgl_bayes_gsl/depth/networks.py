@@ -1,0 +1,116 @@
+"""The two networks that the masks can drive."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from dgl_bayes_gsl.depth.conv import MaskedConv
+from dgl_bayes_gsl.depth.diffusion import inflow
+from dgl_bayes_gsl.depth.encoder import Encoder
+from dgl_bayes_gsl.depth.masks import count_live_hops
+from dgl_bayes_gsl.depth.options import Options
+from dgl_bayes_gsl.depth.prepared import PreparedGraph
+
+
+class Network(nn.Module, ABC):
+    """Features to a first state, one masked hop after another, and the last state to logits."""
+
+    #: Whether one mask for each node's self-loop follows those of the edges.
+    masks_self_loops: bool
+
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        self.skip = options.skip
+        self.encoder = Encoder(
+            options.in_feats, options.hidden, options.dropout, options.feature_noise
+        )
+        self.head = nn.Linear(options.hidden, options.n_classes)
+
+    @abstractmethod
+    def encode(self, graph: PreparedGraph) -> Tensor:
+        """The state before any hop. No mask touches it, so samples can share it."""
+
+    @abstractmethod
+    def hop(self, index: int, graph: PreparedGraph, state: Tensor, mask: Tensor) -> Tensor:
+        """The state one hop on."""
+
+    @abstractmethod
+    def decode(self, state: Tensor) -> Tensor:
+        """``(N, n_classes)`` logits."""
+
+    def states(self, graph: PreparedGraph, state: Tensor, masks: Tensor) -> Iterator[Tensor]:
+        """``state``, and then the state after each hop of ``(T, M)`` masks."""
+        # With the skip, a hop that keeps nothing is the identity.
+        n_live = count_live_hops(masks) if self.skip else len(masks)
+        yield state
+        for index, mask in enumerate(masks):
+            if index < n_live:
+                state = self.hop(index, graph, state, mask)
+            yield state
+
+    def forward(self, graph: PreparedGraph, masks: Tensor, state: Tensor | None = None) -> Tensor:
+        """Logits under ``(T, M)`` masks, from the features or from an encoded ``state``."""
+        *_, last = self.states(graph, self.encode(graph) if state is None else state, masks)
+        return self.decode(last)
+
+    def squared_weight_norm(self) -> Tensor:
+        """The sum of squares of the weight matrices. Biases have a flat prior."""
+        matrices = (weight for weight in self.parameters() if weight.ndim == 2)
+        return torch.stack([weight.square().sum() for weight in matrices]).sum()
+
+
+class DiffusionNetwork(Network):
+    """A two-layer perceptron whose class scores spread over the kept edges.
+
+    A hop is ``H + (Â ⊙ Z) H - diag((D⁻¹Ã ⊙ Z) 1) H``: ``ÂH`` when all edges are kept and ``H``
+    when none is. Without the skip it is ``(Â ⊙ Z) H``. Self-loops are always kept.
+    """
+
+    masks_self_loops = False
+
+    def encode(self, graph: PreparedGraph) -> Tensor:
+        return self.encoder(graph) @ self.head.weight.T
+
+    def hop(self, index: int, graph: PreparedGraph, state: Tensor, mask: Tensor) -> Tensor:
+        src, dst, weight, _ = graph.edges
+        conductance, scale = weight * mask, graph.degree.rsqrt()
+        if not self.skip:
+            kept = torch.ones_like(scale).index_add(0, src, conductance[:, None])
+            own = state * kept.index_add(0, dst, conductance[:, None]) / graph.degree
+        else:
+            own = state
+        return own.addcmul(scale, inflow(graph.edges, conductance, state * scale))
+
+    def decode(self, state: Tensor) -> Tensor:
+        return state + self.head.bias
+
+
+class ConvolutionNetwork(Network):
+    """The paper's network: a linear map to the hidden width, Equation 1 at each hop, a head."""
+
+    masks_self_loops = True
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self.convs = nn.ModuleList(
+            MaskedConv(options.hidden, "none", options.skip, options.dropout)
+            for _ in range(options.truncation)
+        )
+
+    def encode(self, graph: PreparedGraph) -> Tensor:
+        return self.encoder(graph)
+
+    def hop(self, index: int, graph: PreparedGraph, state: Tensor, mask: Tensor) -> Tensor:
+        looped, weight = graph.adjacency
+        return self.convs[index](looped, state, weight, torch.cat([mask[: graph.n_edges], mask]))
+
+    def decode(self, state: Tensor) -> Tensor:
+        return self.head(state)
+
+
+NETWORKS: dict[str, type[Network]] = {
+    "diffusion": DiffusionNetwork,
+    "convolution": ConvolutionNetwork,
+}

@@ -1,0 +1,159 @@
+"""Diagnostics of a node classifier: its uncertainty, its calibration and its over-smoothing."""
+
+from typing import NamedTuple
+
+import dgl
+import scipy.sparse
+import scipy.sparse.linalg
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl.graph.edges import Edges, read_edges
+from dgl_bayes_gsl.graph.inputs import check_count, class_labels_at
+
+__all__ = [
+    "Reliability",
+    "Uncertainty",
+    "calibration_error",
+    "dirichlet_energy",
+    "pavpu",
+    "reliability",
+    "total_variation",
+    "uncertainty",
+]
+
+
+class Uncertainty(NamedTuple):
+    """``(N,)`` predictive entropy in nats, and the part of it on which the samples disagree."""
+
+    entropy: Tensor
+    mutual_information: Tensor
+
+
+class Reliability(NamedTuple):
+    """Each confidence bin's mean confidence, accuracy and size. Empty bins are left out."""
+
+    confidence: Tensor
+    accuracy: Tensor
+    size: Tensor
+
+
+def uncertainty(samples: Tensor, multilabel: bool = False) -> Uncertainty:
+    """The uncertainty of ``(S, N, C)`` sampled probabilities; summed over labels if multi-label."""
+    if samples.ndim != 3:
+        raise ValueError(
+            f"samples must have shape (samples, nodes, classes), not {tuple(samples.shape)}."
+        )
+    _check_probabilities("samples", samples, multilabel)
+
+    def entropy(probs: Tensor) -> Tensor:
+        terms = torch.special.entr(probs)
+        return (terms + torch.special.entr(1 - probs) if multilabel else terms).sum(dim=-1)
+
+    total = entropy(samples.mean(dim=0))
+    return Uncertainty(total, (total - entropy(samples).mean(dim=0)).clamp(min=0))
+
+
+def reliability(probs: Tensor, labels: Tensor, n_bins: int = 20) -> Reliability:
+    """Accuracy against confidence, in ``n_bins`` equal bins that include their lower end.
+
+    Args:
+        probs: ``(n, C)`` probabilities.
+        labels: ``(n,)`` classes, or ``(n, C)`` zeros and ones: then each label is a prediction.
+        n_bins: The number of bins between 0 and 1.
+    """
+    check_count("n_bins", n_bins)
+    confidence, correct = _judge(probs, labels)
+    bins = (confidence * n_bins).long().clamp(max=n_bins - 1)
+    _, bins, size = bins.unique(return_inverse=True, return_counts=True)
+    return Reliability(bins.bincount(confidence) / size, bins.bincount(correct) / size, size)
+
+
+def calibration_error(probs: Tensor, labels: Tensor, n_bins: int = 20) -> float:
+    """The expected calibration error, from 0 to 1. The arguments are those of ``reliability``."""
+    confidence, accuracy, size = reliability(probs, labels, n_bins)
+    return float((size * (confidence - accuracy).abs()).sum() / size.sum())
+
+
+def pavpu(probs: Tensor, labels: Tensor, uncertainty: Tensor, thresholds: Tensor | float) -> Tensor:
+    """PAvsPU: the share of predictions that are right and certain, or wrong and uncertain.
+
+    Args:
+        probs: ``(n, C)`` probabilities.
+        labels: ``(n,)`` classes, or ``(n, C)`` zeros and ones: then each label is a prediction.
+        uncertainty: ``(n,)`` values, such as entropies.
+        thresholds: A node is certain if its uncertainty is at most the threshold.
+
+    Returns:
+        One share a threshold, in the shape of ``thresholds``.
+    """
+    _, correct = _judge(probs, labels)
+    uncertainty = torch.as_tensor(uncertainty).detach()
+    if uncertainty.shape != (len(probs),) or not uncertainty.isfinite().all():
+        raise ValueError(f"uncertainty must hold one finite value for each of {len(probs)} nodes.")
+    correct = correct.view(len(probs), -1).mean(dim=1)
+    dtype = uncertainty.dtype if uncertainty.is_floating_point() else torch.float64
+    thresholds = torch.as_tensor(thresholds, dtype=dtype, device=uncertainty.device)
+    if thresholds.isnan().any():
+        raise ValueError("thresholds must not be NaN.")
+    return torch.where(uncertainty <= thresholds[..., None], correct, 1 - correct).mean(dim=-1)
+
+
+def total_variation(graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None) -> float:
+    """``‖H - AH / |λ_max|‖²`` for ``(N, D)`` node states H. Low values mean over-smoothing.
+
+    A is the graph read as undirected, without repeats or self-loops.
+    """
+    edges, feat = _read(graph, feat, edge_weight)
+    if len(edges.src) == 0:
+        raise ValueError("graph has no edge between two nodes, so λ_max is 0.")
+    ends = edges.src.numpy(), edges.dst.numpy()
+    adjacency = scipy.sparse.csr_array((edges.weight.numpy(), ends), (len(feat), len(feat)))
+    # A has no negative entry, so its largest eigenvalue is also the largest in magnitude.
+    start = feat.new_ones(len(feat)).numpy()
+    (largest,), _ = scipy.sparse.linalg.eigsh(adjacency, k=1, which="LA", v0=start)
+    return float((feat - torch.from_numpy(adjacency @ feat.numpy()) / largest).square().sum())
+
+
+def dirichlet_energy(graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None) -> float:
+    """``tr(Hᵀ(I - Â)H)`` for ``(N, D)`` node states H. Repeated hops drive it to 0.
+
+    ``Â = D^-1/2 (A + I) D^-1/2``, where A is the graph read as undirected, without repeats or
+    self-loops.
+    """
+    (src, dst, weight, n_nodes), feat = _read(graph, feat, edge_weight)
+    degree = weight.new_ones(n_nodes).index_add(0, src, weight)
+    # Summed edge by edge: the trace itself cancels to noise on smooth states.
+    columns = (feat / degree.sqrt()[:, None]).T
+    return float(sum(weight @ (column[src] - column[dst]).square() for column in columns)) / 2
+
+
+def _read(graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None) -> tuple[Edges, Tensor]:
+    feat = torch.as_tensor(feat).detach().to("cpu", torch.float64).to_dense()
+    if feat.ndim not in (1, 2) or not feat.isfinite().all():
+        raise ValueError("feat must hold finite values, in shape (nodes,) or (nodes, width).")
+    feat = feat[:, None] if feat.ndim == 1 else feat
+    return read_edges(graph, feat, edge_weight, symmetric=True), feat
+
+
+def _judge(probs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The confidence of each prediction, and 1 or 0 for whether it is right, in float64."""
+    probs = torch.as_tensor(probs).detach().double()
+    labels = torch.as_tensor(labels, device=probs.device)
+    if probs.ndim != 2 or probs.numel() == 0:
+        raise ValueError(f"probs must have shape (nodes, classes), not {tuple(probs.shape)}.")
+    multilabel = labels.shape == probs.shape
+    _check_probabilities("probs", probs, multilabel)
+    if multilabel:
+        if not ((labels == 0) | (labels == 1)).all():
+            raise ValueError("labels with a column for each class must be 0 or 1.")
+        return probs.maximum(1 - probs).flatten(), ((probs > 0.5) == labels).double().flatten()
+    classes = class_labels_at(labels, torch.arange(len(probs)), *probs.shape).labels
+    confidence, predicted = probs.max(dim=1)
+    return confidence, (predicted == classes.to(probs.device)).double()
+
+
+def _check_probabilities(name: str, probs: Tensor, multilabel: bool) -> None:
+    in_range = ((probs >= 0) & (probs <= 1)).all()
+    if not (in_range and (multilabel or ((probs.sum(dim=-1) - 1).abs() < 1e-2).all())):
+        raise ValueError(f"{name} must be probabilities. Apply a softmax or a sigmoid to logits.")

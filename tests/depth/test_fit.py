@@ -1,0 +1,140 @@
+"""What ``fit`` learns, keeps and adds to the ELBO."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from scipy import special
+
+from dgl_bayes_gsl import DepthGNN
+from dgl_bayes_gsl.depth import Consistency
+from dgl_bayes_gsl.depth.calibration import fit_logit_scale
+from dgl_bayes_gsl.depth.targets import Classes
+from dgl_bayes_gsl.depth.training import train
+from tests.depth.reference import planted, scrambled, tiny
+
+
+def fitted(problem, n_classes=2, val_mask=None, epochs=120, **options):
+    torch.manual_seed(0)
+    model = DepthGNN(problem.feat.shape[1], n_classes, **{"truncation": 5} | options)
+    model.fit(*problem, val_mask, epochs=epochs, progress=False)
+    return model
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+def test_scope_is_the_planted_depth_and_carries_over_to_a_new_graph(depth):
+    model = fitted(planted(depth, n_nodes=800), epochs=None)
+    unseen = planted(depth, seed=1, n_nodes=300)
+    assert model.scope(unseen.graph, unseen.feat) == depth
+    assert int((model.hop_probabilities() > 0.5).sum()) == depth
+    right = model.predict(unseen.graph, unseen.feat).argmax(dim=1) == unseen.labels
+    assert right.float().mean() > 0.9
+
+
+def test_kernel_cannot_switch_the_graph_off_in_place_of_pi():
+    problem = planted(0, n_feats=1)
+    assert fitted(problem).hop_probabilities()[0] < 0.1
+
+
+def test_many_labels_a_node():
+    problem = planted(1)
+    labels = torch.stack([problem.labels, 1 - problem.labels, problem.labels], dim=1)
+    model = fitted(problem._replace(labels=labels), 3, ~problem.train)
+    probs = model.predict(problem.graph, problem.feat)
+    assert ((probs > 0.5) == labels)[~problem.train].float().mean() > 0.88
+    assert model.scope(problem.graph, problem.feat) == 1
+    entropy = (special.entr(probs.numpy()) + special.entr(1 - probs.numpy())).sum(axis=1)
+    np.testing.assert_allclose(
+        model.uncertainty(problem.graph, problem.feat)[0], entropy, atol=1e-4
+    )
+
+
+def test_history_is_flat_and_names_the_kept_epoch(capsys):
+    model, problem, seen = scrambled(), tiny(), []
+    history = model.fit(
+        *problem, ~problem.train, epochs=8, calibrate=False, progress=False, callback=seen.append
+    )
+    assert seen == history
+    assert [record["epoch"] for record in history] == list(range(1, 9))
+    (kept,) = (record for record in history if record["kept"])
+    assert [kept[f"pi_{hop}"] for hop in (1, 2, 3)] == model.hop_probabilities().tolist()
+    logits, labels = model(problem.graph, problem.feat)[1::2], problem.labels[1::2]
+    assert kept["val_loss"] == pytest.approx(
+        torch.nn.functional.cross_entropy(logits, labels).item()
+    )
+    assert kept["val_accuracy"] == (logits.argmax(dim=1) == labels).double().mean()
+    assert not model.training
+    assert capsys.readouterr() == ("", "")
+
+
+def test_last_epoch_within_half_a_standard_error_of_the_best_is_kept():
+    layer, accuracies = torch.nn.Linear(1, 1), iter([0.5, 0.8, 0.6, 0.785, 0.775, 0.7])
+    history = train(
+        layer,
+        lambda: layer.bias.sum(),
+        lambda: {"val_accuracy": next(accuracies), "bias": layer.bias.item()},
+        epochs=6,
+        lr=0.1,
+        n_validation=100,
+        progress=False,
+        callback=None,
+    )
+    assert [record["epoch"] for record in history if record["kept"]] == [4]
+    assert layer.bias.item() == history[3]["bias"]
+
+
+def test_validation_labels_do_not_steer_the_training():
+    problem = tiny()
+    losses = [
+        [record["loss"] for record in scrambled().fit(*problem, val, epochs=5, progress=False)]
+        for val in (None, ~problem.train)
+    ]
+    assert losses[0] == losses[1]
+
+
+def test_refitting_goes_on_and_drops_the_old_calibration():
+    model, problem = scrambled(), tiny()
+    model.fit(*problem, ~problem.train, epochs=3, progress=False)
+    assert model.program.logit_scale != 1
+    before = model.hop_probabilities()
+    model.fit(*tiny(1, n_nodes=20), epochs=3, n_particles=2, progress=False)
+    assert model.program.logit_scale == 1
+    assert not torch.equal(before, model.hop_probabilities())
+
+
+def test_a_diverging_fit_raises_and_keeps_finite_parameters():
+    model, states = scrambled(), []
+
+    def spoil(record):
+        states.append(copy.deepcopy(model.state_dict()))
+        model.program.network.head.bias.data.fill_(torch.inf)
+
+    with pytest.raises(FloatingPointError, match="epoch 2"), pytest.warns(UserWarning, match="NaN"):
+        model.fit(*tiny(), progress=False, callback=spoil)
+    torch.testing.assert_close(model.state_dict(), states[0])
+
+
+def test_calibration_recovers_a_known_temperature():
+    torch.manual_seed(0)
+    logits = 2 * torch.randn(20_000, 3)
+    labels = torch.distributions.Categorical(logits=0.4 * logits).sample()
+    assert fit_logit_scale(logits[None], labels, Classes()) == pytest.approx(0.4, rel=0.05)
+
+
+@pytest.mark.parametrize("multilabel", [False, True])
+@pytest.mark.parametrize(("n_labelled", "weight"), [(2, 2), (40, 3)])
+def test_consistency_term(n_labelled, weight, multilabel):
+    first, second = np.random.default_rng(0).normal(size=(2, 100, 3))
+
+    def outcomes(logits):
+        if multilabel:
+            return special.expit(np.stack([-logits, logits], axis=-1))
+        return special.softmax(logits, axis=-1)
+
+    target = (0.9 * outcomes(first) + 0.1 * outcomes(second)) ** 2
+    target /= target.sum(axis=-1, keepdims=True)
+    expected = 1.5 * weight / 4 * (target * np.log(outcomes(second))).sum() / 100
+    term = Consistency(n_labelled, strength=1.5, warm_up=4, multilabel=multilabel)
+    assert term(torch.tensor(first)) == 0
+    assert term(torch.tensor(second)).item() == pytest.approx(expected, rel=1e-12)

@@ -1,0 +1,116 @@
+"""Input as users have it gives the result of clean input, or a message that names the cause."""
+
+import copy
+
+import dgl
+import pytest
+import scipy.sparse
+import torch
+
+from dgl_bayes_gsl import DepthGNN
+from tests.depth.reference import scrambled, tiny
+
+GRAPH, FEAT, LABELS, TRAIN = tiny()
+CLEAN = {"graph": GRAPH, "feat": FEAT, "labels": LABELS, "train_mask": TRAIN}
+N_EDGES = GRAPH.num_edges()
+
+
+def fit_and_predict(model, **changes):
+    inputs = CLEAN | changes
+    model.fit(**inputs, epochs=2, progress=False)
+    return model.predict(inputs["graph"], inputs["feat"], inputs.get("edge_weight"))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"graph": GRAPH.int()},
+        {"graph": dgl.to_bidirected(GRAPH).add_self_loop()},
+        {"graph": dgl.graph(tuple(ends.flip(0) for ends in GRAPH.edges()[::-1]), num_nodes=12)},
+        {"graph": dgl.add_edges(GRAPH, 11, 0), "edge_weight": torch.arange(N_EDGES + 1) < N_EDGES},
+        {"feat": FEAT.numpy()},
+        {"feat": scipy.sparse.csr_matrix(FEAT.numpy())},
+        {"feat": FEAT.clone().requires_grad_()},
+        {"feat": FEAT * torch.logspace(-6, 6, 5)},
+        {"feat": FEAT + 1000},
+        {"labels": LABELS.float().where(TRAIN, torch.nan)[:, None]},
+        {"train_mask": TRAIN.nonzero()[:, 0]},
+    ],
+)
+def test_same_result_as_clean_input(changes):
+    torch.testing.assert_close(
+        fit_and_predict(scrambled(), **changes), fit_and_predict(scrambled())
+    )
+
+
+@pytest.mark.parametrize("hop", ["diffusion", "convolution"])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"graph": dgl.graph(([], []), num_nodes=12)},
+        {"graph": dgl.graph(([0], [1]), num_nodes=12)},
+        {"feat": torch.zeros(12, 5)},
+        {"feat": torch.ones(12, 5)},
+        {"train_mask": torch.ones(12, dtype=torch.bool)},
+    ],
+)
+def test_degenerate_input_gives_finite_results(changes, hop):
+    model, inputs = scrambled(hop=hop, n_samples=2).float(), CLEAN | changes
+    graph, feat = inputs["graph"], inputs["feat"]
+    torch.testing.assert_close(fit_and_predict(model, **changes).sum(dim=1), torch.ones(12))
+    assert model.edge_probabilities(graph, feat).isfinite().all()
+    assert 0 <= model.scope(graph, feat) <= 3
+    assert model.active_hops(graph, feat).max() <= 3
+
+
+def test_inputs_are_left_unchanged():
+    graph, feat = copy.deepcopy(GRAPH), FEAT * (FEAT > 1.6)
+    before = feat.clone()
+    fit_and_predict(scrambled(hop="convolution"), graph=graph, feat=feat)
+    assert torch.equal(feat, before)
+    assert (graph.num_edges(), graph.ndata, graph.edata) == (N_EDGES, {}, {})
+
+
+@pytest.mark.parametrize(
+    ("options", "changes", "message"),
+    [
+        ({}, {"feat": FEAT[:, :4]}, "in_feats"),
+        ({}, {"feat": FEAT / 0}, "NaN or infinite"),
+        ({}, {"labels": LABELS + 5}, "labels is"),
+        ({}, {"labels": torch.eye(3)[LABELS]}, "one-hot"),
+        ({}, {"labels": torch.full((12, 3), 0.5)}, "0 or 1"),
+        ({"multilabel": True}, {}, "multi-label"),
+        ({}, {"val_mask": TRAIN}, "share"),
+        ({}, {"edge_weight": -torch.ones(N_EDGES)}, "negative"),
+        ({}, {"lr": 0}, "lr"),
+        ({}, {"consistency": -1}, "consistency"),
+        ({"kernel": "edge_weight"}, {}, "needs an edge_weight"),
+        ({"kernel": lambda a, b: a @ b.T}, {}, "one value for each"),
+        ({"kernel": lambda a, b: a[:, 0] / 0}, {}, "NaN or infinite"),
+    ],
+)
+def test_bad_input_is_refused_and_changes_nothing(options, changes, message):
+    model = scrambled(**options)
+    before = copy.deepcopy(model.state_dict())
+    with pytest.raises(ValueError, match=message):
+        fit_and_predict(model, **changes)
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"truncation": 0},
+        {"hop": "attention"},
+        {"alpha": 0},
+        {"beta": -1},
+        {"temperature": 0},
+        {"kernel": "cosine"},
+        {"n_samples": 0.5},
+        {"prior_precision": -1},
+        {"dropout": 1},
+    ],
+)
+def test_bad_options_are_refused(option):
+    with pytest.raises(ValueError, match=next(iter(option))):
+        DepthGNN(5, 3, **option)

@@ -3,6 +3,7 @@
 from typing import Any
 
 GRAPHS = ("cora", "citeseer", "cornell", "texas", "wisconsin")
+WEBKB = GRAPHS[2:]
 STARTS = ("given", "knn")
 
 _COLUMNS = ("epochs", "burn_in", "cut_off", "update_every", "weight_decay", "lr", "edge_lr")
@@ -23,11 +24,12 @@ PUBLISHED_LAG = {"given": (88.4, 74.9, 68.9, 71.1, 75.5), "knn": (75.5, 72.7, 74
 
 
 def model_options(start: str, name: str) -> dict[str, Any]:
-    is_webkb = name not in ("cora", "citeseer")
+    is_webkb = name in WEBKB
     return {
         "edges": "binary",
         "candidates": "all" if is_webkb else 5,
         "symmetric": (start, name) != ("knn", "cora"),
+        "metric": "euclidean",
         "hidden": 128 if name in ("texas", "wisconsin") else 64,
         "residual": is_webkb,
         "layer_norm": is_webkb,
@@ -35,5 +37,7 @@ def model_options(start: str, name: str) -> dict[str, Any]:
 
 
 def fit_options(start: str, name: str) -> dict[str, Any]:
-    shared = {"steps": 10, "edge_momentum": 0.9, "edge_decay": 5e-4, "progress": False}
+    # The paper prints no decay. The repository's 5e-4 fails on WebKB: see docs/benchmarks.md.
+    edge_decay = 5e-2 if name in WEBKB else 5e-4
+    shared = {"steps": 10, "edge_momentum": 0.9, "edge_decay": edge_decay, "progress": False}
     return dict(zip(_COLUMNS, _FIT[start, name], strict=True)) | shared

@@ -98,7 +98,7 @@ class Bilevel:
     def _train(self, epoch: int) -> float:
         ids, labels = self.objective.train
         self.objective.gnn.train()
-        loss = F.cross_entropy(self._logits()[ids], labels, reduction="sum")
+        loss = F.cross_entropy(self._logits()[ids], labels)
         if not loss.isfinite():
             raise FloatingPointError(
                 f"The loss is not finite at epoch {epoch}. Lower lr, or rescale feat."
@@ -106,7 +106,7 @@ class Bilevel:
         self.optimiser.zero_grad()
         loss.backward()
         self.optimiser.step()
-        return loss.item() / len(ids)
+        return loss.item()
 
     @torch.no_grad()
     def _measure(self, epoch: int) -> Record:

@@ -12,9 +12,30 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from dgl_bayes_gsl.curvature.csr import Csr
-from dgl_bayes_gsl.curvature.kernels.launch import blank, kernel, launch, total
+from dgl_bayes_gsl.curvature.kernels.launch import Array, blank, is_zero, kernel, launch, total
 
-Array = np.ndarray
+
+@kernel
+def _without_zeros(ptr: Array, col: Array, value: Array) -> tuple[Array, Array, Array]:
+    kept_ptr, kept_col, kept_value = np.zeros_like(ptr), np.empty_like(col), np.empty_like(value)
+    count = 0
+    for row in range(len(ptr) - 1):
+        for entry in range(ptr[row], ptr[row + 1]):
+            kept_col[count], kept_value[count] = col[entry], value[entry]
+            count += value[entry] != 0
+        kept_ptr[row + 1] = count
+    return kept_ptr, kept_col, kept_value
+
+
+@kernel
+def _touched(start: int, stop: int, col: Array, slot_of: Array, found: Array) -> int:
+    """List the entries whose column has a slot; count them."""
+    count = 0
+    for entry in range(start, stop):
+        # Writing first and counting after avoids a branch that cannot be predicted.
+        found[count] = entry
+        count += slot_of[col[entry]] >= 0
+    return count
 
 
 @kernel
@@ -31,12 +52,10 @@ def _accumulate(
     ptr, col, value = inputs
     n_slots = 0
     for p in range(pairs[0], pairs[1]):
-        if not body[p].any():
+        if is_zero(body[p]):
             continue
         for entry in range(ptr[row[p]], ptr[row[p] + 1]):
             x, d = value[entry], col[entry]
-            if x == 0:
-                continue
             slot = slot_of[d]
             if slot < 0:
                 slot = slot_of[d] = n_slots
@@ -64,12 +83,11 @@ def _forward(
     zeros: Array,
 ) -> Array:
     squares, block = zeros.copy(), np.empty_like(zeros)
+    live = _without_zeros(ptr, col, value)
     slot_of, columns = np.full(len(zeros), -1), np.empty(len(zeros), np.int64)
     for i in range(first, len(gain), step):
         pairs = pair_ptr[i], pair_ptr[i + 1]
-        for slot in range(
-            _accumulate(pairs, row, body, (ptr, col, value), block, slot_of, columns)
-        ):
+        for slot in range(_accumulate(pairs, row, body, live, block, slot_of, columns)):
             d = columns[slot]
             slot_of[d] = -1
             for h in range(body.shape[1]):
@@ -94,10 +112,11 @@ def _backward(
 ) -> Array:
     value_grad, block = np.zeros_like(value), np.empty_like(upstream)
     slot_of, columns = np.full(len(upstream), -1), np.empty(len(upstream), np.int64)
-    width = body.shape[1]
+    live = live_ptr, live_col, live_value = _without_zeros(ptr, col, value)
+    width, found = body.shape[1], np.empty_like(col)
     for i in range(first, len(gain), step):
         pairs = pair_ptr[i], pair_ptr[i + 1]
-        n_slots = _accumulate(pairs, row, body, (ptr, col, value), block, slot_of, columns)
+        n_slots = _accumulate(pairs, row, body, live, block, slot_of, columns)
         for slot in range(n_slots):
             d = columns[slot]
             for h in range(width):
@@ -106,19 +125,18 @@ def _backward(
                 block[slot, h] = (weighted + weighted) * gain[i, h]
         # Pairs and entries of value zero have a gradient too, wherever T is not zero.
         for p in range(pairs[0], pairs[1]):
-            is_live = body[p].any()
-            for entry in range(ptr[row[p]], ptr[row[p] + 1]):
-                x, slot = value[entry], slot_of[col[entry]]
-                if slot < 0:
-                    continue
-                if x != 0:
-                    for h in range(width):
-                        body_grad[p, h] += x * block[slot, h]
-                if is_live:
-                    dot = value_grad[entry]
-                    for h in range(width):
-                        dot += body[p, h] * block[slot, h]
-                    value_grad[entry] = dot
+            j = row[p]
+            for n in range(_touched(live_ptr[j], live_ptr[j + 1], live_col, slot_of, found)):
+                x, slot = live_value[found[n]], slot_of[live_col[found[n]]]
+                for h in range(width):
+                    body_grad[p, h] += x * block[slot, h]
+            if is_zero(body[p]):
+                continue
+            for n in range(_touched(ptr[j], ptr[j + 1], col, slot_of, found)):
+                dot, slot = value_grad[found[n]], slot_of[col[found[n]]]
+                for h in range(width):
+                    dot += body[p, h] * block[slot, h]
+                value_grad[found[n]] = dot
         slot_of[columns[:n_slots]] = -1
     return value_grad
 

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+Array = np.ndarray
+
 # Reordering lets sums vectorise; the other fast-math flags would hide NaNs.
 kernel = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
 
@@ -30,6 +32,14 @@ def blank(like: Tensor, *shape: int) -> Tensor:
     return torch.zeros(shape or like.shape, dtype=like.dtype)
 
 
-def total(parts: list[np.ndarray], like: Tensor) -> Tensor:
+def total(parts: list[Array], like: Tensor) -> Tensor:
     """The sum of the threads' own results, on the device of ``like``."""
     return torch.as_tensor(sum(parts[1:], parts[0]), device=like.device)
+
+
+@kernel
+def is_zero(vector: Array) -> bool:
+    count = 0
+    for h in range(len(vector)):
+        count += vector[h] != 0
+    return count == 0

@@ -5,6 +5,7 @@ import copy
 import dgl
 import torch
 import torch.nn.functional as F
+from dgl.nn import GraphConv
 from torch import Tensor, nn
 
 from benchmarks.datasets import Split
@@ -21,6 +22,21 @@ class MLP(nn.Module):
 
     def forward(self, graph: dgl.DGLGraph, feat: Tensor) -> Tensor:
         return self.layers(feat)
+
+
+class StockGCN(nn.Module):
+    """Two of DGL's ``GraphConv`` layers on dense features, as its tutorials have it."""
+
+    def __init__(self, in_feats: int, hidden: int, n_classes: int) -> None:
+        super().__init__()
+        self.first, self.second = GraphConv(in_feats, hidden), GraphConv(hidden, n_classes)
+
+    def forward(
+        self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        hidden = F.relu(self.first(graph, feat, edge_weight=edge_weight))
+        hidden = F.dropout(hidden, training=self.training)
+        return self.second(graph, hidden, edge_weight=edge_weight)
 
 
 def undirected_with_loops(graph: dgl.DGLGraph) -> dgl.DGLGraph:

@@ -38,20 +38,17 @@ def run_lag(data: Dataset, split: Split, start: str, name: str, objective: str, 
 
 
 def run_baseline(data: Dataset, split: Split, start: str, name: str, method: str):
-    """LAG's network, or an MLP as wide, with the weight decay and epoch picked on validation."""
+    """LAG's network, or an MLP as wide, with the epoch picked on validation."""
     options = paper.model_options(start, name)
     sizes = data.feat.shape[1], options["hidden"], data.n_classes
     graph = baselines.undirected_with_loops(data.graph)
     if start == "knn":
-        graph, _ = nearest_neighbours(data.feat, 3, True, options["metric"]).with_self_loops()
-    feat, fits = compress(data.feat), []
-    for decay in (5e-4, 5e-3):
-        if method == "MLP":
-            model = baselines.MLP(*sizes)
-        else:
-            model = GCN(*sizes, residual=options["residual"], layer_norm=options["layer_norm"])
-        fits.append(baselines.train(model, graph, feat, data.labels, split, weight_decay=decay))
-    return max(fits, key=lambda logits: baselines.accuracy(logits, data.labels, split.val)), {}
+        graph, _ = nearest_neighbours(data.feat, 3, True, "cosine").with_self_loops()
+    if method == "MLP":
+        model = baselines.MLP(*sizes)
+    else:
+        model = GCN(*sizes, residual=options["residual"], layer_norm=options["layer_norm"])
+    return baselines.train(model, graph, compress(data.feat), data.labels, split), {}
 
 
 def run(data: Dataset, start: str, graph: str, method: str, split: int, **changes: Any):
@@ -96,6 +93,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of npz graphs")
     parser.add_argument("--splits", type=int, nargs="*", default=range(10))
+    parser.add_argument("--graphs", nargs="*", default=paper.GRAPHS)
     parser.add_argument("--results", type=Path, default=RESULTS)
     arguments = parser.parse_args()
     # Weight decay drives unused weights into the denormal range, where arithmetic crawls.
@@ -104,13 +102,13 @@ def main() -> None:
     decays = Records(arguments.results / "lag_edge_decay.jsonl")
     data = {name: datasets.load(arguments.data / f"{name}.npz") for name in paper.GRAPHS}
     for split in arguments.splits:
-        for name in paper.GRAPHS:
+        for name in arguments.graphs:
             for start in paper.STARTS:
                 for method in METHODS if start == "given" else METHODS[1:]:
                     key = {"start": start, "graph": name, "method": method, "split": split}
                     records.ensure(partial(run, data[name], **key), **key)
     for decay, n_splits in OTHER_DECAYS:
-        for split in set(range(n_splits)) & set(arguments.splits):
+        for split in range(n_splits) if "texas" in arguments.graphs else ():
             key = {"split": split, "edge_decay": decay}
             decays.ensure(partial(run, data["texas"], "given", "texas", "LAG", **key), **key)
     report(records, decays)

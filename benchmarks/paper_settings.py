@@ -27,9 +27,8 @@ def model_options(start: str, name: str) -> dict[str, Any]:
     is_webkb = name in WEBKB
     return {
         "edges": "binary",
-        "candidates": "all" if is_webkb else 5,
+        "candidates": "all" if is_webkb else {"given": 2, "knn": 4}[start],
         "symmetric": (start, name) != ("knn", "cora"),
-        "metric": "euclidean",
         "hidden": 128 if name in ("texas", "wisconsin") else 64,
         "residual": is_webkb,
         "layer_norm": is_webkb,

@@ -7,7 +7,11 @@ import dgl.function as fn
 import torch
 import torch.nn.functional as F
 from dgl.nn import APPNPConv, GATConv, GCN2Conv, GINConv, GraphConv, SAGEConv, SGConv
+from laplace import Laplace
 from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from dgl_bayes_gsl import GraphGGN, NodeModel
 
 IN, WIDE, OUT = 6, 4, 3
 
@@ -52,6 +56,13 @@ class MeanOfNeighbours(nn.Module):
             return graph.ndata["out"]
 
 
+class DenseConv(nn.Linear):
+    def forward(self, graph, feat, edge_weight):
+        src, dst = graph.edges()
+        zeros = feat.new_zeros(len(feat), len(feat))
+        return zeros.index_put((dst, src), edge_weight, accumulate=True) @ super().forward(feat)
+
+
 def _residual(m, conv, x):
     h = m.embed(x)
     for layer in m.layers:
@@ -89,8 +100,11 @@ FAST = {
     },
     "one-layer": lambda: Net(lambda m, conv, x: conv(m.a, x), a=gc(IN, OUT)),
     "widening": lambda: two_layers(gc(IN, 8, bias=False), gc(8, OUT), torch.tanh),
-    "own-activation": lambda: two_layers(
-        gc(IN, WIDE, activation=F.softplus), gc(WIDE, OUT), lambda h: h
+    "own-activation": lambda: Net(
+        lambda m, conv, x: conv(m.b, m.drop(conv(m.a, x))),
+        a=gc(IN, WIDE, activation=F.softplus),
+        drop=nn.Dropout(),
+        b=gc(WIDE, OUT),
     ),
     "weightless": lambda: Net(
         lambda m, conv, x: conv(m.hop, conv(m.hop, m.b(F.relu(conv(m.hop, m.a(x)))))),
@@ -155,6 +169,7 @@ FAST = {
         GINConv(nn.Linear(WIDE, OUT), "mean", learn_eps=True),
         torch.tanh,
     ),
+    "dense-adjacency": lambda: two_layers(DenseConv(IN, WIDE), DenseConv(WIDE, OUT)),
     "update-all": lambda: two_layers(MeanOfNeighbours(IN, WIDE), MeanOfNeighbours(WIDE, OUT)),
 }
 
@@ -225,13 +240,24 @@ def problem(name, likelihood="classification", seed=0, n_nodes=14, n_edges=30, n
     else:
         targets = torch.randn(len(ids), OUT).double()
     return SimpleNamespace(
+        nodes=NodeModel(gnn, graph, feat, weight.requires_grad_()),
         gnn=gnn,
         graph=graph,
         feat=feat,
-        weight=weight.requires_grad_(),
+        weight=weight,
         ids=ids,
         targets=targets,
         likelihood=likelihood,
         parameters=list(gnn.parameters()),
         outputs=lambda: gnn(graph, feat, edge_weight=weight)[ids],
     )
+
+
+def loader(p, batch_size=512):
+    return DataLoader(TensorDataset(p.ids, p.targets), batch_size=batch_size)
+
+
+def fitted(p, structure="diag", backend=GraphGGN, batch_size=512, subset="all", **options):
+    la = Laplace(p.nodes, p.likelihood, subset, structure, backend=backend, **options)
+    la.fit(loader(p, batch_size))
+    return la

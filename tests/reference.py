@@ -1,4 +1,4 @@
-"""Brute-force float64 references: a dense adjacency, whole Jacobians and the textbook formulas.
+"""Brute-force float64 references: whole Jacobians and the textbook formulas.
 
 Nothing here imports the package.
 """
@@ -43,7 +43,9 @@ def output_curvature(outputs, targets, likelihood, kind):
 def curvature(outputs, parameters, targets, likelihood, kind="ggn", create_graph=False):
     """(P, P)."""
     J = jacobian(outputs, parameters, create_graph)
-    return torch.einsum("icp,ick,ikq->pq", J, output_curvature(outputs, targets, likelihood, kind), J)
+    return torch.einsum(
+        "icp,ick,ikq->pq", J, output_curvature(outputs, targets, likelihood, kind), J
+    )
 
 
 def log_evidence(outputs, parameters, targets, likelihood, H, prior_precision=1.0):
@@ -54,6 +56,18 @@ def log_evidence(outputs, parameters, targets, likelihood, H, prior_precision=1.
         log_likelihood = log_likelihood - outputs.numel() * math.log(2 * math.pi) / 2
     log_det_ratio = torch.logdet(H / prior_precision + torch.eye(len(H), dtype=H.dtype))
     return log_likelihood - (log_det_ratio + prior_precision * theta @ theta) / 2
+
+
+def curvature_of(p, kind="ggn"):
+    """The curvature of a problem from tests.models, through DGL's own backward passes."""
+    return curvature(p.outputs(), p.parameters, p.targets, p.likelihood, kind).detach()
+
+
+def dense_gcn(adjacency, feat, parameters):
+    """Two ReLU GCN layers on ``adjacency[dst, src]``, normalised by weighted degree, without DGL."""
+    first, first_bias, second, second_bias = parameters
+    normalised = adjacency / (adjacency.sum(1, keepdim=True) * adjacency.sum(0)).sqrt()
+    return normalised @ (normalised @ feat @ first + first_bias).relu() @ second + second_bias
 
 
 def relative_error(actual, expected):

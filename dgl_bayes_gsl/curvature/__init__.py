@@ -1,1 +1,15 @@
-"""Exact curvature of DGL models, for laplace-torch and BackPACK."""
+"""Exact curvature of DGL models: drop-ins for BackPACK's names, and the means to add a rule."""
+
+from dgl_bayes_gsl.curvature.extensions import BatchGrad, DiagGGNExact, DiagGGNMC, extend
+from dgl_bayes_gsl.curvature.operation import NoFastRule, Operation
+from dgl_bayes_gsl.curvature.rules import register_rule
+
+__all__ = [
+    "BatchGrad",
+    "DiagGGNExact",
+    "DiagGGNMC",
+    "NoFastRule",
+    "Operation",
+    "extend",
+    "register_rule",
+]

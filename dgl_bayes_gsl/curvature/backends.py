@@ -1,27 +1,130 @@
 """Curvature backends for laplace-torch."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
-from laplace.curvature import CurvatureInterface, GGNInterface
+from laplace.curvature import CurvatureInterface, EFInterface, GGNInterface
+from laplace.likelihoods import CategoricalLikelihood
+from laplace.utils import Kron
 from torch import Tensor
 
 from dgl_bayes_gsl.curvature.budget import DEFAULT_MEMORY_BUDGET
 from dgl_bayes_gsl.curvature.engine import Engine
-from dgl_bayes_gsl.curvature.roots import hessian_root
+from dgl_bayes_gsl.curvature.roots import gradient_root, hessian_root, identity_root, probed
+from dgl_bayes_gsl.graph.inputs import check_count, check_positive
+
+Curvature = TypeVar("Curvature")
 
 
-class GraphGGN(GGNInterface):
+class GraphCurvature(CurvatureInterface):
+    """What the two backends share: everything but the root."""
+
+    # log_evidence sets this. A fitted Laplace must hold no graph, or it cannot be tuned or copied.
     differentiable = False
 
-    def __init__(self, *args: Any, memory_budget: int = DEFAULT_MEMORY_BUDGET, **kwargs: Any):
+    def __init__(
+        self, *args: Any, memory_budget: int = DEFAULT_MEMORY_BUDGET, **kwargs: Any
+    ) -> None:
         super().__init__(*args, **kwargs)
+        if self.last_layer:
+            raise ValueError(
+                'subset_of_weights="last_layer" takes the last layer\'s input rows for samples, '
+                "which on a graph they are not. Freeze the other layers with "
+                'requires_grad_(False) and pass subset_of_weights="all".'
+            )
+        check_positive("memory_budget", memory_budget)
         self.memory_budget = memory_budget
 
+    def _root(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        raise NotImplementedError
+
     def diag(self, x: Any, y: Tensor, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        loss, diagonal = self._measure(x, y, self._root, Engine.diagonal)
+        subset = self.subnetwork_indices
+        return loss, diagonal if subset is None else diagonal[subset]
+
+    def full(self, x: Any, y: Tensor, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        return self._measure(x, y, self._root, lambda engine: engine.full(self.subnetwork_indices))
+
+    def kron(self, x: Any, y: Tensor, N: int, **kwargs: Any) -> tuple[Tensor, Kron]:
+        if isinstance(self.likelihood, CategoricalLikelihood) and y.ndim == 1:
+            # An ignored label has no curvature, but its inputs would enter a factor.
+            observed = y != self.likelihood.ignore_index
+            x, y = x[observed], y[observed]
+        loss, factors = self._measure(x, y, self._root, lambda engine: engine.kronecker(N))
+        blocks: list[Any] = factors
+        return loss, Kron(blocks)
+
+    def gradients(self, x: Any, y: Tensor) -> tuple[Tensor, Tensor]:
+        loss, gradients = self._measure(
+            x,
+            y,
+            lambda outputs, targets: gradient_root(self.likelihood, outputs, targets),
+            lambda engine: engine.gradients(self.subnetwork_indices),
+        )
+        return gradients[:, 0] / self.factor, loss / self.factor
+
+    def jacobians(self, x: Any, enable_backprop: bool = False) -> tuple[Tensor, Tensor]:
+        with torch.set_grad_enabled(enable_backprop):
+            engine, outputs = self.jacobian_engine(x)
+            return engine.gradients(self.subnetwork_indices), outputs.clone()
+
+    def jacobian_engine(self, x: Any) -> tuple[Engine, Tensor]:
+        """An engine whose gradients are the Jacobian, and the outputs."""
+        outputs = self._outputs(x)
+        return Engine(outputs, self.params, identity_root(outputs), self.memory_budget), outputs
+
+    def _outputs(self, x: Any) -> Tensor:
         with torch.enable_grad():
             outputs = self.model(x)
+        if outputs.ndim != 2 or len(outputs) == 0:
+            raise ValueError(
+                "The model must return (samples, outputs) for at least one sample, "
+                f"not shape {tuple(outputs.shape)}. Wrap a DGL model in NodeModel."
+            )
+        return outputs
+
+    def _measure(
+        self,
+        x: Any,
+        y: Tensor,
+        root: Callable[[Tensor, Tensor], Tensor],
+        quantity: Callable[[Engine], Curvature],
+    ) -> tuple[Tensor, Curvature]:
+        outputs = self._outputs(x)
+        if self.likelihood.is_gaussian and y.shape != outputs.shape:
+            raise ValueError(
+                f"The targets have shape {tuple(y.shape)} and the outputs {tuple(outputs.shape)}."
+            )
         with torch.set_grad_enabled(self.differentiable):
-            engine = Engine(outputs, self.params, self.memory_budget)
-            parts = engine.diagonal(hessian_root(self.likelihood, outputs, y))
-            return self.factor * self._loss(outputs, y), torch.cat([p.flatten() for p in parts])
+            loss = self.factor * self.likelihood.loss(outputs, y)
+            if loss.isnan():
+                raise FloatingPointError(
+                    "The loss is NaN. Check the features, edge weights, targets and parameters."
+                )
+            return loss, quantity(
+                Engine(outputs, self.params, root(outputs, y), self.memory_budget)
+            )
+
+
+class GraphGGN(GraphCurvature, GGNInterface):
+    """The generalised Gauss-Newton matrix of a ``NodeModel``, with a labelled node as the sample.
+
+    Pass it to ``Laplace`` as ``backend``, and its options as ``backend_kwargs``:
+
+    - ``memory_budget``: bytes for the intermediate arrays of one chunk of nodes; 1 GiB by default.
+    - ``stochastic`` and ``num_samples``: an unbiased estimate from that many probes a node.
+    """
+
+    def _root(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        root = hessian_root(self.likelihood, outputs, targets)
+        check_count("num_samples", self.num_samples)
+        return probed(root, self.num_samples) if self.stochastic else root
+
+
+class GraphEF(GraphCurvature, EFInterface):
+    """The empirical Fisher of a ``NodeModel``. Like ``GraphGGN``, it takes a ``memory_budget``."""
+
+    def _root(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return gradient_root(self.likelihood, outputs, targets)

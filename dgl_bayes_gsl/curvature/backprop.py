@@ -1,26 +1,27 @@
 """The general route: one ordinary backward pass for each sample and root column."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from dgl_bayes_gsl.curvature.autograd_graph import Node, function_of, nodes_between
 from dgl_bayes_gsl.curvature.budget import Budget
-from dgl_bayes_gsl.curvature.operation import inputs_first
+from dgl_bayes_gsl.curvature.shares import Share, WholeShare
+
+# The Python-defined operations whose backward pass is known to be differentiable in turn.
+_TWICE_DIFFERENTIABLE = ("GSpMMBackward", "GSDDMMBackward", "BackwardHookFunctionBackward")
 
 
-@dataclass(eq=False)
-class WholeShare:
-    """A parameter's ``(S, K, *shape)`` gradients, over all of its uses."""
-
-    stored: Tensor
-
-    def gradients(self) -> Tensor:
-        return self.stored
-
-    def squares(self) -> Tensor:
-        return self.stored.square().sum(dim=(0, 1))
+def _check_twice_differentiable(nodes: list[Node]) -> None:
+    for node in nodes:
+        if function_of(node) is not None and node.name() not in _TWICE_DIFFERENTIABLE:
+            raise NotImplementedError(
+                f"This model's curvature has no trustworthy gradient: it runs {node.name()}, whose "
+                "second derivative may be silently wrong, as it is for DGL's edge_softmax and so "
+                "for GATConv. Use layers without it, or give it a rule with register_rule. The "
+                "value alone is available under torch.no_grad()."
+            )
 
 
 class Backprop:
@@ -28,18 +29,14 @@ class Backprop:
 
     def __init__(self, outputs: Tensor, parameters: Sequence[Tensor]) -> None:
         self._outputs, self._parameters = outputs, parameters
-        nodes = list(inputs_first(outputs.grad_fn))
-        if torch.is_grad_enabled() and any("EdgeSoftmax" in node.name() for node in nodes):
-            raise NotImplementedError(
-                "The curvature of this model cannot be differentiated: it uses DGL's "
-                "edge_softmax (GATConv does), whose second derivative is wrong. Its value is "
-                "available under torch.no_grad(); to learn edges, use layers without attention."
-            )
+        nodes = nodes_between(parameters, outputs)
+        if torch.is_grad_enabled():
+            _check_twice_differentiable(nodes)
         self._pass_size = sum(
             torch.Size(result.shape).numel() for node in nodes for result in node._input_metadata
         )
 
-    def shares(self, root: Tensor, chunk: slice, budget: Budget) -> list[list[WholeShare]]:
+    def shares(self, root: Tensor, chunk: slice, budget: Budget) -> list[list[Share]]:
         """Each parameter's gradients, for the samples in ``chunk`` of the ``(S, K, C)`` root."""
         differentiable = torch.is_grad_enabled()
         n_passes = root[chunk].shape[:2]

@@ -118,6 +118,10 @@ class Csr:
             product = self.to_dense() @ flat
         else:
             product = F.embedding_bag(
-                self.col, flat.contiguous(), self.ptr[:-1], mode="sum", per_sample_weights=self.value
+                self.col,
+                flat.contiguous(),
+                self.ptr[:-1],
+                mode="sum",
+                per_sample_weights=self.value,
             )
         return product.unflatten(1, dense.shape[1:])

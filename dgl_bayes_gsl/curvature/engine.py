@@ -10,32 +10,39 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.curvature.backprop import Backprop, WholeShare
+from dgl_bayes_gsl.curvature.backprop import Backprop
 from dgl_bayes_gsl.curvature.budget import DEFAULT_MEMORY_BUDGET, Budget, in_chunks
 from dgl_bayes_gsl.curvature.operation import NoFastRule
-from dgl_bayes_gsl.curvature.shares import Share
+from dgl_bayes_gsl.curvature.shares import Covariance, Share, WholeShare
 from dgl_bayes_gsl.curvature.tape import Tape
 
 _logger = logging.getLogger("dgl_bayes_gsl.curvature")
 
-Uses = Sequence[Share | WholeShare]
+# From a chunk's shares, one a parameter, to its results.
+Reduction = Callable[[list[Share]], list[Tensor]]
 
 
 class Engine:
     """Curvature of ``(S, C)`` outputs that still have their autograd graph.
 
-    If gradients are enabled, results are differentiable with respect to whatever the outputs and
-    the root depend on. Every root has shape ``(S, K, C)``.
+    Args:
+        outputs: One row a sample.
+        parameters: The leaves that the curvature is of.
+        root: ``(S, K, C)``.
+        memory_budget: Bytes for the intermediate arrays of one chunk of samples.
+
+    While gradients are enabled, results are differentiable with respect to whatever the outputs
+    and the root depend on; ``covariances`` alone never is.
     """
 
     def __init__(
         self,
         outputs: Tensor,
         parameters: Sequence[Tensor],
+        root: Tensor,
         memory_budget: int = DEFAULT_MEMORY_BUDGET,
     ) -> None:
-        self._parameters = parameters
-        self._memory_budget = memory_budget
+        self._parameters, self._root, self._memory_budget = parameters, root, memory_budget
         self._route: Tape | Backprop
         try:
             self._route = Tape(outputs, parameters)
@@ -43,39 +50,75 @@ class Engine:
             _logger.info("No fast rule for this use of %s: taking the general route.", operation)
             self._route = Backprop(outputs, parameters)
 
-    def diagonal(self, root: Tensor) -> list[Tensor]:
-        """The curvature's diagonal, in the shape of each parameter."""
+    def diagonal(self) -> Tensor:
+        """``(P,)``."""
+        return self._summed(lambda shares: [torch.cat([share.squares() for share in shares])])[0]
 
-        def squares(parameter: Tensor, uses: Uses) -> Tensor:
-            if not uses:
-                return torch.zeros_like(parameter)
-            if len(uses) == 1:
-                return uses[0].squares().reshape_as(parameter)
-            return _gradients(uses).square().sum(dim=(0, 1)).view_as(parameter)
+    def full(self, subset: Tensor | None = None) -> Tensor:
+        """``(P, P)``, or its rows and columns in ``subset``."""
 
-        return self._summed(
-            root, lambda shares, _: list(map(squares, self._parameters, shares))
-        )
+        def outer_product(shares: list[Share]) -> list[Tensor]:
+            gradients = _side_by_side(shares, subset).flatten(0, 1)
+            return [gradients.T @ gradients]
 
-    def _chunks(
-        self, root: Tensor, reduce: Callable[[Sequence[Uses], int], list[Tensor]]
-    ) -> Iterator[list[Tensor]]:
+        return self._summed(outer_product)[0]
+
+    def kronecker(self, n_data: int) -> list[list[Tensor]]:
+        """Each parameter's block or two factors; they add up over the batches of ``n_data``."""
+
+        def factors(shares: list[Share]) -> list[Tensor]:
+            pairs = zip(shares, self._parameters, strict=True)
+            return [factor for share, p in pairs for factor in share.kronecker(p.shape)]
+
+        totals = iter(self._summed(factors))
+        return [
+            [next(totals)] if parameter.ndim == 1 else [next(totals), next(totals) / n_data]
+            for parameter in self._parameters
+        ]
+
+    def gradients(
+        self, subset: Tensor | None = None, then: Callable[[Tensor], Tensor] = lambda g: g
+    ) -> Tensor:
+        """``(S, K, P)``, or whatever ``then`` makes of each chunk of it."""
+        return self._stacked(lambda shares: [then(_side_by_side(shares, subset))])
+
+    @torch.no_grad()
+    def covariances(self, posterior: Sequence[Covariance]) -> Tensor:
+        """``g_icᵀ Σ g_ik`` as ``(S, K, K)``, for a covariance with one block a parameter."""
+
+        def total(shares: list[Share]) -> list[Tensor]:
+            pairs = zip(shares, posterior, strict=True)
+            return [torch.stack([share.covariances(block) for share, block in pairs]).sum(dim=0)]
+
+        return self._stacked(total)
+
+    def _chunks(self, reduce: Reduction) -> Iterator[list[Tensor]]:
         def work(chunk: slice, budget: Budget) -> list[Tensor]:
-            return reduce(self._route.shares(root, chunk, budget), chunk.stop - chunk.start)
+            uses = zip(self._parameters, self._route.shares(self._root, chunk, budget), strict=True)
+            return reduce([_joined(p, shares, self._root[chunk], budget) for p, shares in uses])
 
-        return in_chunks(work, len(root), self._memory_budget, root.element_size())
+        return in_chunks(work, len(self._root), self._memory_budget, self._root.element_size())
 
-    def _summed(
-        self, root: Tensor, reduce: Callable[[Sequence[Uses], int], list[Tensor]]
-    ) -> list[Tensor]:
-        chunks = self._chunks(root, reduce)
+    def _stacked(self, reduce: Reduction) -> Tensor:
+        return torch.cat([result for (result,) in self._chunks(reduce)])
+
+    def _summed(self, reduce: Reduction) -> list[Tensor]:
+        chunks = self._chunks(reduce)
         totals = next(chunks)
         for parts in chunks:
             totals = [total + part for total, part in zip(totals, parts, strict=True)]
         return totals
 
 
-def _gradients(uses: Uses) -> Tensor:
-    """``(S, K, size)``. The uses of a shared parameter add up before anything is squared."""
-    first, *others = (use.gradients().flatten(2) for use in uses)
-    return sum(others, first)
+def _joined(parameter: Tensor, uses: list[Share], root: Tensor, budget: Budget) -> Share:
+    """One share for all uses of a parameter: they add up before anything is squared."""
+    if len(uses) == 1:
+        return uses[0]
+    budget.claim(root.shape[:2].numel() * parameter.numel())
+    zeros = root.new_zeros(*root.shape[:2], parameter.numel())
+    return WholeShare(sum((use.gradients() for use in uses), zeros))
+
+
+def _side_by_side(shares: list[Share], subset: Tensor | None) -> Tensor:
+    gradients = torch.cat([share.gradients() for share in shares], dim=2)
+    return gradients if subset is None else gradients[..., subset]

@@ -31,6 +31,10 @@ class Factor(ABC):
     def resolved(self) -> "Paired":
         """The same factor on the pairs of its own tensor."""
 
+    def parts(self) -> tuple["Paired", Csr | None]:
+        """The stored pairs, and the links that they are yet to be spread along."""
+        return self.resolved(), None
+
     def scale(self, gate: Tensor) -> "Factor":
         """Multiply entry by entry, by ``(N, H)``, ``(N, 1)``, ``(1, H)`` or ``(1, 1)``."""
         return self.resolved().scale(gate)
@@ -51,10 +55,12 @@ class Factor(ABC):
         first, second = self.resolved(), other.resolved()
         a, b = first.reach, second.reach
         rows, cols = torch.cat([a.row, b.row]), torch.cat([a.col, b.col])
-        both = Csr.from_entries(rows, cols, torch.cat([a.value, b.value]), (a.n_rows, a.n_cols))
-        reach, slot = both.merged()
+        shape, weights = (a.n_rows, a.n_cols), torch.cat([a.value, b.value])
         if isinstance(first, Separable) and first.is_uniform_with(second):
-            return replace(first, reach=reach)
+            return replace(first, reach=Csr.from_entries(rows, cols, weights, shape).merged()[0])
+        # Branches of opposite sign must not cancel the reach. Unlike abs, this has slope 1 at 0.
+        sizes = weights.where(weights >= 0, -weights)
+        reach, slot = Csr.from_entries(rows, cols, sizes, shape).merged()
         values = torch.cat([first.values, second.values])
         first.budget.claim(2 * values.numel())
         slot = slot[rows.argsort(stable=True).argsort()]
@@ -89,6 +95,12 @@ class Paired(Factor):
     def field(self) -> tuple[Tensor, Tensor]:
         """The ``(U,)`` rows that some pair touches, and each pair's place among them."""
         return self.reach.col.unique(return_inverse=True)
+
+    @property
+    def field_reach(self) -> Csr:
+        """The reach as ``(S, U)``."""
+        rows, place = self.field
+        return Csr(self.reach.ptr, place, self.reach.value, len(rows))
 
     def scale(self, gate: Tensor) -> Factor:
         if gate.shape[1] == 1:
@@ -186,16 +198,13 @@ class Separable(Paired):
     @cached_property
     def gram(self) -> Tensor:
         """``Σ_ic G[i, c, j] ⊙ G[i, c, k]`` as ``(U, U, H)``."""
-        rows, place = self.field
-        reach = Csr(self.reach.ptr, place, self.reach.value, len(rows))
-        return separable_gram(reach.to_dense(), self.root, self.row_basis)
+        return separable_gram(self.field_reach.to_dense(), self.root, self.row_basis)
 
     def pooled(self, weight: Tensor) -> Tensor:
-        rows, place = self.field
-        pool = Csr(self.reach.ptr, place, self.reach.value * weight, len(rows))
+        pool = self.field_reach.with_values(self.reach.value * weight)
         if self.basis.ndim == 3:
             return self.root @ (pool @ self.basis)
-        gate = self.root.new_ones(len(rows), 1) if self.gate is None else self.gate
+        gate = self.root.new_ones(pool.n_cols, 1) if self.gate is None else self.gate
         return (self.root @ self.basis) * (pool @ gate)[:, None]
 
     def scale(self, gate: Tensor) -> Factor:
@@ -232,6 +241,9 @@ class Deferred(Factor):
 
     def resolved(self) -> Paired:
         return self._resolved
+
+    def parts(self) -> tuple[Paired, Csr | None]:
+        return self.base, self.links
 
     @cached_property
     def _resolved(self) -> Paired:

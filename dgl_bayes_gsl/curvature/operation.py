@@ -1,16 +1,16 @@
 """One recorded operation of the forward pass, as a rule sees it."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from dgl_bayes_gsl.curvature.autograd_graph import Node
+from dgl_bayes_gsl.curvature.csr import Csr
 from dgl_bayes_gsl.curvature.factors import Factor
-from dgl_bayes_gsl.curvature.shares import Inputs, MatrixShare, Share, VectorShare
+from dgl_bayes_gsl.curvature.matrix_share import Inputs, MatrixShare
+from dgl_bayes_gsl.curvature.shares import Share, VectorShare
 
-# Autograd's node classes are made at run time and share no typed base.
-Node = Any
 Pullback = Callable[[Factor], Factor]
 
 RESHAPES = (
@@ -32,20 +32,6 @@ class NoFastRule(Exception):
 
 def unchanged(factor: Factor) -> Factor:
     return factor
-
-
-def inputs_first(last: Node) -> Iterator[Node]:
-    """Every node that ``last`` depends on, each after its inputs, and ``last`` itself."""
-    seen, stack = {last}, [(last, iter(last.next_functions))]
-    while stack:
-        node, inputs = stack[-1]
-        fresh = next((n for n, _ in inputs if n is not None and n not in seen), None)
-        if fresh is None:
-            stack.pop()
-            yield node
-        else:
-            seen.add(fresh)
-            stack.append((fresh, iter(fresh.next_functions)))
 
 
 class Operation:
@@ -84,6 +70,12 @@ class Operation:
                 raise NoFastRule
             self.pullbacks.append((source, pullback))
             self.unhandled.discard(index)
+
+    def pass_along_edges(self, index: int, src: Tensor, dst: Tensor, weight: Tensor) -> None:
+        """Row ``dst[e]`` of the result adds up ``weight[e]`` times row ``src[e]`` of this input."""
+        if self.varies(index):
+            links = Csr.from_entries(dst, src, weight, (self.shape[0], self.input_shape(index)[0]))
+            self.pass_back(index, lambda factor: factor.spread(links))
 
     def vector_parameter(self, index: int, pullback: Pullback = unchanged) -> None:
         """This input is a parameter whose gradient is ``pullback`` summed over the rows."""

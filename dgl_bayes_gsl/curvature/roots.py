@@ -16,8 +16,7 @@ def hessian_root(likelihood: Likelihood, outputs: Tensor, targets: Tensor) -> Te
         )
     # Unlike sqrt(softmax), this has a finite gradient where a probability underflows.
     sqrt_probs = (outputs.log_softmax(dim=1) / 2).exp()
-    identity = torch.eye(outputs.shape[1], dtype=outputs.dtype, device=outputs.device)
-    root = sqrt_probs[:, :, None] * (identity - sqrt_probs.square()[:, None, :])
+    root = sqrt_probs[:, :, None] * (identity_root(outputs) - sqrt_probs.square()[:, None, :])
     return root * _sample_weights(likelihood, outputs, targets).sqrt()[:, None, None]
 
 
@@ -26,3 +25,26 @@ def _sample_weights(likelihood: CategoricalLikelihood, outputs: Tensor, targets:
     flat = torch.zeros_like(outputs)
     weighted, plain = likelihood.output_hessian(flat, targets), likelihood.output_hessian(flat)
     return (weighted[:, 0, 0] / plain[:, 0, 0]).nan_to_num()
+
+
+def probed(root: Tensor, n_probes: int) -> Tensor:
+    """Random-sign mixtures of the columns of ``root``, which leave the curvature unbiased.
+
+    Sampled labels would too, but their estimate has a biased gradient.
+    """
+    signs = torch.randint(2, (len(root), n_probes, root.shape[1])).to(root) * 2 - 1
+    return signs @ root / n_probes**0.5
+
+
+def gradient_root(likelihood: Likelihood, outputs: Tensor, targets: Tensor) -> Tensor:
+    """Each sample's gradient of the negative log-likelihood: the empirical Fisher's root."""
+    differentiable = torch.is_grad_enabled()
+    with torch.enable_grad():
+        loss = likelihood.loss_factor * likelihood.loss(outputs, targets)
+    return torch.autograd.grad(loss, outputs, create_graph=differentiable)[0][:, None]
+
+
+def identity_root(outputs: Tensor) -> Tensor:
+    """The root whose gradients are the Jacobian."""
+    identity = torch.eye(outputs.shape[1], dtype=outputs.dtype, device=outputs.device)
+    return identity.expand(len(outputs), -1, -1)

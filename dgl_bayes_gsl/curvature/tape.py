@@ -5,16 +5,28 @@ Reading that graph, instead of hooking modules, is what lets a user write an ord
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 
+from dgl_bayes_gsl.curvature.autograd_graph import Node, nodes_between
 from dgl_bayes_gsl.curvature.budget import Budget
 from dgl_bayes_gsl.curvature.csr import Csr
 from dgl_bayes_gsl.curvature.factors import Factor, Separable
-from dgl_bayes_gsl.curvature.operation import Node, NoFastRule, Operation, inputs_first
-from dgl_bayes_gsl.curvature.rules import RULES
+from dgl_bayes_gsl.curvature.operation import NoFastRule, Operation
+from dgl_bayes_gsl.curvature.rules import rule_for
 from dgl_bayes_gsl.curvature.shares import Share
+
+
+def _apply_rule(operation: Operation) -> Operation:
+    rule = rule_for(operation.node)
+    with suppress(NoFastRule):
+        if rule is not None and operation.shape:
+            rule(operation)
+            if not operation.unhandled:
+                return operation
+    raise NoFastRule(operation.node.name())
 
 
 class Tape:
@@ -27,26 +39,13 @@ class Tape:
     def __init__(self, outputs: Tensor, parameters: Sequence[Tensor]) -> None:
         self._outputs = outputs
         self._position = {id(parameter): i for i, parameter in enumerate(parameters)}
-        varying: set[Node] = set()
-        nodes = list(inputs_first(outputs.grad_fn))
-        for node in nodes:
-            is_parameter = id(getattr(node, "variable", None)) in self._position
-            if is_parameter or any(source in varying for source, _ in node.next_functions):
-                varying.add(node)
-
+        nodes = nodes_between(parameters, outputs)
+        varying = set(nodes)
+        reached = {outputs.grad_fn}
         self._operations = []
-        reached = {outputs.grad_fn} & varying
         for node in reversed(nodes):
             if node in reached:
-                operation = Operation(node, varying, outputs)
-                try:
-                    if node.name() not in RULES or not operation.shape:
-                        raise NoFastRule
-                    RULES[node.name()](operation)
-                    if operation.unhandled:
-                        raise NoFastRule
-                except NoFastRule:
-                    raise NoFastRule(node.name()) from None
+                operation = _apply_rule(Operation(node, varying, outputs))
                 reached.update(source for source, _ in operation.pullbacks)
                 self._operations.append(operation)
 

@@ -1,13 +1,61 @@
 """The network that LAG uses when it is given none."""
 
+from collections.abc import Callable
+from typing import Any
+
 import dgl
+import scipy.sparse
+import torch
 import torch.nn.functional as F
 from dgl.nn import GraphConv
 from torch import Tensor, nn
 
+from dgl_bayes_gsl.curvature import register_rule
+from dgl_bayes_gsl.graph.normalisation import degree_scale
+
+# From this share of all pairs on, a dense product beats DGL's weighted kernel.
+_DENSE_SHARE = 0.5
+
+
+class _SparseProduct(torch.autograd.Function):
+    """Constant CSR features times a weight. SciPy's gradient is 3 times faster than torch's."""
+
+    @staticmethod
+    def forward(ctx: Any, feat: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(feat)
+        parts = feat.values(), feat.col_indices(), feat.crow_indices()
+        ctx.matrix = scipy.sparse.csr_array(tuple(part.numpy() for part in parts), feat.shape)
+        return torch.as_tensor(ctx.matrix @ weight.detach().numpy())
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor]:
+        if torch.is_grad_enabled():  # A backend of the user's may differentiate this in turn.
+            return None, ctx.saved_tensors[0].t() @ upstream
+        return None, torch.as_tensor(ctx.matrix.T @ upstream.numpy())
+
+
+register_rule(_SparseProduct, lambda op: op.matrix_parameter(1, op.node.saved_tensors[0]))
+
+
+def _product(feat: Tensor, weight: Tensor) -> Tensor:
+    on_scipy = feat.layout == torch.sparse_csr and feat.is_cpu
+    return _SparseProduct.apply(feat, weight) if on_scipy else feat @ weight
+
+
+def _aggregation(graph: dgl.DGLGraph, edge_weight: Tensor | None) -> Callable[[Tensor], Tensor]:
+    """What ``GraphConv`` does between its weight and its bias."""
+    n_nodes = graph.num_nodes()
+    if edge_weight is None or graph.num_edges() < _DENSE_SHARE * n_nodes**2:
+        convolve = GraphConv(1, 1, weight=False, bias=False)
+        return lambda hidden: convolve(graph, hidden, edge_weight=edge_weight)
+    src, dst = graph.edges()
+    weight = edge_weight * degree_scale(graph, torch.ones_like(edge_weight))
+    adjacency = weight.new_zeros(n_nodes**2).index_add(0, dst * n_nodes + src, weight)
+    return adjacency.view(n_nodes, n_nodes).matmul
+
 
 class GCN(nn.Module):
-    """The paper's two-layer GCN. It takes dense or CSR features.
+    """The paper's two ``GraphConv`` layers, arranged for CSR features and every-pair graphs.
 
     The residual is a linear map of the input, added to the first layer before its LayerNorm.
     """
@@ -22,20 +70,24 @@ class GCN(nn.Module):
         layer_norm: bool = False,
     ) -> None:
         super().__init__()
-        # GraphConv scales the features before its own weight, which a CSR tensor does not allow.
-        self.project = nn.Linear(in_feats, hidden, bias=False)
-        nn.init.xavier_uniform_(self.project.weight)
-        self.first = GraphConv(hidden, hidden, weight=False)
-        self.residual = nn.Linear(in_feats, hidden) if residual else None
+
+        def weight(*shape: int) -> nn.Parameter:
+            return nn.Parameter(nn.init.xavier_uniform_(torch.empty(shape)))
+
+        self.first_weight = weight(in_feats, hidden)
+        self.first_bias = nn.Parameter(torch.zeros(hidden))
+        self.residual_weight = weight(in_feats, hidden) if residual else None
         self.norm = nn.LayerNorm(hidden) if layer_norm else nn.Identity()
         self.dropout = nn.Dropout(dropout)
-        self.second = GraphConv(hidden, n_classes)
+        self.second_weight = weight(hidden, n_classes)
+        self.second_bias = nn.Parameter(torch.zeros(n_classes))
 
     def forward(
         self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None
     ) -> Tensor:
-        hidden = self.first(graph, self.project(feat), edge_weight=edge_weight)
-        if self.residual is not None:
-            hidden = hidden + self.residual(feat)
+        aggregate = _aggregation(graph, edge_weight)
+        hidden = aggregate(_product(feat, self.first_weight)) + self.first_bias
+        if self.residual_weight is not None:
+            hidden = hidden + _product(feat, self.residual_weight)
         hidden = self.dropout(F.relu(self.norm(hidden)))
-        return self.second(graph, hidden, edge_weight=edge_weight)
+        return aggregate(hidden @ self.second_weight) + self.second_bias

@@ -9,11 +9,13 @@ from laplace.curvature import CurvatureInterface
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.curvature.backends import GraphGGN
+from dgl_bayes_gsl.curvature.evidence import STRUCTURES
 from dgl_bayes_gsl.curvature.node_model import eval_mode
 from dgl_bayes_gsl.graph.candidates import CandidateChoice, candidate_edges
 from dgl_bayes_gsl.graph.edges import Edges, read_edges
 from dgl_bayes_gsl.graph.features import compress
 from dgl_bayes_gsl.graph.inputs import (
+    Labelled,
     as_features,
     as_split,
     check_choice,
@@ -21,7 +23,6 @@ from dgl_bayes_gsl.graph.inputs import (
     check_positive,
     check_range,
     class_labels_at,
-    Labelled,
 )
 from dgl_bayes_gsl.graph.neighbours import nearest_neighbours
 from dgl_bayes_gsl.structure.bilevel import Bilevel, Record, Schedule
@@ -94,7 +95,7 @@ class LAG(nn.Module):
         check_range("dropout", dropout, 0, 1)
         check_choice("objective", objective, ["evidence", "likelihood"])
         check_positive("prior_precision", prior_precision)
-        check_choice("hessian_structure", hessian_structure, ["diag", "kron", "full"])
+        check_choice("hessian_structure", hessian_structure, STRUCTURES)
         if gnn is None:
             gnn = GCN(in_feats, hidden, n_classes, dropout, residual, layer_norm)
         elif residual or layer_norm:
@@ -146,7 +147,7 @@ class LAG(nn.Module):
             edge_weight: ``(E,)`` strengths of the edges of ``graph``; only their ratios matter.
             epochs: Adam steps on the network; 200 by default.
             lr: Adam's learning rate.
-            weight_decay: Adam's weight decay, beside a summed cross-entropy.
+            weight_decay: Adam's weight decay, beside the mean cross-entropy.
             burn_in: No graph update comes before this epoch (the paper's B).
             cut_off: Nor after this one (C).
             update_every: Epochs between graph updates (F).
@@ -189,11 +190,15 @@ class LAG(nn.Module):
         else:
             norm = find_norm(self.gnn, candidates, feat, self.n_classes)
 
+        objective = Objective(self.gnn, norm, feat, train, self._laplace_options)
+        if self._objective == "evidence":
+            objective.rehearse(start)
+
         self._learned.begin(given, start, norm)
         bilevel = Bilevel(
             self._learned,
             BinaryEdges(candidates, self._symmetric, edge_lr, edge_momentum, edge_decay),
-            Objective(self.gnn, norm, feat, train, self._laplace_options),
+            objective,
             self._objective,
             torch.optim.Adam(self.gnn.parameters(), lr, weight_decay=weight_decay),
             schedule,
@@ -224,7 +229,7 @@ class LAG(nn.Module):
     def learned_graph(
         self, graph: dgl.DGLGraph | None, feat: Tensor, edge_weight: Tensor | None = None
     ) -> dgl.DGLGraph:
-        """The graph that predictions use, one self-loop a node included, with ``edata["weight"]``."""
+        """The graph that predictions use, with a self-loop a node and ``edata["weight"]``."""
         self._read_fitted(graph, feat, edge_weight)
         learned, weight = self._learned.with_self_loops()
         learned.edata["weight"] = weight

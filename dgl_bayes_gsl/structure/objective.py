@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dgl
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.curvature.evidence import log_evidence
 from dgl_bayes_gsl.curvature.node_model import NodeModel, eval_mode
+from dgl_bayes_gsl.graph.edges import Edges
 from dgl_bayes_gsl.graph.inputs import Labelled
 from dgl_bayes_gsl.graph.normalisation import reweight_for_norm
 
@@ -41,12 +43,21 @@ class Objective:
 
     def evidence(self, graph: dgl.DGLGraph, edge_weight: Tensor) -> Tensor:
         with _layer_norms_frozen(self.gnn):
-            return log_evidence(self._nodes(graph, edge_weight), *self.train, **self.laplace_options)
+            return log_evidence(
+                self._nodes(graph, edge_weight), *self.train, **self.laplace_options
+            )
 
     def likelihood(self, graph: dgl.DGLGraph, edge_weight: Tensor) -> Tensor:
         with eval_mode(self.gnn):
             logits = self._nodes(graph, edge_weight)(self.train.ids)
         return -F.cross_entropy(logits, self.train.labels, reduction="sum")
+
+    @torch.enable_grad()
+    def rehearse(self, edges: Edges) -> None:
+        """Meet any refusal of the backend or the model now, on one label, not after burn-in."""
+        graph, weight = edges.with_self_loops()
+        one_label = Labelled(self.train.ids[:1], self.train.labels[:1])
+        replace(self, train=one_label).evidence(graph, weight.requires_grad_())
 
     def _nodes(self, graph: dgl.DGLGraph, edge_weight: Tensor) -> NodeModel:
         weight = reweight_for_norm(graph, edge_weight, self.norm)

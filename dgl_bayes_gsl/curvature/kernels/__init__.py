@@ -1,1 +1,1 @@
-"""Compiled loops for the sums of squares, whose terms are too many to store. They run on the CPU."""
+"""Compiled CPU loops for the sums of squares, whose terms are too many to store."""

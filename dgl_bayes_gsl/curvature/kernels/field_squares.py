@@ -141,6 +141,53 @@ def _backward(
     return value_grad
 
 
+@kernel
+def _products(
+    first: int,
+    step: int,
+    pair_ptr: Array,
+    row: Array,
+    body: Array,
+    ptr: Array,
+    col: Array,
+    value: Array,
+    variance: Array,
+    products: Array,
+) -> None:
+    n_samples, n_columns, _, width = products.shape
+    block = np.empty((len(variance), body.shape[1]), body.dtype)
+    by_column = block.reshape(len(variance), n_columns, width)
+    slot_of, columns = np.full(len(variance), -1), np.empty(len(variance), np.int64)
+    live = _without_zeros(ptr, col, value)
+    for i in range(first, n_samples, step):
+        pairs = pair_ptr[i], pair_ptr[i + 1]
+        for slot in range(_accumulate(pairs, row, body, live, block, slot_of, columns)):
+            d = columns[slot]
+            slot_of[d] = -1
+            for c in range(n_columns):
+                for k in range(c + 1):
+                    for h in range(width):
+                        term = by_column[slot, c, h] * by_column[slot, k, h]
+                        products[i, c, k, h] += variance[d, h] * term
+        for c in range(n_columns):
+            for k in range(c):
+                products[i, k, c] = products[i, c, k]
+
+
+def field_products(
+    pair_ptr: Tensor, row: Tensor, body: Tensor, inputs: Csr, variance: Tensor
+) -> Tensor:
+    """``Σ_d variance[d, h] · T_i[d, c, h] · T_i[d, k, h]`` as ``(S, K, K, H)``, without gradient.
+
+    ``body`` is ``(P, K, H)``.
+    """
+    _, n_columns, width = body.shape
+    products = blank(body, len(pair_ptr) - 1, n_columns, n_columns, width)
+    rows = inputs.ptr, inputs.col, inputs.value
+    launch(_products, pair_ptr, row, body.flatten(1), *rows, variance, products)
+    return products.to(body)
+
+
 class _FieldSquares(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, n_inputs: int, *tensors: Tensor) -> Tensor:

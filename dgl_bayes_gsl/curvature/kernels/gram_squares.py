@@ -53,7 +53,12 @@ def _sandwich(matrix: Tensor, gram: Tensor) -> Tensor:
         return _left_multiply(matrix, _left_multiply(matrix, gram).transpose(0, 1))
     rows = scipy.sparse.csr_array(matrix.numpy(force=True))
     result = blank(gram, len(matrix), len(matrix), gram.shape[2])
-    launch(_sparse_sandwich, *map(torch.as_tensor, (rows.indptr, rows.indices, rows.data)), gram, result)
+    launch(
+        _sparse_sandwich,
+        *map(torch.as_tensor, (rows.indptr, rows.indices, rows.data)),
+        gram,
+        result,
+    )
     return result.to(gram)
 
 
@@ -129,13 +134,19 @@ def _forms_backward(
     first: int, step: int, ptr: Array, col: Array, dense: Array, upstream: Array, gram_grad: Array
 ) -> None:
     width = upstream.shape[1]
-    columns, products = np.empty(len(upstream), np.int64), np.empty_like(dense[0])
+    columns = np.empty(len(upstream) + 3, np.int64)
+    products = np.empty(len(columns), dense.dtype)
     for j in range(first, len(gram_grad), step):
         for k in range(j + 1):
-            for term in range(_shared(j, k, (ptr, col, dense), columns, products)):
-                d, product = columns[term], products[term]
+            count = _shared(j, k, (ptr, col, dense), columns, products)
+            # Four terms a pass, padded with zeros, quarter the traffic on the result.
+            columns[count : count + 3], products[count : count + 3] = 0, 0
+            for t in range(0, count, 4):
+                d0, d1, d2, d3 = columns[t], columns[t + 1], columns[t + 2], columns[t + 3]
+                x0, x1, x2, x3 = products[t], products[t + 1], products[t + 2], products[t + 3]
                 for h in range(width):
-                    gram_grad[j, k, h] += product * upstream[d, h]
+                    first_two = x0 * upstream[d0, h] + x1 * upstream[d1, h]
+                    gram_grad[j, k, h] += first_two + x2 * upstream[d2, h] + x3 * upstream[d3, h]
             for h in range(width):
                 gram_grad[k, j, h] = gram_grad[j, k, h]
 

@@ -1,9 +1,12 @@
 """One rule for each kind of autograd node. A new one takes a function and a line in this table."""
 
+import torch
+
+from dgl_bayes_gsl.curvature.autograd_graph import Node, function_of
 from dgl_bayes_gsl.curvature.operation import RESHAPES, Rule
 from dgl_bayes_gsl.curvature.rules import elementwise, layout, linear, messages, normalisation
 
-RULES: dict[str, Rule] = {
+_RULES: dict[str | type, Rule] = {
     **dict.fromkeys(elementwise.ACTIVATIONS, elementwise.activation),
     **dict.fromkeys(RESHAPES, layout.reshape),
     "AddBackward0": elementwise.add,
@@ -23,3 +26,24 @@ RULES: dict[str, Rule] = {
     "SliceBackward0": layout.slice_,
     "SubBackward0": elementwise.subtract,
 }
+
+
+def rule_for(node: Node) -> Rule | None:
+    return _RULES.get(function_of(node) or node.name()) or _RULES.get(node.name())
+
+
+def register_rule(operation: type[torch.autograd.Function] | str, rule: Rule) -> None:
+    """Keep models that use ``operation`` on the fast route.
+
+    Args:
+        operation: A layer's ``torch.autograd.Function``, or the name of one of torch's own
+            autograd nodes, such as ``"SinBackward0"``.
+        rule: Called with an ``Operation`` for each use, to note what happens at each input.
+    """
+    is_function = isinstance(operation, type) and issubclass(operation, torch.autograd.Function)
+    if not (is_function or isinstance(operation, str)):
+        raise TypeError(
+            "A rule belongs to a torch.autograd.Function or to the name of an autograd node, "
+            f"not to {operation!r}. A layer made of operations that have rules needs none."
+        )
+    _RULES[operation] = rule

@@ -1,5 +1,8 @@
-"""Products with a weight matrix: ``nn.Linear`` and the weights of DGL's layers."""
+"""Matrix products: ``nn.Linear``, the weights of DGL's layers, and a dense adjacency."""
 
+import torch
+
+from dgl_bayes_gsl.curvature.csr import Csr
 from dgl_bayes_gsl.curvature.operation import NoFastRule, Operation
 
 
@@ -7,8 +10,17 @@ def _product(op: Operation, left: int, left_name: str) -> None:
     if op.varies(left):
         weight = op.node._saved_mat2
         op.pass_back(left, lambda factor: factor.map_columns(lambda block: block @ weight.t()))
-    if op.varies(left + 1):
-        op.matrix_parameter(left + 1, getattr(op.node, left_name))
+    if not op.varies(left + 1):
+        return
+    matrix = getattr(op.node, left_name)
+    try:
+        op.matrix_parameter(left + 1, matrix)
+    except NoFastRule:
+        if op.varies(left) or matrix.layout != torch.strided:
+            raise
+        # Not a weight, so node states behind a dense adjacency.
+        links = Csr.full(matrix) if matrix.requires_grad else Csr.nonzeros(matrix)
+        op.pass_back(left + 1, lambda factor: factor.spread(links))
 
 
 def mm(op: Operation) -> None:

@@ -2,7 +2,6 @@
 
 import torch
 
-from dgl_bayes_gsl.curvature.csr import Csr
 from dgl_bayes_gsl.curvature.operation import NoFastRule, Operation
 
 
@@ -17,5 +16,4 @@ def aggregate(op: Operation) -> None:
         if weight.shape[1:].numel() != 1:
             raise NoFastRule
         weight = weight.flatten().index_select(0, ids)
-    links = Csr.from_entries(dst, src, weight, (op.shape[0], op.input_shape(0)[0]))
-    op.pass_back(0, lambda factor: factor.spread(links))
+    op.pass_along_edges(0, src, dst, weight)

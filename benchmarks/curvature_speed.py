@@ -1,0 +1,117 @@
+"""Time and memory of the curvature on Cora, as ratios to stock laplace-torch and to training.
+
+python -m benchmarks.curvature_speed DATA_DIR
+"""
+
+import argparse
+import resource
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from laplace import Laplace
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from benchmarks import baselines, datasets
+from benchmarks import paper_settings as paper
+from benchmarks.records import print_table
+from dgl_bayes_gsl import LAG, GraphGGN, NodeModel, log_evidence, node_predictive, reweight_for_norm
+
+
+class DenseCopy(nn.Module):
+    """The same GCN on a dense adjacency. Its first aggregation is done once, to favour it."""
+
+    def __init__(self, gnn: baselines.StockGCN, adjacency: Tensor, feat: Tensor) -> None:
+        super().__init__()
+        self.gnn = gnn
+        self.adjacency = adjacency / (adjacency.sum(0) * adjacency.sum(1)[:, None]).sqrt()
+        self.aggregated = self.adjacency @ feat
+
+    def forward(self, ids: Tensor) -> Tensor:
+        first, second = self.gnn.first, self.gnn.second
+        hidden = F.relu(self.aggregated @ first.weight + first.bias)
+        return self.adjacency[ids] @ (hidden @ second.weight) + second.bias
+
+
+def seconds(work: Callable[[], object], repeats: int = 5) -> float:
+    """The median CPU time. Of several repeats, the first compiles and is left out."""
+    times = []
+    for _ in range(repeats):
+        began = time.process_time()
+        work()
+        times.append(time.process_time() - began)
+    return statistics.median(times[1:] or times)
+
+
+def peak_gib() -> str:
+    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder that holds cora.npz")
+    parser.add_argument("--skip-stock", action="store_true", help="it takes minutes")
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    torch.manual_seed(0)
+    data = datasets.load(arguments.data / "cora.npz")
+    graph, feat = baselines.undirected_with_loops(data.graph), data.feat
+    ids = datasets.random_split(len(feat), 0).train.nonzero()[:, 0]
+    labels, gnn = data.labels[ids], baselines.StockGCN(feat.shape[1], 64, data.n_classes)
+    nodes = NodeModel(gnn, graph, feat)
+    optimiser = torch.optim.Adam(gnn.parameters(), 0.01, weight_decay=5e-4)
+
+    def train_epoch() -> None:
+        optimiser.zero_grad()
+        F.cross_entropy(nodes(ids), labels).backward()
+        optimiser.step()
+
+    def fit(la: Laplace, batch_size: int = len(ids)) -> None:
+        la.fit(DataLoader(TensorDataset(ids, labels), batch_size))
+
+    def evidence_and_gradient() -> None:
+        weight = torch.ones(graph.num_edges(), requires_grad=True)
+        weighted = NodeModel(gnn, graph, feat, reweight_for_norm(graph, weight))
+        torch.autograd.grad(log_evidence(weighted, ids, labels), weight)
+
+    def fit_lag() -> None:
+        model = LAG(feat.shape[1], data.n_classes, **paper.model_options("given", "cora"))
+        model.fit(data.graph, feat, data.labels, ids, **paper.fit_options("given", "cora"))
+
+    rows = []
+
+    def note(task: str, taken: float, unit: float, unit_name: str) -> None:
+        rows.append([task, f"{taken:.3f}", f"{taken / unit:,.1f} {unit_name}", peak_gib()])
+
+    epoch = seconds(train_epoch, 200)
+    note("Training epoch", epoch, epoch, "epoch")
+    diag, kron = (
+        Laplace(nodes, "classification", "all", structure, backend=GraphGGN)
+        for structure in ("diag", "kron")
+    )
+    ours = seconds(lambda: fit(diag), 10)
+    note("`GraphGGN` diagonal", ours, epoch, "epochs")
+    note("Evidence and edge gradient", seconds(evidence_and_gradient), epoch, "epochs")
+    with torch.no_grad():
+        forward = seconds(lambda: gnn(graph, feat), 20)
+    predict_all = seconds(lambda: node_predictive(diag, graph.nodes()))
+    note("`node_predictive`, diagonal", predict_all, forward, "forward passes")
+    note("`GraphGGN` Kronecker factors", seconds(lambda: fit(kron), 1), epoch, "epochs")
+    predict_all = seconds(lambda: node_predictive(kron, graph.nodes()), 1)
+    note("`node_predictive`, Kronecker", predict_all, forward, "forward passes")
+    note("LAG fit, the paper's settings", seconds(fit_lag, 1), 200 * epoch, "GCN fits")
+    if not arguments.skip_stock:
+        adjacency = torch.zeros(len(feat), len(feat)).index_put(graph.edges(), torch.ones(()))
+        stock = Laplace(DenseCopy(gnn, adjacency, feat), "classification", "all", "diag")
+        note("Stock laplace-torch diagonal", seconds(lambda: fit(stock, 16), 1), ours, "times ours")
+        print(f"Relative difference: {(stock.H - diag.H).norm() / stock.H.norm():.1e}\n")
+    print_table(["Task", "CPU seconds", "Ratio", "Peak GiB so far"], rows)
+
+
+if __name__ == "__main__":
+    main()

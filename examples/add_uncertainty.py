@@ -1,0 +1,65 @@
+"""Give an ordinary trained DGL GCN a Laplace posterior, and ask it about a class it never saw."""
+
+import argparse
+
+import dgl
+import torch
+import torch.nn.functional as F
+from dgl.nn import GraphConv
+from graph_data import DATA_HELP, load
+from laplace import Laplace
+from sklearn.metrics import roc_auc_score
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+from torchmetrics.functional.classification import multiclass_calibration_error
+
+from dgl_bayes_gsl import GraphGGN, NodeModel, node_predictive
+
+
+class GCN(nn.Module):
+    def __init__(self, in_feats, n_classes):
+        super().__init__()
+        self.first, self.second = GraphConv(in_feats, 32), GraphConv(32, n_classes)
+
+    def forward(self, graph, feat):
+        return self.second(graph, F.relu(self.first(graph, feat)))
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--data", help=DATA_HELP)
+parser.add_argument("--epochs", type=int, default=300)
+arguments = parser.parse_args()
+
+torch.manual_seed(0)
+data = load(arguments.data)
+graph = dgl.to_bidirected(data).remove_self_loop().add_self_loop()
+feat, labels = data.ndata["feat"], data.ndata["label"]
+n_classes = int(labels.max())  # The last class is held out.
+train_ids = (data.ndata["train_mask"] & (labels < n_classes)).nonzero()[:, 0]
+train_ids = train_ids[torch.randperm(len(train_ids))[:200]]
+test_ids = data.ndata["test_mask"].nonzero()[:, 0]
+
+gnn = GCN(feat.shape[1], n_classes)
+optimiser = torch.optim.Adam(gnn.parameters(), lr=0.03)
+for _ in range(arguments.epochs):
+    optimiser.zero_grad()
+    F.cross_entropy(gnn(graph, feat)[train_ids], labels[train_ids]).backward()
+    optimiser.step()
+
+# The five lines.
+nodes = NodeModel(gnn, graph, feat)
+la = Laplace(nodes, "classification", "all", "kron", backend=GraphGGN)
+la.fit(DataLoader(TensorDataset(train_ids, labels[train_ids]), batch_size=512))
+la.optimize_prior_precision()
+laplace_probs = node_predictive(la, test_ids)
+
+is_seen = labels[test_ids] < n_classes
+truth = labels[test_ids][is_seen]
+for name, probs in ("Plain", nodes(test_ids).softmax(1).detach()), ("Laplace", laplace_probs):
+    seen = probs[is_seen]
+    print(
+        f"{name}: accuracy {(seen.argmax(1) == truth).float().mean():.1%}, "
+        f"calibration error {multiclass_calibration_error(seen, truth, n_classes, 20):.1%}, "
+        f"log-likelihood {-F.nll_loss(seen.log(), truth):.2f}, "
+        f"held-out class ROC AUC {roc_auc_score(~is_seen, torch.special.entr(probs).sum(1)):.2f}"
+    )

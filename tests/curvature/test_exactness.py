@@ -1,0 +1,119 @@
+"""Models × structures × backends × likelihoods, against whole Jacobians."""
+
+import logging
+
+import pytest
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from dgl_bayes_gsl import GraphEF, GraphGGN, log_evidence
+from tests import models, reference
+from tests.models import fitted, problem
+from tests.reference import relative_error
+
+BACKENDS = {"ggn": GraphGGN, "ef": GraphEF}
+LIKELIHOODS = ["classification", "regression"]
+DIFFERENTIABLE = [name for name in models.ALL if name not in models.ATTENTION]
+
+
+def evidence_errors(p, structure="diag", kind="ggn", **backend_kwargs):
+    """The relative errors of the evidence and of its gradient for the edges and the parameters."""
+    outputs = p.outputs()
+    H = reference.curvature(outputs, p.parameters, p.targets, p.likelihood, kind, create_graph=True)
+    H = H.diag().diag() if structure == "diag" else H
+    expected = reference.log_evidence(outputs, p.parameters, p.targets, p.likelihood, H, 0.7)
+    actual = log_evidence(
+        *(p.nodes, p.ids, p.targets, 0.7, structure, BACKENDS[kind]),
+        likelihood=p.likelihood,
+        backend_kwargs=backend_kwargs,
+    )
+    sources = [p.weight, *p.parameters]
+    (edges, *rest), (true_edges, *true_rest) = (
+        [gradient.flatten() for gradient in torch.autograd.grad(value, sources)]
+        for value in (actual, expected)
+    )
+    return [
+        relative_error(actual, expected),
+        relative_error(edges, true_edges),
+        relative_error(torch.cat(rest), torch.cat(true_rest)),
+    ]
+
+
+def assert_exact(errors):
+    assert all(error < 1e-8 for error in errors), errors
+
+
+@pytest.mark.parametrize("likelihood", LIKELIHOODS)
+@pytest.mark.parametrize("name", models.ALL)
+def test_curvature(name, likelihood):
+    p = problem(name, likelihood)
+    for kind, backend in BACKENDS.items():
+        expected = reference.curvature_of(p, kind)
+        assert relative_error(fitted(p, "diag", backend, batch_size=3).H, expected.diag()) < 1e-8
+        assert relative_error(fitted(p, "full", backend, batch_size=3).H, expected) < 1e-8
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_evidence_and_gradient(name):
+    assert_exact(evidence_errors(problem(name)))
+
+
+@pytest.mark.parametrize("likelihood", LIKELIHOODS)
+@pytest.mark.parametrize("kind", BACKENDS)
+@pytest.mark.parametrize("structure", ["diag", "full"])
+@pytest.mark.parametrize("name", ["paper", "concatenated", "python-messages"])
+def test_gradient_under_every_option(name, structure, kind, likelihood):
+    assert_exact(evidence_errors(problem(name, likelihood), structure, kind))
+
+
+@pytest.mark.parametrize("name", ["norm-both", "paper", "residual", "called-twice", "sage-pool"])
+@pytest.mark.parametrize("memory_budget", [1, 30_000])
+def test_chunking_changes_nothing(name, memory_budget):
+    assert_exact(evidence_errors(problem(name, n_labelled=7), memory_budget=memory_budget))
+
+
+@pytest.mark.parametrize("share_on", [0.02, 0.6])
+@pytest.mark.parametrize("name", ["norm-both", "paper", "four-layers"])
+def test_nearly_every_pair(name, share_on):
+    p = problem(name, n_nodes=24, n_edges=700, n_labelled=14)
+    with torch.no_grad():
+        p.weight *= torch.rand(len(p.weight)) < share_on
+    assert_exact(evidence_errors(p))
+
+
+@pytest.mark.parametrize("seed", range(1, 13))
+def test_random_problems(seed):
+    name = list(models.FAST)[seed * 7 % len(models.FAST)]
+    sizes = {
+        "n_nodes": 4 + 2 * seed,
+        "n_edges": 12 + seed**2 + 6 * seed,
+        "n_labelled": 2 + seed % 4,
+    }
+    assert_exact(evidence_errors(problem(name, LIKELIHOODS[seed % 2], seed, **sizes)))
+
+
+@pytest.mark.parametrize("name", ["norm-both", "paper"])
+def test_without_edge_weights_on_an_int32_graph(name):
+    p = problem(name)
+    p.nodes.graph, p.nodes.edge_weight = p.graph.int(), None
+    expected = reference.curvature(
+        p.gnn(p.graph, p.feat)[p.ids], p.parameters, p.targets, p.likelihood
+    )
+    assert relative_error(fitted(p).H, expected.diag()) < 1e-8
+
+
+@pytest.mark.parametrize("name", models.ALL)
+def test_route(name, caplog):
+    with caplog.at_level(logging.INFO, "dgl_bayes_gsl.curvature"):
+        fitted(problem(name))
+    assert ("general route" in caplog.text) == (name in models.GENERAL | models.ATTENTION)
+
+
+def test_no_array_grows_with_the_graph_squared_or_past_the_budget():
+    n_nodes, budget = 1500, 2**23
+    p = problem("norm-both", n_nodes=n_nodes, n_edges=20 * n_nodes, n_labelled=1000)
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recorded:
+        evidence = log_evidence(p.nodes, p.ids, p.targets, backend_kwargs={"memory_budget": budget})
+        evidence.backward()
+    assert 0 < max(event.self_cpu_memory_usage for event in recorded.events()) < budget / 4
+    assert relative_error(evidence, log_evidence(p.nodes, p.ids, p.targets)) < 1e-10

@@ -1,0 +1,115 @@
+import backpack
+import pytest
+import torch
+from torch import nn
+
+from dgl_bayes_gsl.curvature import BatchGrad, DiagGGNExact, DiagGGNMC, extend
+from tests import models, reference
+from tests.models import fitted, problem
+from tests.reference import relative_error
+
+LOSSES = {"classification": nn.CrossEntropyLoss, "regression": nn.MSELoss}
+
+
+def run(p, *extensions, reduction="sum"):
+    loss = extend(LOSSES[p.likelihood](reduction=reduction))(extend(p.nodes)(p.ids), p.targets)
+    with backpack.backpack(*extensions):
+        loss.backward()
+
+
+def gathered(parameters, field, start_dim=0):
+    return torch.cat([getattr(p, field).flatten(start_dim) for p in parameters], dim=-1)
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean"])
+@pytest.mark.parametrize("likelihood", LOSSES)
+@pytest.mark.parametrize("name", ["paper", "residual", "batch-norm", "called-twice", "gat"])
+def test_exact_in_train_mode(name, likelihood, reduction):
+    p = problem(name, likelihood)
+    p.gnn.train()
+    torch.manual_seed(1)
+    run(p, DiagGGNExact(), BatchGrad(), reduction=reduction)
+
+    torch.manual_seed(1)  # The same dropout masks.
+    outputs = p.outputs()
+    losses = LOSSES[likelihood](reduction="none")(outputs, p.targets)
+    scale = 1 if reduction == "sum" else 1 / losses.numel()
+    # MSELoss has no factor of a half.
+    H = reference.curvature(outputs, p.parameters, p.targets, likelihood)
+    diagonal = H.diag() * scale * (2 if likelihood == "regression" else 1)
+    per_node = reference.jacobian(losses.view(len(p.ids), -1), p.parameters).sum(1) * scale
+    assert relative_error(gathered(p.parameters, "diag_ggn_exact"), diagonal) < 1e-8
+    assert relative_error(gathered(p.parameters, "grad_batch", 1), per_node) < 1e-8
+    assert all(q.diag_ggn_exact.shape == q.grad_batch.shape[1:] == q.shape for q in p.parameters)
+    used = [parameter for parameter in p.parameters if parameter.grad is not None]
+    assert relative_error(gathered(used, "grad"), gathered(used, "grad_batch", 1).sum(0)) < 1e-8
+
+
+@pytest.mark.parametrize("likelihood", LOSSES)
+def test_monte_carlo_is_unbiased(likelihood):
+    p = problem("norm-both", likelihood)
+    exact = reference.curvature_of(p).diag() * (2 if likelihood == "regression" else 1)
+    draws = []
+    for _ in range(100):
+        run(p, DiagGGNMC(mc_samples=3))
+        draws.append(gathered(p.parameters, "diag_ggn_mc"))
+    draws = torch.stack(draws)
+    assert relative_error(draws[0], exact) > 1e-3
+    assert (draws.mean(0) - exact).norm() < 3 * draws.std(0).norm() / 10
+
+
+def test_subsampling():
+    p = problem("norm-both")
+    losses = nn.functional.cross_entropy(p.outputs(), p.targets, reduction="none")
+    run(p, BatchGrad(subsampling=[3, 0]))
+    expected = reference.jacobian(losses[[3, 0], None], p.parameters)[:, 0]
+    assert relative_error(gathered(p.parameters, "grad_batch", 1), expected) < 1e-8
+
+
+def test_a_later_forward_pass_does_not_interfere():
+    p = problem("norm-both")
+    loss = extend(nn.CrossEntropyLoss(reduction="sum"))(extend(p.nodes)(p.ids), p.targets)
+    p.nodes(p.ids.flip(0))
+    with backpack.backpack(DiagGGNExact()):
+        loss.backward()
+    expected = reference.curvature_of(p).diag()
+    assert relative_error(gathered(p.parameters, "diag_ggn_exact"), expected) < 1e-8
+    assert relative_error(fitted(p).H, expected) < 1e-8
+
+
+def test_a_head_behind_the_node_model():
+    p = problem("norm-both")
+    model = nn.Sequential(p.nodes, nn.Tanh(), nn.Linear(models.OUT, models.OUT).double())
+    parameters = list(model.parameters())
+    expected = reference.curvature(model(p.ids), parameters, p.targets, p.likelihood).diag()
+    p.nodes = model
+    run(p, DiagGGNExact())
+    assert relative_error(gathered(parameters, "diag_ggn_exact"), expected) < 1e-8
+
+
+@pytest.mark.parametrize("extension", [backpack.extensions.DiagGGNExact, DiagGGNExact])
+def test_ordinary_models_are_unaffected(extension):
+    run(problem("paper"), DiagGGNExact())
+    mlp = nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 3)).double()
+    x, y, parameters = torch.randn(6, 4).double(), torch.randint(3, (6,)), list(mlp.parameters())
+    expected = reference.curvature(mlp(x), parameters, y, "classification").diag()
+    loss = backpack.extend(nn.CrossEntropyLoss(reduction="sum"))(extend(mlp)(x), y)
+    with backpack.backpack(extension()):
+        loss.backward()
+    assert relative_error(gathered(parameters, "diag_ggn_exact"), expected) < 1e-8
+
+
+def test_layers_hooked_by_stock_backpack_are_refused():
+    p = problem("paper")
+    backpack.extend(p.gnn.skip)
+    with pytest.raises(RuntimeError, match="fresh model"):
+        run(p, BatchGrad())
+
+
+@pytest.mark.parametrize("change", [lambda f: 2 * f, lambda f: f[:3]])
+def test_outputs_changed_before_the_loss_are_refused(change):
+    p = problem("norm-both")
+    outputs = change(extend(p.nodes)(p.ids))
+    loss = extend(nn.CrossEntropyLoss())(outputs, p.targets[: len(outputs)])
+    with pytest.raises(RuntimeError, match="No loss Hessian"), backpack.backpack(DiagGGNExact()):
+        loss.backward()

@@ -1,0 +1,141 @@
+"""The examples, run as scripts, and the code in the README and the docs."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+
+from benchmarks import datasets
+from tests import reference
+from tests.models import problem
+from tests.reference import relative_error
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+
+    def run_script(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        variables = runpy.run_path(str(ROOT / "examples" / name))
+        return variables, capsys.readouterr().out
+
+    return run_script
+
+
+def numbers(label, printed):
+    return [float(n.replace(",", "")) for n in re.findall(label + r" (-?[\d,]*\.?\d+)", printed)]
+
+
+def test_learn_structure_repairs_the_digits(run):
+    _, printed = run("learn_structure.py", "--epochs", 60)
+    before, after = numbers("accuracy", printed)
+    assert after > before + 3
+    before, after = numbers("log evidence", printed)
+    assert after > before
+    assert min(numbers("added:", printed) + numbers("removed:", printed)) > 0
+
+
+def write_npz(folder):
+    feat = scipy.sparse.csr_matrix(np.eye(3, dtype="float32")[np.arange(12) % 3])
+    masks = {
+        f"{part}_mask": np.tile(np.arange(12) // 4 == i, (2, 1))
+        for i, part in enumerate(["train", "val", "test"])
+    }
+    np.savez(
+        folder / "ring.npz",
+        edges=np.stack([np.arange(12), np.roll(np.arange(12), 1)]).astype("int32"),
+        feat_data=feat.data,
+        feat_indices=feat.indices,
+        feat_indptr=feat.indptr,
+        feat_shape=feat.shape,
+        labels=np.arange(12) % 3,
+        **masks,
+    )
+    return folder / "ring.npz"
+
+
+def write_csv(folder):
+    (folder / "meta.yaml").write_text(
+        "dataset_name: ring\nedge_data:\n- file_name: edges.csv\nnode_data:\n- file_name: nodes.csv"
+    )
+    edges = [f"{i},{(i + 1) % 12}" for i in range(12)]
+    nodes = [f'{i},{i % 3},{i < 4},"{i % 3}, 1"' for i in range(12)]
+    (folder / "edges.csv").write_text("\n".join(["src_id,dst_id", *edges]))
+    (folder / "nodes.csv").write_text("\n".join(["node_id,label,train_mask,feat", *nodes]))
+    return folder
+
+
+@pytest.mark.parametrize("write", [write_npz, write_csv])
+def test_learn_structure_reads_files(run, write, tmp_path):
+    _, printed = run("learn_structure.py", "--data", write(tmp_path), "--epochs", 21)
+    assert "12 nodes, 12 edges, 4 labels" in printed
+    assert len(numbers("accuracy", printed)) == 2
+
+
+def test_learn_structure_takes_a_dgl_dataset_by_name(run, monkeypatch, tmp_path):
+    graph = runpy.run_path(str(ROOT / "examples" / "graph_data.py"))["read_npz"](
+        write_npz(tmp_path)
+    )
+
+    class Downloaded:
+        def __getitem__(self, index):
+            return graph
+
+    monkeypatch.setattr("dgl.data.CoraGraphDataset", Downloaded)
+    assert "12 nodes" in run("learn_structure.py", "--data", "Cora", "--epochs", 2)[1]
+    with pytest.raises(SystemExit, match="Cannot find 'kora'"):
+        run("learn_structure.py", "--data", "kora")
+
+
+def test_benchmarks_read_npz_files(tmp_path):
+    data = datasets.load(write_npz(tmp_path))
+    assert data.feat.argmax(1).tolist() == data.labels.tolist()
+    assert [split.val.nonzero().flatten().tolist() for split in data.standard_splits] == [
+        [4, 5, 6, 7]
+    ] * 2
+
+
+def test_add_uncertainty_tempers_an_overconfident_model(run):
+    _, printed = run("add_uncertainty.py")
+    plain, laplace = numbers("log-likelihood", printed)
+    assert laplace > plain
+
+
+def test_custom_rule_is_exact(run):
+    example, _ = run("custom_rule.py")
+    layer, weight, labels = example["layer"], example["edge_weight"], example["labels"]
+    src, dst = example["graph"].edges()
+    adjacency = torch.zeros(20, 20).double().index_put((dst, src), weight, accumulate=True)
+    outputs = (adjacency @ (example["feat"] @ layer.weight.T + layer.bias).tanh())[example["ids"]]
+    parameters = list(layer.parameters())
+    H = reference.curvature(outputs, parameters, labels, "classification", create_graph=True)
+    expected = reference.log_evidence(
+        outputs, parameters, labels, "classification", H.diag().diag()
+    )
+    assert relative_error(example["evidence"], expected) < 1e-8
+    assert relative_error(example["gradient"], torch.autograd.grad(expected, weight)[0]) < 1e-8
+
+
+def test_custom_backend_learns_edges_and_is_unbiased(run):
+    example, printed = run("custom_backend.py")
+    assert min(numbers("added:", printed) + numbers("removed:", printed)) > 0
+    p = problem("norm-both")
+    backend = example["SharedProbeGGN"](p.nodes, "classification")
+    draws = torch.stack([backend.diag(p.ids, p.targets)[1].detach() for _ in range(400)])
+    assert (draws.mean(0) - reference.curvature_of(p).diag()).norm() < 3 * draws.std(0).norm() / 20
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/structure.md", "docs/laplace.md"])
+def test_documented_code_runs(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    variables = {}
+    exec("\n".join(blocks), variables)
+    torch.testing.assert_close(variables["probs"].sum(1), torch.ones(len(variables["probs"])))

@@ -64,6 +64,7 @@ def reliability(probs: Tensor, labels: Tensor, n_bins: int = 20) -> Reliability:
     """
     check_count("n_bins", n_bins)
     confidence, correct = _judge(probs, labels)
+    # torchmetrics does not give out its bins, and opens an extra one for a confidence of 1.
     bins = (confidence * n_bins).long().clamp(max=n_bins - 1)
     _, bins, size = bins.unique(return_inverse=True, return_counts=True)
     return Reliability(bins.bincount(confidence) / size, bins.bincount(correct) / size, size)

@@ -1,7 +1,8 @@
 """The masked hop of Equation 1, as a DGL layer."""
 
+from collections.abc import Callable
+
 import dgl
-import dgl.function as fn
 import torch
 from torch import Tensor, nn
 
@@ -60,11 +61,12 @@ class MaskedConv(nn.Module):
             if not (weight.isfinite() & (weight >= 0)).all():
                 raise ValueError('edge_weight must be finite and not negative, unless norm="none".')
             weight = weight * degree_scale(graph, weight, self.norm)
-        with graph.local_scope():
-            graph.ndata["h"] = self.dropout(feat) @ self.weight
-            graph.edata["w"] = weight * _per_edge("mask", mask, graph, feat)
-            graph.update_all(fn.u_mul_e("h", "w", "m"), fn.sum("m", "h"))
-            update = graph.ndata["h"].relu()
+        weight = weight * _per_edge("mask", mask, graph, feat)
+        return self.hop(feat, lambda state: dgl.ops.u_mul_e_sum(graph, state, weight))
+
+    def hop(self, feat: Tensor, aggregate: Callable[[Tensor], Tensor]) -> Tensor:
+        """The layer, given a function that multiplies by ``Â ⊙ Z``."""
+        update = aggregate(self.dropout(feat) @ self.weight).relu()
         return update + feat if self.skip else update
 
     def extra_repr(self) -> str:

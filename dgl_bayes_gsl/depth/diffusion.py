@@ -1,4 +1,4 @@
-"""One weight-free hop: every node moves towards the neighbours whose edges are kept."""
+"""The sum over edges behind every hop: what flows into each node from its neighbours."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ def gathered_inflow(edges: Edges, conductance: Tensor, state: Tensor) -> Tensor:
 
 
 class _FusedInflow(torch.autograd.Function):
-    """``inflow`` in one pass over the edges. DGL's kernels are slow on rows this narrow."""
+    """``inflow`` in one pass over the edges. DGL's weighted sum is several times slower."""
 
     @staticmethod
     def forward(ctx: Any, *inputs: Tensor) -> Tensor:
@@ -35,7 +35,10 @@ class _FusedInflow(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[None, None, Tensor, Tensor]:
-        conductance_grad, state_grad = _inflow_grads(*map(_array, (*ctx.saved_tensors, grad)))
+        src, dst, conductance, state, outer = map(_array, (*ctx.saved_tensors, grad))
+        conductance_grad = _conductance_grad(src, dst, state, outer)
+        # The map is symmetric, so it is its own adjoint.
+        state_grad = _inflow(src, dst, conductance, outer)
         return None, None, torch.from_numpy(conductance_grad), torch.from_numpy(state_grad)
 
 
@@ -48,29 +51,30 @@ def _inflow(
     src: np.ndarray, dst: np.ndarray, conductance: np.ndarray, state: np.ndarray
 ) -> np.ndarray:
     total = np.zeros_like(state)
+    negligible = np.finfo(state.dtype).eps ** 2
     for edge in range(len(src)):
         # Unsigned indices spare Numba a test for negative ones at every access.
-        i, j = np.uint64(src[edge]), np.uint64(dst[edge])
+        i, j, strength = np.uint64(src[edge]), np.uint64(dst[edge]), conductance[edge]
+        # Rounding would swallow the flow of most dropped edges, and denormals are slow.
+        if abs(strength) < negligible:
+            continue
         for column in range(state.shape[1]):
-            flow = conductance[edge] * (state[j, column] - state[i, column])
+            flow = strength * (state[j, column] - state[i, column])
             total[i, column] += flow
             total[j, column] -= flow
     return total
 
 
-@numba.njit(cache=True, nogil=True)
-def _inflow_grads(
-    src: np.ndarray, dst: np.ndarray, conductance: np.ndarray, state: np.ndarray, grad: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    conductance_grad, state_grad = np.empty_like(conductance), np.zeros_like(state)
+# Reordering lets the sum vectorise.
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc"})
+def _conductance_grad(
+    src: np.ndarray, dst: np.ndarray, state: np.ndarray, grad: np.ndarray
+) -> np.ndarray:
+    result = np.empty(len(src), state.dtype)
     for edge in range(len(src)):
         i, j = np.uint64(src[edge]), np.uint64(dst[edge])
         dot = 0.0
         for column in range(state.shape[1]):
-            pull = grad[i, column] - grad[j, column]
-            dot += pull * (state[j, column] - state[i, column])
-            flow = conductance[edge] * pull
-            state_grad[j, column] += flow
-            state_grad[i, column] -= flow
-        conductance_grad[edge] = dot
-    return conductance_grad, state_grad
+            dot += (grad[i, column] - grad[j, column]) * (state[j, column] - state[i, column])
+        result[edge] = dot
+    return result

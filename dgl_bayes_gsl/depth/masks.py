@@ -1,37 +1,36 @@
 """The Bernoulli process that keeps or drops each edge at each hop."""
 
-import math
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from pyro.distributions import TorchDistribution, constraints
+from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor
+from torch.distributions.relaxed_bernoulli import LogitRelaxedBernoulli
+from torch.distributions.utils import lazy_property
 
 # Keeps the logit and its gradient finite where a hop is dead.
 _MIN_KEEP = 1e-15
 
 
-class MaskLogits(TorchDistribution):
+class MaskLogits(LogitRelaxedBernoulli, TorchDistributionMixin):
     """The logit of a relaxed Bernoulli mask (Maddison, Mnih and Teh, "The Concrete Distribution").
 
     The sigmoid of a draw is the mask, and a draw is positive with probability ``probs``. torch's
-    ``RelaxedBernoulli`` rounds to 0 or 1 at low temperature, where its density is NaN, and its
+    ``RelaxedBernoulli`` rounds to 0 or 1 at low temperature, where its density is NaN. Its
     ``LogitRelaxedBernoulli`` revives dead hops by raising ``probs`` to the machine epsilon.
     """
 
-    arg_constraints: dict[str, Any] = {}  # noqa: RUF012
-    support = constraints.real
     has_rsample = True
 
-    def __init__(self, probs: Tensor, temperature: float) -> None:
-        self.probs, self.temperature = probs, temperature
-        super().__init__(probs.shape, validate_args=False)
+    def __init__(self, probs: Tensor, temperature: float | Tensor) -> None:
+        temperature = torch.as_tensor(temperature, dtype=probs.dtype)
+        super().__init__(temperature, probs, validate_args=False)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "MaskLogits":
         return MaskLogits(self.probs.expand(batch_shape), self.temperature)
 
-    @torch.distributions.utils.lazy_property
+    @lazy_property
     def logits(self) -> Tensor:
         return self.probs.clamp(_MIN_KEEP, 1 - torch.finfo(self.probs.dtype).eps).logit()
 
@@ -41,8 +40,8 @@ class MaskLogits(TorchDistribution):
         return (self.logits + noise) / self.temperature
 
     def log_prob(self, value: Tensor) -> Tensor:
-        gap = torch.sub(self.logits, value, alpha=self.temperature)
-        log_density = torch.add(gap, F.logsigmoid(-gap), alpha=2) + math.log(self.temperature)
+        gap = torch.sub(self.logits, value, alpha=float(self.temperature))
+        log_density = torch.add(gap, F.logsigmoid(-gap), alpha=2) + self.temperature.log()
         # The model's and the guide's sums are huge and cancel. In float32 they would take the
         # likelihood's digits with them.
         return log_density.double()

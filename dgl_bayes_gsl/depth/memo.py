@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 import dgl
+import torch
 from dgl.heterograph_index import HeteroGraphIndex
 from torch import Tensor
 
@@ -22,7 +23,9 @@ class Memo(Generic[Result]):
         """The last result if ``inputs`` are the same objects, unchanged; else ``compute()``."""
         # DGL replaces a graph's index, and never edits it, when nodes or edges come or go.
         inputs = [value._graph if isinstance(value, dgl.DGLGraph) else value for value in inputs]
-        stamps = [(id(value), _stamp(value)) for value in inputs]
+        stamps: list[Any] = [(id(value), _stamp(value)) for value in inputs]
+        # Autograd refuses what was computed in inference mode.
+        stamps.append(torch.is_inference_mode_enabled())
         if self._entry is None or self._entry[1] != stamps:
             # Holding the inputs keeps their ids from being reused.
             self._entry = inputs, stamps, compute()

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.depth.conv import MaskedConv
-from dgl_bayes_gsl.depth.diffusion import inflow
 from dgl_bayes_gsl.depth.encoder import Encoder
 from dgl_bayes_gsl.depth.masks import count_live_hops
 from dgl_bayes_gsl.depth.options import Options
@@ -74,14 +75,7 @@ class DiffusionNetwork(Network):
         return self.encoder(graph) @ self.head.weight.T
 
     def hop(self, index: int, graph: PreparedGraph, state: Tensor, mask: Tensor) -> Tensor:
-        src, dst, weight, _ = graph.edges
-        conductance, scale = weight * mask, graph.degree.rsqrt()
-        if not self.skip:
-            kept = torch.ones_like(scale).index_add(0, src, conductance[:, None])
-            own = state * kept.index_add(0, dst, conductance[:, None]) / graph.degree
-        else:
-            own = state
-        return own.addcmul(scale, inflow(graph.edges, conductance, state * scale))
+        return graph.diffuse(mask, state) if self.skip else graph.aggregate(mask, 1.0, state)
 
     def decode(self, state: Tensor) -> Tensor:
         return state + self.head.bias
@@ -95,7 +89,7 @@ class ConvolutionNetwork(Network):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self.convs = nn.ModuleList(
-            MaskedConv(options.hidden, "none", options.skip, options.dropout)
+            MaskedConv(options.hidden, skip=options.skip, dropout=options.dropout)
             for _ in range(options.truncation)
         )
 
@@ -103,8 +97,9 @@ class ConvolutionNetwork(Network):
         return self.encoder(graph)
 
     def hop(self, index: int, graph: PreparedGraph, state: Tensor, mask: Tensor) -> Tensor:
-        looped, weight = graph.adjacency
-        return self.convs[index](looped, state, weight, torch.cat([mask[: graph.n_edges], mask]))
+        edge_mask, loop_mask = mask.split([graph.n_edges, graph.n_nodes])
+        conv = cast(MaskedConv, self.convs[index])
+        return conv.hop(state, partial(graph.aggregate, edge_mask, loop_mask))
 
     def decode(self, state: Tensor) -> Tensor:
         return self.head(state)

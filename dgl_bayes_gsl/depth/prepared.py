@@ -4,15 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-import dgl
 import torch
 from torch import Tensor
 
+from dgl_bayes_gsl.depth.diffusion import inflow
 from dgl_bayes_gsl.depth.kernels import EdgeWeightKernel, Kernel
 from dgl_bayes_gsl.depth.scaling import FeatureScaler
 from dgl_bayes_gsl.depth.sparse import SparseProduct
 from dgl_bayes_gsl.graph.edges import Edges
-from dgl_bayes_gsl.graph.normalisation import degree_scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,13 +43,22 @@ class PreparedGraph:
         src, dst, weight, n_nodes = self.edges
         return weight.new_ones(n_nodes).index_add(0, src, weight).index_add(0, dst, weight)[:, None]
 
-    @cached_property
-    def adjacency(self) -> tuple[dgl.DGLGraph, Tensor]:
-        """Â as a graph and its weights: the edges, then their reverses, then the self-loops."""
+    def diffuse(self, mask: Tensor, state: Tensor) -> Tensor:
+        """``(Â ⊙ Z) H``, where each node makes up for its dropped edges with its own state."""
+        return self._add_exchange(state, mask, state)
+
+    def aggregate(self, mask: Tensor, loop_mask: Tensor | float, state: Tensor) -> Tensor:
+        """``(Â ⊙ Z) H``, for masks on the edges and on the self-loops."""
         src, dst, weight, n_nodes = self.edges
-        both_ways = Edges(torch.cat([src, dst]), torch.cat([dst, src]), weight.repeat(2), n_nodes)
-        graph, weight = both_ways.with_self_loops()
-        return graph, weight * degree_scale(graph, weight)
+        kept = weight.new_zeros(n_nodes).index_add(
+            0, torch.cat([src, dst]), (weight * mask).repeat(2)
+        )
+        own = state * ((kept + loop_mask)[:, None] / self.degree)
+        return self._add_exchange(own, mask, state)
+
+    def _add_exchange(self, own: Tensor, mask: Tensor, state: Tensor) -> Tensor:
+        scale = self.degree.rsqrt()
+        return own.addcmul(scale, inflow(self.edges, self.edges.weight * mask, state * scale))
 
 
 @torch.no_grad()

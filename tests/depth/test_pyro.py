@@ -118,3 +118,10 @@ def test_inputs_edited_between_steps_are_read_again(edit, as_numpy):
     before = loss(model)
     edit(graph, feat)
     assert before != loss(model) == loss(copy.deepcopy(model))
+
+
+def test_training_works_after_a_pass_in_inference_mode():
+    model, problem = scrambled().train(), tiny()
+    with torch.inference_mode():
+        model(problem.graph, problem.feat)
+    assert train(model, problem, 1).isfinite().all()

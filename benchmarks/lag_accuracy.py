@@ -4,13 +4,16 @@ python -m benchmarks.lag_accuracy DATA_DIR
 """
 
 import argparse
+import copy
+import itertools
+import math
 import statistics
-import time
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from benchmarks import baselines, datasets
 from benchmarks import paper_settings as paper
@@ -22,19 +25,35 @@ from dgl_bayes_gsl.graph.neighbours import nearest_neighbours
 from dgl_bayes_gsl.structure.gcn import GCN
 
 METHODS = ("MLP", "GCN", "likelihood only", "LAG")
-# Texas again with other values of the one setting that we chose: (decay, splits).
-OTHER_DECAYS = ((5e-4, 3), (5e-3, 3))
+CHECKPOINTS = ("objective", "validation")
+SPLITS_AT_THE_AUTHORS_DECAY = 3
+
+
+def figures(scores: Tensor, data: Dataset, split: Split) -> dict[str, float]:
+    masks = {"val": split.val, "test": split.test}
+    return {key: round(baselines.accuracy(scores, data.labels, m), 2) for key, m in masks.items()}
 
 
 def run_lag(data: Dataset, split: Split, start: str, name: str, objective: str, **changes: Any):
-    """LAG sees no validation labels."""
+    """One fit, read at two checkpoints: the best objective, and the least validation loss."""
     options = paper.model_options(start, name)
     model = LAG(data.feat.shape[1], data.n_classes, objective=objective, **options)
     graph = data.graph if start == "given" else None
     fit_options = paper.fit_options(start, name) | changes
-    model.fit(graph, data.feat, data.labels, split.train, **fit_options)
-    n_edges = model.learned_graph(graph, data.feat).num_edges() - len(data.feat)
-    return model.predict(graph, data.feat), {"edges": n_edges}
+    best = {"val_loss": math.inf}
+
+    def watch(record: dict[str, float]) -> None:
+        if record["epoch"] > fit_options["burn_in"] and record["val_loss"] < best["val_loss"]:
+            best.update(record, state=copy.deepcopy(model.state_dict()))
+
+    def read() -> dict[str, float]:
+        n_edges = model.learned_graph(graph, data.feat).num_edges() - len(data.feat)
+        return figures(model.predict(graph, data.feat), data, split) | {"edges": n_edges}
+
+    model.fit(graph, data.feat, data.labels, split.train, split.val, callback=watch, **fit_options)
+    by_objective = read()
+    model.load_state_dict(best["state"])
+    return {"objective": by_objective, "validation": read() | {"epoch": best["epoch"]}}
 
 
 def run_baseline(data: Dataset, split: Split, start: str, name: str, method: str):
@@ -43,28 +62,22 @@ def run_baseline(data: Dataset, split: Split, start: str, name: str, method: str
     sizes = data.feat.shape[1], options["hidden"], data.n_classes
     graph = baselines.undirected_with_loops(data.graph)
     if start == "knn":
-        graph, _ = nearest_neighbours(data.feat, 3, True, "cosine").with_self_loops()
+        graph, _ = nearest_neighbours(data.feat, 3, True, options["metric"]).with_self_loops()
     if method == "MLP":
         model = baselines.MLP(*sizes)
     else:
         model = GCN(*sizes, residual=options["residual"], layer_norm=options["layer_norm"])
-    return baselines.train(model, graph, compress(data.feat), data.labels, split), {}
+    logits = baselines.train(model, graph, compress(data.feat), data.labels, split)
+    return {"validation": figures(logits, data, split)}
 
 
 def run(data: Dataset, start: str, graph: str, method: str, split: int, **changes: Any):
     masks = datasets.random_split(len(data.feat), split)
     torch.manual_seed(split)
-    began = time.process_time()
     if method in ("MLP", "GCN"):
-        scores, facts = run_baseline(data, masks, start, graph, method)
-    else:
-        objective = "likelihood" if method == "likelihood only" else "evidence"
-        scores, facts = run_lag(data, masks, start, graph, objective, **changes)
-    return facts | {
-        "val": round(baselines.accuracy(scores, data.labels, masks.val), 2),
-        "test": round(baselines.accuracy(scores, data.labels, masks.test), 2),
-        "cpu_seconds": round(time.process_time() - began, 1),
-    }
+        return run_baseline(data, masks, start, graph, method)
+    objective = "likelihood" if method == "likelihood only" else "evidence"
+    return run_lag(data, masks, start, graph, objective, **changes)
 
 
 def report(records: Records, decays: Records) -> None:
@@ -72,21 +85,26 @@ def report(records: Records, decays: Records) -> None:
         rows = []
         for method in METHODS:
             key = {"start": "given" if method == "MLP" else start, "method": method}
-            columns = [[r["test"] for r in records.select(graph=g, **key)] for g in paper.GRAPHS]
-            average = statistics.mean(map(statistics.mean, columns)) if all(columns) else torch.nan
-            rows.append([method, *map(mean_and_error, columns), f"{average:.1f}"])
+            runs = [records.select(graph=name, **key) for name in paper.GRAPHS]
+            for checkpoint in CHECKPOINTS[method in ("MLP", "GCN") :]:
+                columns = [[r[checkpoint]["test"] for r in found] for found in runs]
+                means = [statistics.mean(column or [math.nan]) for column in columns]
+                average = f"{statistics.mean(means):.1f}"
+                rows.append([method, checkpoint, *map(mean_and_error, columns), average])
         published = paper.PUBLISHED_LAG[start]
-        rows.append(["LAG, published", *map(str, published), f"{statistics.mean(published):.1f}"])
-        print_table([start, *paper.GRAPHS, "average"], rows)
+        average = f"{statistics.mean(published):.1f}"
+        rows.append(["LAG, published", "", *map(str, published), average])
+        rows.append(["Splits of LAG", "", *(str(len(found)) for found in runs), ""])
+        print_table([start, "checkpoint", *paper.GRAPHS, "average"], rows)
 
-    runs = {str(decay): decays.select(edge_decay=decay) for decay, _ in OTHER_DECAYS}
-    runs["0.05"] = records.select(start="given", graph="texas", method="LAG")
+    ours = records.select(start="given", graph="texas", method="LAG")
     rows = [
-        [decay, str(len(found))]
-        + [mean_and_error([r[figure] for r in found]) for figure in ("val", "test", "edges")]
-        for decay, found in runs.items()
+        [decay, checkpoint, str(len(found))]
+        + [mean_and_error([r[checkpoint][key] for r in found]) for key in ("val", "test", "edges")]
+        for decay, found in (("5e-4", decays.select()), ("5e-2", ours))
+        for checkpoint in CHECKPOINTS
     ]
-    print_table(["edge_decay on Texas", "splits", "validation", "test", "edges"], rows)
+    print_table(["edge_decay", "checkpoint", "splits", "validation", "test", "edges"], rows)
 
 
 def main() -> None:
@@ -100,17 +118,15 @@ def main() -> None:
     torch.set_flush_denormal(True)
     records = Records(arguments.results / "lag_accuracy.jsonl")
     decays = Records(arguments.results / "lag_edge_decay.jsonl")
-    data = {name: datasets.load(arguments.data / f"{name}.npz") for name in paper.GRAPHS}
-    for split in arguments.splits:
-        for name in arguments.graphs:
-            for start in paper.STARTS:
-                for method in METHODS if start == "given" else METHODS[1:]:
-                    key = {"start": start, "graph": name, "method": method, "split": split}
-                    records.ensure(partial(run, data[name], **key), **key)
-    for decay, n_splits in OTHER_DECAYS:
-        for split in range(n_splits) if "texas" in arguments.graphs else ():
-            key = {"split": split, "edge_decay": decay}
-            decays.ensure(partial(run, data["texas"], "given", "texas", "LAG", **key), **key)
+    data = {name: datasets.load(arguments.data / f"{name}.npz") for name in arguments.graphs}
+    for split, name in itertools.product(arguments.splits, arguments.graphs):
+        for start, method in itertools.product(paper.STARTS, METHODS):
+            if (start, method) != ("knn", "MLP"):
+                key = {"start": start, "graph": name, "method": method, "split": split}
+                records.ensure(partial(run, data[name], **key), **key)
+        if name == "texas" and split < SPLITS_AT_THE_AUTHORS_DECAY:
+            key = {"split": split, "edge_decay": 5e-4}
+            decays.ensure(partial(run, data[name], "given", name, "LAG", **key), **key)
     report(records, decays)
 
 

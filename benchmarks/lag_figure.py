@@ -25,7 +25,7 @@ FRESH_SEEDS = 2
 
 
 def run(data: datasets.Dataset) -> dict[str, Any]:
-    """Fit on split 0, then train plain GCNs from scratch on each graph that the fit went through."""
+    """Fit on split 0, then train plain GCNs afresh on each graph that the fit went through."""
     split, checkpoints = datasets.random_split(len(data.feat), 0), []
     torch.manual_seed(0)
     model = LAG(data.feat.shape[1], data.n_classes, **paper.model_options("given", "texas"))

@@ -29,6 +29,7 @@ def model_options(start: str, name: str) -> dict[str, Any]:
         "edges": "binary",
         "candidates": "all" if is_webkb else {"given": 2, "knn": 4}[start],
         "symmetric": (start, name) != ("knn", "cora"),
+        "metric": "euclidean" if (start, name) == ("knn", "cora") else "cosine",
         "hidden": 128 if name in ("texas", "wisconsin") else 64,
         "residual": is_webkb,
         "layer_norm": is_webkb,

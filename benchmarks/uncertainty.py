@@ -84,7 +84,7 @@ def run(data: datasets.Dataset, seed: int) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of npz graphs")
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     torch.set_flush_denormal(True)
     records = Records(RESULTS / "uncertainty.jsonl")

@@ -27,7 +27,7 @@ class GCN(nn.Module):
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", help=DATA_HELP)
-parser.add_argument("--epochs", type=int, default=300)
+parser.add_argument("--epochs", type=int, default=200)
 arguments = parser.parse_args()
 
 torch.manual_seed(0)
@@ -35,8 +35,11 @@ data = load(arguments.data)
 graph = dgl.to_bidirected(data).remove_self_loop().add_self_loop()
 feat, labels = data.ndata["feat"], data.ndata["label"]
 n_classes = int(labels.max())  # The last class is held out.
-train_ids = (data.ndata["train_mask"] & (labels < n_classes)).nonzero()[:, 0]
-train_ids = train_ids[torch.randperm(len(train_ids))[:200]]
+labelled = (data.ndata["train_mask"] & (labels < n_classes)).nonzero()[:, 0]
+train_ids, val_ids = labelled[torch.randperm(len(labelled))[:400]].chunk(2)
+train_loader, val_loader = (
+    DataLoader(TensorDataset(ids, labels[ids]), batch_size=256) for ids in (train_ids, val_ids)
+)
 test_ids = data.ndata["test_mask"].nonzero()[:, 0]
 
 gnn = GCN(feat.shape[1], n_classes)
@@ -48,9 +51,9 @@ for _ in range(arguments.epochs):
 
 # The five lines.
 nodes = NodeModel(gnn, graph, feat)
-la = Laplace(nodes, "classification", "all", "kron", backend=GraphGGN)
-la.fit(DataLoader(TensorDataset(train_ids, labels[train_ids]), batch_size=512))
-la.optimize_prior_precision()
+la = Laplace(nodes, "classification", "all", "diag", backend=GraphGGN)
+la.fit(train_loader)
+la.optimize_prior_precision(method="gridsearch", val_loader=val_loader, grid_size=17)
 laplace_probs = node_predictive(la, test_ids)
 
 is_seen = labels[test_ids] < n_classes

@@ -156,6 +156,7 @@ FAST = {
     "concatenated": lambda: Net(
         _jumping, a=gc(IN, WIDE), b=gc(WIDE, 2), head=nn.Linear(WIDE + IN + 2, OUT)
     ),
+    "cat-of-one": lambda: two_layers(gc(IN, WIDE), gc(WIDE, OUT), lambda h: torch.cat([h], 1)),
     "batch-norm": lambda: Net(
         lambda m, conv, x: conv(m.b, F.relu(m.norm(conv(m.a, x)))),
         a=gc(IN, WIDE),

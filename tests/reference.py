@@ -64,7 +64,7 @@ def curvature_of(p, kind="ggn"):
 
 
 def dense_gcn(adjacency, feat, parameters):
-    """Two ReLU GCN layers on ``adjacency[dst, src]``, normalised by weighted degree, without DGL."""
+    """Two ReLU GCN layers on ``adjacency[dst, src]``, normalised by weighted degree."""
     first, first_bias, second, second_bias = parameters
     normalised = adjacency / (adjacency.sum(1, keepdim=True) * adjacency.sum(0)).sqrt()
     return normalised @ (normalised @ feat @ first + first_bias).relu() @ second + second_bias

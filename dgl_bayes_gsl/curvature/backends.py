@@ -76,8 +76,15 @@ class GraphCurvature(CurvatureInterface):
         return Engine(outputs, self.params, identity_root(outputs), self.memory_budget), outputs
 
     def _outputs(self, x: Any) -> Tensor:
+        if torch.is_inference_mode_enabled():
+            raise RuntimeError("Curvature needs autograd. Use torch.no_grad(), not inference_mode.")
         with torch.enable_grad():
             outputs = self.model(x)
+        if not (outputs.requires_grad and all(p.requires_grad for p in self.params)):
+            raise RuntimeError(
+                "The outputs have no gradient for the posterior's parameters. Freeze layers before "
+                "the Laplace is built, not after, and keep torch.no_grad() out of forward."
+            )
         if outputs.ndim != 2 or len(outputs) == 0:
             raise ValueError(
                 "The model must return (samples, outputs) for at least one sample, "

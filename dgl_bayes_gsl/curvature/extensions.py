@@ -4,7 +4,7 @@ BackPACK's rules treat a layer's rows as independent samples, which nodes are no
 inside a ``NodeModel`` is hooked: the loss's rule hands its root to the engine instead.
 """
 
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import backpack
 import torch
@@ -16,6 +16,14 @@ from dgl_bayes_gsl.curvature.engine import Engine
 from dgl_bayes_gsl.curvature.node_model import NodeModel
 
 Module = TypeVar("Module", bound=nn.Module)
+
+
+class _Call(NamedTuple):
+    """One call of a ``NodeModel``: its own outputs, and the copy that the caller was given."""
+
+    outputs: Tensor
+    returned: Tensor
+    version: int
 
 
 def extend(module: Module, debug: bool = False, use_converter: bool = False) -> Module:
@@ -37,18 +45,22 @@ def _watch(nodes: nn.Module, inputs: tuple[Any, ...], outputs: Tensor) -> Tensor
     if not (outputs.requires_grad and backpack.disable.should_store_io()):
         return outputs
 
+    # Hooking a copy keeps the engine's own backward passes from calling the hook again.
+    returned = outputs.clone()
+    call: Any = _Call(outputs, returned.detach(), returned._version)
+
     def run(gradient: Tensor) -> None:
-        nodes.output = outputs
+        nodes.output = call
         backpack.hook_run_extensions(nodes, (None,), (gradient,))
 
-    # Hooking an alias keeps the engine's own backward passes from calling the hook again.
-    alias = outputs.view_as(outputs)
-    alias.register_hook(run)
-    return alias
+    returned.register_hook(run)
+    return returned
 
 
 class _OnNodes(BackpropExtension):
     """Serves a ``NodeModel``, and leaves every other module to BackPACK's own rules."""
+
+    _last_visit: tuple[int, int] | None = None
 
     def __call__(self, module: Any, g_inp: tuple[Tensor], g_out: tuple[Tensor]) -> None:
         if not isinstance(module, NodeModel):
@@ -59,6 +71,13 @@ class _OnNodes(BackpropExtension):
                 "backpack.extend has hooked this NodeModel or its layers, and its rules are wrong "
                 "on a graph. Use extend from dgl_bayes_gsl.curvature, on a fresh model."
             )
+        visit = id(module), torch._C._current_graph_task_id()
+        if visit == self._last_visit:
+            raise RuntimeError(
+                "This loss uses two calls of one NodeModel, and the second would overwrite the "
+                "first's result. Call it once, on all the ids."
+            )
+        self._last_visit = visit
         parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         if parameters:
             with torch.no_grad():
@@ -67,14 +86,15 @@ class _OnNodes(BackpropExtension):
             for parameter, part in zip(parameters, parts, strict=True):
                 setattr(parameter, self.savefield, part.reshape(flat.shape[:-1] + parameter.shape))
 
-    def _compute(self, outputs: Any, parameters: list[nn.Parameter], gradient: Tensor) -> Tensor:
+    def _compute(self, call: Any, parameters: list[nn.Parameter], gradient: Tensor) -> Tensor:
         raise NotImplementedError
 
 
 class _DiagGGN(_OnNodes):
-    def _compute(self, outputs: Any, parameters: list[nn.Parameter], gradient: Tensor) -> Tensor:
-        root = self.saved_quantities.retrieve_quantity(outputs.data_ptr(), True)
-        if root is None or root.shape[1:] != outputs.shape:
+    def _compute(self, call: Any, parameters: list[nn.Parameter], gradient: Tensor) -> Tensor:
+        outputs, returned, version = call
+        root = self.saved_quantities.retrieve_quantity(returned.data_ptr(), True)
+        if root is None or root.shape[1:] != outputs.shape or returned._version != version:
             raise RuntimeError(
                 "No loss Hessian reached the NodeModel. Pass its output, as it is, to a loss "
                 "module that went through extend; choose the nodes by the ids it is called on."
@@ -93,8 +113,8 @@ class DiagGGNMC(_DiagGGN, extensions.DiagGGNMC):
 class BatchGrad(_OnNodes, extensions.BatchGrad):
     """Stores each labelled node's gradient, or those in ``subsampling``, in ``grad_batch``."""
 
-    def _compute(self, outputs: Any, parameters: list[nn.Parameter], gradient: Tensor) -> Tensor:
-        chosen = self.get_subsampling()
+    def _compute(self, call: Any, parameters: list[nn.Parameter], gradient: Tensor) -> Tensor:
+        outputs, chosen = call.outputs, self.get_subsampling()
         if chosen is not None:
             with torch.enable_grad():
                 outputs, gradient = outputs[chosen], gradient[chosen]

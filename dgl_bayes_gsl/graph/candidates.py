@@ -1,6 +1,6 @@
 """The edges that a structure learner may switch on."""
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import dgl
 import torch
@@ -11,7 +11,7 @@ from dgl_bayes_gsl.graph.neighbours import nearest_neighbours
 
 MAX_NODES_FOR_EVERY_PAIR = 4000
 
-CandidateChoice = int | Literal["all"] | dgl.DGLGraph
+CandidateChoice: TypeAlias = int | Literal["all"] | dgl.DGLGraph
 
 
 def candidate_edges(

@@ -14,7 +14,7 @@ from dgl_bayes_gsl.curvature.node_model import eval_mode
 from dgl_bayes_gsl.graph.inputs import Labelled, check_count
 from dgl_bayes_gsl.structure.binary import BinaryEdges
 from dgl_bayes_gsl.structure.learned import LearnedGraph
-from dgl_bayes_gsl.structure.objective import Objective
+from dgl_bayes_gsl.structure.objective import Objective, layer_norms_frozen
 
 Record = dict[str, float]
 
@@ -80,12 +80,16 @@ class Bilevel:
                         shown = ("loss", self.maximise, "edges_added", "edges_removed")
                         bar.set_postfix({key: record[key] for key in shown})
                     if self.schedule.updates(epoch):
-                        for _ in range(self.schedule.steps):
-                            self.edges.step(getattr(self.objective, self.maximise))
-                        self._adopt_edges()
+                        self._update_graph()
         finally:
             state.load_state_dict(best)
         return history
+
+    def _update_graph(self) -> None:
+        with layer_norms_frozen(self.objective.gnn):
+            for _ in range(self.schedule.steps):
+                self.edges.step(getattr(self.objective, self.maximise))
+        self._adopt_edges()
 
     def _adopt_edges(self) -> None:
         self.learned.update(self.edges.current())

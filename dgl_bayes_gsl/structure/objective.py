@@ -1,5 +1,6 @@
 """What the outer loop maximises over graphs."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,16 +11,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dgl_bayes_gsl.curvature.backends import GraphEF, GraphGGN
 from dgl_bayes_gsl.curvature.evidence import log_evidence
 from dgl_bayes_gsl.curvature.node_model import NodeModel, eval_mode
 from dgl_bayes_gsl.graph.edges import Edges
 from dgl_bayes_gsl.graph.inputs import Labelled
 from dgl_bayes_gsl.graph.normalisation import reweight_for_norm
 
+_REHEARSAL_LABELS = 16
+
 
 @contextmanager
-def _layer_norms_frozen(gnn: nn.Module) -> Iterator[None]:
-    """Keep LayerNorm out of the posterior: a prior centred on zero does not suit its gain."""
+def layer_norms_frozen(gnn: nn.Module) -> Iterator[None]:
+    """Keep LayerNorm out of the posterior: a prior centred on zero does not suit its gain.
+
+    It must span the gradient too, for which a chunked evidence is computed again.
+    """
     norms = [module for module in gnn.modules() if isinstance(module, nn.LayerNorm)]
     frozen = [p for norm in norms for p in norm.parameters() if p.requires_grad]
     for parameter in frozen:
@@ -42,7 +49,7 @@ class Objective:
     laplace_options: dict[str, Any]
 
     def evidence(self, graph: dgl.DGLGraph, edge_weight: Tensor) -> Tensor:
-        with _layer_norms_frozen(self.gnn):
+        with layer_norms_frozen(self.gnn):
             return log_evidence(
                 self._nodes(graph, edge_weight), *self.train, **self.laplace_options
             )
@@ -54,10 +61,34 @@ class Objective:
 
     @torch.enable_grad()
     def rehearse(self, edges: Edges) -> None:
-        """Meet any refusal of the backend or the model now, on one label, not after burn-in."""
+        """Meet any refusal of the backend or the model now, on a few labels, not after burn-in."""
         graph, weight = edges.with_self_loops()
-        one_label = Labelled(self.train.ids[:1], self.train.labels[:1])
-        replace(self, train=one_label).evidence(graph, weight.requires_grad_())
+        few = Labelled(*(part[:_REHEARSAL_LABELS] for part in self.train))
+        trial = replace(self, train=few)
+        trial.evidence(graph, weight.requires_grad_())
+        if self.laplace_options["backend"] not in (GraphGGN, GraphEF):
+            precise = replace(trial, gnn=copy.deepcopy(self.gnn).double(), feat=self.feat.double())
+            precise._check_gradient(graph, weight.detach().double())
+
+    def _check_gradient(self, graph: dgl.DGLGraph, weight: Tensor) -> None:
+        """Compare one slope with finite differences, which exposes a partly detached backend."""
+        direction = weight * torch.arange(len(weight)).to(weight).sin()
+
+        def along(step: Tensor) -> Tensor:
+            with torch.random.fork_rng():
+                torch.manual_seed(0)  # A stochastic backend must draw the same at each step.
+                return self.evidence(graph, weight + step * direction)
+
+        step = weight.new_zeros((), requires_grad=True)
+        with layer_norms_frozen(self.gnn):
+            (slope,) = torch.autograd.grad(along(step), step)
+        measured = (along(step + 1e-7) - along(step - 1e-7)) / 2e-7
+        if not torch.isclose(slope, measured, rtol=1e-2, atol=1e-4):
+            raise ValueError(
+                f"{self.laplace_options['backend'].__name__} gives the evidence a slope of "
+                f"{slope:.4g} where it is {measured:.4g}, so part of its curvature is detached. "
+                "Take its derivatives with create_graph=True."
+            )
 
     def _nodes(self, graph: dgl.DGLGraph, edge_weight: Tensor) -> NodeModel:
         weight = reweight_for_norm(graph, edge_weight, self.norm)

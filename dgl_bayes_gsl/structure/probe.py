@@ -28,7 +28,7 @@ def find_norm(gnn: nn.Module, candidates: Edges, feat: Tensor, n_classes: int) -
     generator = torch.Generator().manual_seed(0)
     network = copy.deepcopy(gnn).eval()
     for parameter in network.parameters():
-        parameter += 0.05 * torch.randn(parameter.shape, generator=generator).to(parameter)
+        parameter.add_(torch.randn(parameter.shape, generator=generator).to(parameter), alpha=0.05)
 
     keep = (torch.rand(len(candidates.src), generator=generator) < 0.3).to(feat.device)
     kept_graph, _ = candidates.where(keep).with_self_loops()

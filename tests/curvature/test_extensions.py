@@ -106,10 +106,19 @@ def test_layers_hooked_by_stock_backpack_are_refused():
         run(p, BatchGrad())
 
 
-@pytest.mark.parametrize("change", [lambda f: 2 * f, lambda f: f[:3]])
+@pytest.mark.parametrize("change", [lambda f: 2 * f, lambda f: f[:3], lambda f: f.div_(2)])
 def test_outputs_changed_before_the_loss_are_refused(change):
     p = problem("norm-both")
     outputs = change(extend(p.nodes)(p.ids))
     loss = extend(nn.CrossEntropyLoss())(outputs, p.targets[: len(outputs)])
     with pytest.raises(RuntimeError, match="No loss Hessian"), backpack.backpack(DiagGGNExact()):
+        loss.backward()
+
+
+def test_two_calls_in_one_loss_are_refused_but_two_passes_are_not():
+    p, extension = problem("norm-both"), BatchGrad()
+    run(p, extension)
+    run(p, extension)
+    loss = p.nodes(p.ids[:2]).sum() + p.nodes(p.ids[2:]).sum()
+    with pytest.raises(RuntimeError, match="two calls"), backpack.backpack(extension):
         loss.backward()

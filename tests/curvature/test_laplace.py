@@ -198,3 +198,13 @@ def test_per_node_gradients():
     gradients, loss = GraphEF(p.nodes, "regression").gradients(p.ids, p.targets)
     assert relative_error(gradients, reference.jacobian(losses, p.parameters)[:, 0]) < 1e-8
     assert relative_error(loss, losses.sum()) < 1e-12
+
+
+def test_variances_are_never_zero_for_want_of_autograd():
+    p = problem("norm-both", "regression")
+    la = fitted(p)
+    with torch.inference_mode(), pytest.raises(RuntimeError, match="inference_mode"):
+        node_predictive(la, p.ids)
+    p.gnn.a.requires_grad_(False)
+    with pytest.raises(RuntimeError, match="Freeze layers before"):
+        la(p.ids)

@@ -9,6 +9,7 @@ import scipy.sparse
 import torch
 import torch.nn.functional as F
 from dgl.nn import APPNPConv, GATConv, GINConv, GraphConv, SAGEConv
+from laplace.curvature import GGNInterface
 from torch import nn
 
 from dgl_bayes_gsl import LAG, GraphEF, GraphGGN
@@ -167,6 +168,14 @@ class Detached(GraphGGN):
         return loss, diagonal.detach()
 
 
+class HalfDetached(GGNInterface):
+    def diag(self, x, y, **kwargs):
+        outputs = self.model(x)
+        J = reference.jacobian(outputs, self.params)
+        hessians = reference.output_curvature(outputs, y, "classification", "ggn")
+        return self.lossfunc(outputs, y), torch.einsum("icp,ick,ikp->p", J, hessians, J)
+
+
 class NoWeights(nn.Linear):
     def forward(self, graph, feat):
         return super().forward(feat)
@@ -184,6 +193,7 @@ def appnp():
     ("options", "message"),
     [
         (lambda: {"backend": Detached}, "Detached returns its curvature detached"),
+        (lambda: {"backend": HalfDetached}, "create_graph=True"),
         (lambda: {"gnn": NoWeights(D, C)}, "must take an edge_weight"),
         (lambda: {"gnn": attention()}, "weight 0 change"),
         (lambda: {"gnn": appnp()}, "refuses zero"),
@@ -198,6 +208,14 @@ def test_unfit_parts_are_refused_before_any_training(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         model.fit(**planted(), **QUICK)
     assert all(map(torch.equal, before.values(), model.state_dict().values()))
+
+
+def test_chunked_evidence_learns_the_same_graph_with_layer_norm():
+    options = {"layer_norm": True, "residual": True}
+    _, whole = fit(planted(), options, epochs=6)
+    _, chunked = fit(planted(), options | {"backend_kwargs": {"memory_budget": 100_000}}, epochs=6)
+    assert whole[-1]["edges_added"] > 0
+    assert chunked[-1] == pytest.approx(whole[-1], rel=1e-4)
 
 
 def test_starts_from_nearest_neighbours_without_a_graph():

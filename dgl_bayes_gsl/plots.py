@@ -72,7 +72,7 @@ def plot_reliability(
     (line,) = ax.plot(confidence, accuracy, label=f"{label}, {error}" if label else error)
     ax.scatter(confidence, accuracy, s=6 + 300 * size / size.sum(), color=line.get_color())
     ax.set(xlabel="Confidence", ylabel="Accuracy")
-    ax.legend(loc="upper left")
+    ax.legend(loc="lower right")
     return ax
 
 

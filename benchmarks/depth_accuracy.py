@@ -1,0 +1,145 @@
+"""DepthGNN with 20 labels a class: accuracy, calibration, truncations, ablations and kernels.
+
+Usage: python -m benchmarks.depth_accuracy DATA_FOLDER
+"""
+
+import argparse
+import copy
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from benchmarks import baselines
+from benchmarks.datasets import Dataset, Split, load
+from benchmarks.depth_baselines import GCN
+from benchmarks.records import RESULTS, Records, mean_and_error, print_table
+from dgl_bayes_gsl import DepthGNN
+from dgl_bayes_gsl.depth.calibration import fit_logit_scale
+from dgl_bayes_gsl.depth.targets import Classes
+from dgl_bayes_gsl.metrics import calibration_error
+
+RECORDS = Records(RESULTS / "depth_accuracy.jsonl")
+SEEDS = {"cora": 10, "citeseer": 10, "coauthor_cs": 3, "coauthor_physics": 3}
+CITATIONS = ["cora", "citeseer"]
+VARIANT_SEEDS = 3
+TRUNCATIONS = [8, 16, 32]
+
+PAPER = {"hop": "convolution", "truncation": 2, "hidden": 16, "dropout": 0.5}
+PAPER |= {"feature_noise": False, "consistency": 0.0, "epochs": 200}
+VARIANTS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "no kernel": {"kernel": None},
+    "no beta process": {"beta_process": False},
+    "no skip": {"skip": False},
+    "linear kernel": {"kernel": "linear"},
+    "polynomial kernel": {"kernel": "polynomial"},
+}
+VARIANTS |= {f"printed, {name}": PAPER | options for name, options in VARIANTS.items()}
+VARIANTS["no consistency"] = {"consistency": 0.0}
+
+
+def split_of(data: Dataset, seed: int) -> Split:
+    """The public split, or 20 random labels a class, 500 to validate and the rest to test."""
+    if data.standard_splits:
+        return data.standard_splits[0]
+    order = torch.randperm(len(data.labels), generator=torch.Generator().manual_seed(seed))
+    train, val = torch.zeros(2, len(order), dtype=torch.bool)
+    for label in range(data.n_classes):
+        train[order[data.labels[order] == label][:20]] = True
+    val[order[~train[order]][:500]] = True
+    return Split(train, val, ~train & ~val)
+
+
+def score(probs: Tensor, data: Dataset, split: Split, suffix: str = "") -> dict[str, float]:
+    error = 100 * calibration_error(probs[split.test], data.labels[split.test])
+    accuracy = baselines.accuracy(probs, data.labels, split.test)
+    return {f"accuracy{suffix}": round(accuracy, 2), f"ece{suffix}": round(error, 2)}
+
+
+def run_depth(data: Dataset, seed: int, **options: Any) -> dict[str, float]:
+    """One fit, scored as it ends, before calibration, and as it would end with no ``val_mask``."""
+    torch.manual_seed(seed)
+    split, last_state = split_of(data, seed), {}
+    fit_options = {key: options.pop(key) for key in ("consistency", "epochs") if key in options}
+    model = DepthGNN(data.feat.shape[1], data.n_classes, **options)
+    inputs = data.graph, data.feat
+
+    def remember(record: dict[str, float]) -> None:
+        last_state.update(copy.deepcopy(model.state_dict()))
+
+    model.fit(*inputs, data.labels, *split[:2], progress=False, callback=remember, **fit_options)
+    figures = score(model.predict(*inputs), data, split) | {"scope": model.scope(*inputs)}
+    model.program.logit_scale.fill_(1)
+    figures |= score(model.predict(*inputs), data, split, "_uncalibrated")
+    # Validation draws no random numbers, so the last epoch is that of a fit without it.
+    model.load_state_dict(last_state)
+    return figures | score(model.predict(*inputs), data, split, "_no_validation")
+
+
+def run_gcn(data: Dataset, seed: int, depth: int = 2) -> dict[str, float]:
+    """A GCN, stopped and calibrated on the same validation labels."""
+    torch.manual_seed(seed)
+    split, graph = split_of(data, seed), baselines.undirected_with_loops(data.graph)
+    model = GCN(F.normalize(data.feat), data.n_classes, depth)
+    logits = baselines.train(model, graph, data.feat, data.labels, split)
+    scale = fit_logit_scale(logits[None, split.val], data.labels[split.val], Classes())
+    uncalibrated = score(logits.softmax(dim=1), data, split, "_uncalibrated")
+    return score((scale * logits).softmax(dim=1), data, split) | uncalibrated
+
+
+def run_all(folder: Path) -> None:
+    dataset = cache(lambda name: load(folder / f"{name}.npz"))
+
+    def ensure(graph: str, model: str, n_seeds: int, run: Any, **options: Any) -> None:
+        for seed in range(n_seeds):
+            job = partial(run, dataset(graph), seed, **options)
+            RECORDS.ensure(job, graph=graph, model=model, seed=seed)
+
+    for graph, n_seeds in SEEDS.items():
+        ensure(graph, "default", n_seeds, run_depth)
+        ensure(graph, "GCN", n_seeds, run_gcn)
+    for depth in TRUNCATIONS:
+        ensure("cora", f"default {depth}", VARIANT_SEEDS, run_depth, truncation=depth)
+        ensure("cora", f"GCN {depth}", VARIANT_SEEDS, run_gcn, depth=depth)
+    for graph in CITATIONS:
+        ensure(graph, "printed, default", SEEDS[graph], run_depth, **PAPER)
+    for name, options in VARIANTS.items():
+        ensure("cora", name, VARIANT_SEEDS, run_depth, **options)
+
+
+def figures(graph: str, model: str, figure: str = "accuracy", n_seeds: int = 10) -> list[float]:
+    rows = RECORDS.select(graph=graph, model=model)
+    return [row[figure] for row in rows if row["seed"] < n_seeds and figure in row]
+
+
+def report() -> None:
+    def cell(*key: Any) -> str:
+        return mean_and_error(figures(*key))
+
+    models = ["default", "printed, default", "GCN"]
+    for figure in ("accuracy", "ece"):
+        rows = [
+            [model + suffix, *(cell(graph, model, figure + suffix) for graph in SEEDS)]
+            for model in models
+            for suffix in ("", "_uncalibrated", "_no_validation")
+        ]
+        print_table([figure, *SEEDS], rows)
+    print_table(["", *SEEDS], [["scope", *(cell(graph, "default", "scope") for graph in SEEDS)]])
+    rows = [
+        [f"{model} {figure}", *(cell("cora", f"{model} {t}", figure) for t in TRUNCATIONS)]
+        for model, figure in [("default", "accuracy"), ("default", "scope"), ("GCN", "accuracy")]
+    ]
+    print_table(["truncation", *map(str, TRUNCATIONS)], rows)
+    rows = [[name, cell("cora", name, "accuracy", VARIANT_SEEDS)] for name in VARIANTS]
+    print_table(["variant", "cora"], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder of npz graphs")
+    run_all(parser.parse_args().data)
+    report()

@@ -1,0 +1,77 @@
+"""Does ``scope`` find a planted depth? Also BA-Shapes and Tree-Cycles.
+
+Usage: python -m benchmarks.depth_scope
+"""
+
+import tempfile
+from functools import partial
+from typing import Any
+
+import dgl
+import numpy as np
+import torch
+from dgl.nn import GraphConv
+
+from benchmarks import baselines
+from benchmarks.datasets import Dataset, random_split
+from benchmarks.records import RESULTS, Records, mean_and_error, print_table
+from dgl_bayes_gsl import DepthGNN
+
+RECORDS = Records(RESULTS / "depth_scope.jsonl")
+PLANTED_DEPTHS, PLANTED_SEEDS = [0, 1, 2, 4], 10
+MOTIFS = {"BA-Shapes": dgl.data.BAShapeDataset, "Tree-Cycles": dgl.data.TreeCycleDataset}
+MOTIF_SEEDS = 3
+HOPS = ["diffusion", "convolution"]
+
+
+def planted(depth: int, n_nodes: int = 2000, degree: int = 4, n_feats: int = 8) -> Dataset:
+    """A random graph whose label is the sign of the first feature after ``depth`` hops of Â."""
+    graph = dgl.rand_graph(n_nodes, n_nodes * degree // 2)
+    feat = torch.randn(n_nodes, n_feats)
+    hop, signal = GraphConv(1, 1, weight=False, bias=False), feat[:, :1]
+    for _ in range(depth):
+        signal = hop(baselines.undirected_with_loops(graph), signal)
+    return Dataset(graph, feat, (signal[:, 0] > 0).long(), [])
+
+
+def motifs(name: str, seed: int) -> Dataset:
+    # DGL's cache would return the graph of an earlier seed.
+    with tempfile.TemporaryDirectory() as folder:
+        graph = MOTIFS[name](seed=seed, raw_dir=folder, verbose=False)[0]
+    return Dataset(graph, graph.ndata["feat"], graph.ndata["label"], [])
+
+
+def run(name: str | int, seed: int, **options: Any) -> dict[str, Any]:
+    torch.manual_seed(seed)
+    np.random.seed(seed)
+    dgl.seed(seed)
+    data = planted(name) if isinstance(name, int) else motifs(name, seed)
+    inputs, split = (data.graph, data.feat), random_split(len(data.labels), seed)
+    model = DepthGNN(data.feat.shape[1], data.n_classes, **options)
+    model.fit(*inputs, data.labels, split.train, split.val, progress=False)
+    test_labels = data.labels[split.test]
+    return {
+        "scope": model.scope(*inputs),
+        "equation_10": int(model.active_hops(*inputs).median()),
+        "accuracy": round(baselines.accuracy(model.predict(*inputs), data.labels, split.test), 2),
+        "majority": round(100 * int(test_labels.bincount().max()) / len(test_labels), 2),
+        "pi": [round(pi, 3) for pi in model.hop_probabilities().tolist()],
+    }
+
+
+def summary(name: str | int, hop: str) -> list[str]:
+    rows = RECORDS.select(graph=name, hop=hop)
+    scopes = " ".join(str(row["scope"]) for row in rows)
+    figures = ("equation_10", "accuracy", "majority")
+    return [str(name), hop, scopes, *(mean_and_error([row[f] for row in rows]) for f in figures)]
+
+
+if __name__ == "__main__":
+    cases = [(depth, "diffusion", 16, PLANTED_SEEDS) for depth in PLANTED_DEPTHS]
+    cases += [(name, hop, 10, MOTIF_SEEDS) for name in MOTIFS for hop in HOPS]
+    for name, hop, truncation, n_seeds in cases:
+        for seed in range(n_seeds):
+            job = partial(run, name, seed, hop=hop, truncation=truncation)
+            RECORDS.ensure(job, graph=name, hop=hop, seed=seed)
+    header = ["graph", "hop", "scopes", "Equation 10", "accuracy", "majority class"]
+    print_table(header, [summary(name, hop) for name, hop, *_ in cases])

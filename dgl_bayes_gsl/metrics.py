@@ -144,6 +144,9 @@ def _judge(probs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     if probs.ndim != 2 or probs.numel() == 0:
         raise ValueError(f"probs must have shape (nodes, classes), not {tuple(probs.shape)}.")
     multilabel = labels.shape == probs.shape
+    is_one_hot = multilabel and probs.shape[1] > 1 and bool((labels == 1).sum(dim=1).eq(1).all())
+    if is_one_hot and (labels != 0).sum() == len(labels) and _sums_to_one(probs):
+        labels, multilabel = labels.long().argmax(dim=1), False
     _check_probabilities("probs", probs, multilabel)
     if multilabel:
         if not ((labels == 0) | (labels == 1)).all():
@@ -154,7 +157,11 @@ def _judge(probs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     return confidence, (predicted == classes.to(probs.device)).double()
 
 
+def _sums_to_one(probs: Tensor) -> bool:
+    return bool(((probs.sum(dim=-1) - 1).abs() < 1e-2).all())
+
+
 def _check_probabilities(name: str, probs: Tensor, multilabel: bool) -> None:
     in_range = ((probs >= 0) & (probs <= 1)).all()
-    if not (in_range and (multilabel or ((probs.sum(dim=-1) - 1).abs() < 1e-2).all())):
+    if not (in_range and (multilabel or _sums_to_one(probs))):
         raise ValueError(f"{name} must be probabilities. Apply a softmax or a sigmoid to logits.")

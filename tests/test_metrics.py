@@ -88,3 +88,9 @@ def test_bad_input_is_refused():
         metrics.uncertainty(probs)
     with pytest.raises(ValueError, match="no edge"):
         metrics.total_variation(dgl.graph(([0], [0])), torch.ones(1, 1))
+
+
+def test_one_hot_labels_count_as_classes():
+    probs, labels = predictions(0)
+    expected = metrics.calibration_error(probs, labels)
+    assert metrics.calibration_error(probs, torch.eye(4)[labels]) == expected

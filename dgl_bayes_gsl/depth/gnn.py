@@ -1,5 +1,7 @@
 """``DepthGNN``: users' inputs in, the posterior's summaries out."""
 
+import copy
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -128,7 +130,8 @@ class DepthGNN(nn.Module):
             target = self._target_of(labels, ids, prepared.n_nodes)
             labels = target.read(labels, ids, prepared.n_nodes, self.options.n_classes).labels
             self.program.multilabel.fill_(target.multilabel)
-        return self.program.model(prepared, ids, labels)
+        logits = self.program.model(prepared, ids, labels)
+        return self._fixing_scale(logits, graph, feat, edge_weight)
 
     def guide(
         self,
@@ -160,7 +163,7 @@ class DepthGNN(nn.Module):
     ) -> list[training.Record]:
         """Maximise the ELBO and a ``Consistency`` term, and end in eval mode.
 
-        A second call goes on from the present parameters.
+        A second call goes on from the present parameters and feature scale.
 
         Args:
             graph: A homogeneous graph.
@@ -194,8 +197,9 @@ class DepthGNN(nn.Module):
         val = None if val_ids is None else target.read(labels, val_ids.to(feat.device), *shape)
 
         # A kernel can still fail, and the model must not have changed by then.
-        scaler = FeatureScaler(self.options.in_feats).to(feat)
-        scaler.adapt(feat)
+        scaler = copy.deepcopy(self.scaler)
+        if not scaler.is_set:
+            scaler.adapt(feat)
         prepared = prepare(edges, feat, scaler, self.program.process.kernel)
         self.scaler.load_state_dict(scaler.state_dict())
         self.program.multilabel.fill_(target.multilabel)
@@ -221,8 +225,13 @@ class DepthGNN(nn.Module):
         self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None
     ) -> Tensor:
         """``(N, n_classes)`` logits, with each mask at its keep probability under the mean of π."""
+        inputs = feat, edge_weight
+        if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs):
+            warnings.warn("DepthGNN passes no gradient to feat or edge_weight.", stacklevel=1)
         read = self._prepare_for_step if self.training else self._prepare
-        return self.program(read(graph, feat, edge_weight))
+        return self._fixing_scale(
+            self.program(read(graph, feat, edge_weight)), graph, feat, edge_weight
+        )
 
     def predict(
         self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None, *, seed: int = 0
@@ -312,7 +321,10 @@ class DepthGNN(nn.Module):
     def _target_of(self, labels: Tensor, ids: Tensor, n_nodes: int) -> Target:
         multilabel = self.options.multilabel
         if multilabel is None:
-            multilabel = looks_multilabel(labels, ids, n_nodes, self.options.n_classes)
+            # A later batch may well hold one label a node.
+            shape = n_nodes, self.options.n_classes
+            known = bool(self.program.multilabel) and torch.as_tensor(labels).shape == shape
+            multilabel = known or looks_multilabel(labels, ids, *shape)
         return target_for(multilabel)
 
     def _read(
@@ -332,11 +344,24 @@ class DepthGNN(nn.Module):
     def _prepare_for_step(
         self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None
     ) -> PreparedGraph:
-        """Prepare once for all steps on the same inputs. The first ones set the feature scale."""
-        if not self.scaler.is_set:
-            self.scaler.adapt(self._read(graph, feat, edge_weight)[1])
+        """Prepare once for all steps on the same inputs."""
         inputs = graph, feat, edge_weight, *self.scaler.buffers()
         return self._memo.get(inputs, lambda: self._prepare(graph, feat, edge_weight))
+
+    def _fixing_scale(
+        self, logits: Tensor, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None
+    ) -> Tensor:
+        """Let the first backward pass fix the feature scale, which a mere forward pass must not."""
+
+        def fix(_: Tensor) -> None:
+            prepared = self._prepare_for_step(graph, feat, edge_weight)
+            self.scaler.adapt(as_features(feat, self.options.in_feats, self.scaler.scale))
+            # An unset scaler used these same statistics, so what was prepared still holds.
+            self._memo.get((graph, feat, edge_weight, *self.scaler.buffers()), lambda: prepared)
+
+        if logits.requires_grad and not self.scaler.is_set:
+            logits.register_hook(fix)
+        return logits
 
     @contextmanager
     def _inference(

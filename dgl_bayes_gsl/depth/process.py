@@ -69,7 +69,7 @@ class MaskProcess(nn.Module):
     def draw_mask_logits(self, graph: PreparedGraph, n_draws: int, seed: int) -> Iterator[Tensor]:
         """Posterior draws, one at a time. They leave torch's random state alone."""
         importance = self.importance(graph)
-        seeds = torch.randint(2**31, (n_draws,), generator=torch.Generator().manual_seed(seed))
+        seeds = torch.randint(2**31, (n_draws,), generator=torch.Generator().manual_seed(int(seed)))
         for hops, own_seed in zip(self.draw_hop_probabilities(n_draws, seed), seeds, strict=True):
             with _seeded(int(own_seed), importance.device):
                 logits = self._mask_logits(hops, importance).sample()
@@ -103,5 +103,5 @@ def _seeded(seed: int, device: torch.device) -> Iterator[None]:
     on_gpu = device.type == "cuda"
     with torch.random.fork_rng(devices=[device] if on_gpu else []):
         generator = torch.cuda.default_generators[device.index] if on_gpu else None
-        (generator or torch.default_generator).manual_seed(seed)
+        (generator or torch.default_generator).manual_seed(int(seed))
         yield

@@ -51,7 +51,10 @@ def _statistics(feat: Tensor) -> tuple[Tensor, Tensor]:
         feat = feat - shift
         count = _count_nonzero(feat)
     length = sum(rows.double().square().sum(dim=0) for rows in _blocks(feat)) ** 0.5
-    root_mean_square = torch.where(count > 0, length / count.sqrt(), 1)
+    root_mean_square = length / count.clamp(min=1).sqrt()
+    # A constant column's rounding errors must not be blown up into a signal.
+    is_constant = root_mean_square <= 8 * torch.finfo(feat.dtype).eps * shift.abs()
+    root_mean_square = root_mean_square.masked_fill(is_constant, 1)
     row_length = (count.sum().clamp(min=1) / len(feat)).sqrt()
     return shift, (root_mean_square * row_length).to(feat)
 

@@ -138,3 +138,42 @@ def test_consistency_term(n_labelled, weight, multilabel):
     term = Consistency(n_labelled, strength=1.5, warm_up=4, multilabel=multilabel)
     assert term(torch.tensor(first)) == 0
     assert term(torch.tensor(second)).item() == pytest.approx(expected, rel=1e-12)
+
+
+def test_refitting_on_other_features_starts_from_the_same_function():
+    problem = planted(1)
+    model = fitted(problem, epochs=5)
+    before = model(problem.graph, problem.feat)
+    model.fit(*problem._replace(feat=problem.feat + 3), epochs=1, lr=1e-12, progress=False)
+    torch.testing.assert_close(model(problem.graph, problem.feat), before)
+
+
+def test_the_first_backward_pass_fixes_the_feature_scale():
+    problem, model = planted(1), DepthGNN(4, 2)
+    model(problem.graph, problem.feat + 7)
+    model.model(problem.graph, problem.feat + 7)
+    for offset in (50, 90):
+        model(problem.graph, problem.feat + offset).sum().backward()
+    torch.testing.assert_close(model.scaler.shift, problem.feat.median(dim=0).values + 50)
+
+
+def test_rounding_errors_in_a_constant_feature_are_no_signal():
+    problem = planted(1)
+    problem.feat[:, 3] = torch.rand(len(problem.feat), 7).softmax(dim=1).sum(dim=1)
+    model = fitted(problem, epochs=3)
+    nudged = problem.feat + torch.tensor([0, 0, 0, 1e-3])
+    probs = [model.predict(problem.graph, feat) for feat in (problem.feat, nudged)]
+    torch.testing.assert_close(*probs, atol=1e-2, rtol=0)
+
+
+def test_forward_warns_that_its_inputs_get_no_gradient():
+    problem = planted(1)
+    with pytest.warns(UserWarning, match="no gradient"):
+        DepthGNN(4, 2)(problem.graph, problem.feat.requires_grad_())
+
+
+def test_a_multilabel_model_takes_a_batch_of_single_labels():
+    problem, model = planted(1), DepthGNN(4, 2)
+    model.model(problem.graph, problem.feat, torch.ones(len(problem.feat), 2))
+    model.model(problem.graph, problem.feat, torch.eye(2)[problem.labels])
+    assert model.program.multilabel

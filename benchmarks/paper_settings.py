@@ -37,7 +37,7 @@ def model_options(start: str, name: str) -> dict[str, Any]:
 
 
 def fit_options(start: str, name: str) -> dict[str, Any]:
-    # The paper prints no decay. The repository's 5e-4 fails on WebKB: see docs/benchmarks.md.
+    # The paper prints no decay. On WebKB ours was chosen on validation: docs/benchmarks.md.
     edge_decay = 5e-2 if name in WEBKB else 5e-4
     shared = {"steps": 10, "edge_momentum": 0.9, "edge_decay": edge_decay, "progress": False}
     return dict(zip(_COLUMNS, _FIT[start, name], strict=True)) | shared

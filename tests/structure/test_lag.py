@@ -104,6 +104,8 @@ def test_repairs_a_random_graph():
 )
 def test_ends_at_the_best_checkpoint_after_burn_in(keep, key, sign):
     data, states = planted(), []
+    # Wrong validation labels put the least validation loss well before the end.
+    data["labels"] = data["labels"].where(data["train_mask"], (data["labels"] + 1) % C)
     torch.manual_seed(0)
     model, arguments = LAG(D, C, hidden=8), (data["graph"], data["feat"])
     history = model.fit(

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from dgl_bayes_gsl.depth.prepared import PreparedGraph
 from dgl_bayes_gsl.depth.sticks import PACE
+from dgl_bayes_gsl.graph.features import multiply, with_values
 
 # Even one feature can memorise labels through the hidden layer, so it counts as this many more.
 _EXTRA_FEATURES = 16
@@ -28,11 +29,13 @@ class Encoder(nn.Module):
         self.raw_noise = nn.Parameter(torch.tensor(-1 / PACE)) if feature_noise else None
 
     def forward(self, graph: PreparedGraph) -> Tensor:
-        values, multiply = graph.product
-        hidden = multiply(values, self.weight) + self.bias
+        feat = graph.feat
+        values = feat.values() if feat.is_sparse_csr else feat
+        hidden = multiply(feat, self.weight) + self.bias
         if self.training and self.raw_noise is not None:
             deviation = (PACE * self.raw_noise / 2).exp()
             flipped = values.copysign(torch.rand_like(values).sub_(0.5))
+            flipped = with_values(feat, flipped) if feat.is_sparse_csr else flipped
             hidden = hidden + multiply(flipped, deviation * self.weight)
         if self.training and self.dropout > 0:
             # F.dropout draws such a mask several times more slowly on the CPU.

@@ -1,27 +1,26 @@
 """``DepthGNN``: users' inputs in, the posterior's summaries out."""
 
-import copy
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Any, Literal
 
 import dgl
 import torch
 from torch import Tensor, nn
 
+from dgl_bayes_gsl import saving, training
+from dgl_bayes_gsl.checkpoint import Checkpoint
+from dgl_bayes_gsl.consistency import Consistency
 from dgl_bayes_gsl.curvature.node_model import eval_mode
-from dgl_bayes_gsl.depth import fitting, training
-from dgl_bayes_gsl.depth.consistency import Consistency
+from dgl_bayes_gsl.depth import fitting
 from dgl_bayes_gsl.depth.kernels import KernelFunction
 from dgl_bayes_gsl.depth.masks import count_active_hops
 from dgl_bayes_gsl.depth.memo import Memo
 from dgl_bayes_gsl.depth.options import Options
 from dgl_bayes_gsl.depth.prepared import PreparedGraph, prepare
 from dgl_bayes_gsl.depth.program import Program
-from dgl_bayes_gsl.depth.scaling import FeatureScaler
-from dgl_bayes_gsl.depth.targets import Target, looks_multilabel, target_for
-from dgl_bayes_gsl.graph.edges import Edges, read_edges
+from dgl_bayes_gsl.graph.edges import Edges, read_undirected
 from dgl_bayes_gsl.graph.inputs import (
     as_features,
     as_node_ids,
@@ -30,7 +29,9 @@ from dgl_bayes_gsl.graph.inputs import (
     check_positive,
     check_range,
 )
+from dgl_bayes_gsl.graph.scaling import FeatureScaler
 from dgl_bayes_gsl.metrics import Uncertainty, uncertainty
+from dgl_bayes_gsl.targets import Target, looks_multilabel, target_for
 
 
 class DepthGNN(nn.Module):
@@ -160,6 +161,8 @@ class DepthGNN(nn.Module):
         calibrate: bool = True,
         progress: bool = True,
         callback: Callable[[training.Record], None] | None = None,
+        checkpoint: saving.FilePath | None = None,
+        checkpoint_every: int = 10,
     ) -> list[training.Record]:
         """Maximise the ELBO and a ``Consistency`` term, and end in eval mode.
 
@@ -197,25 +200,37 @@ class DepthGNN(nn.Module):
         val = None if val_ids is None else target.read(labels, val_ids.to(feat.device), *shape)
 
         # A kernel can still fail, and the model must not have changed by then.
-        scaler = copy.deepcopy(self.scaler)
-        if not scaler.is_set:
-            scaler.adapt(feat)
-        prepared = prepare(edges, feat, scaler, self.program.process.kernel)
-        self.scaler.load_state_dict(scaler.state_dict())
+        scaling = self.scaler.scaling_for(feat)
+        prepared = prepare(edges, feat, scaling, self.program.process.kernel)
+        file = None
+        if checkpoint is not None:
+            data = {"graph": edges, "feat": prepared.feat, "labels": (train, val)}
+            settings = {
+                "epochs": epochs,
+                "lr": lr,
+                "n_particles": n_particles,
+                "consistency": consistency,
+            }
+            file = Checkpoint(
+                checkpoint, checkpoint_every, "DepthGNN", data | settings | vars(self.options)
+            )
+        self.scaler.adopt(scaling)
         self.program.multilabel.fill_(target.multilabel)
         self.program.logit_scale.fill_(1)
 
         warm_up = max(1, epochs * n_particles // 2)
         term = Consistency(len(train.ids), consistency, warm_up, target.multilabel)
+        run = fitting.FullGraphRun(
+            self.program, prepared, train, val, term, epochs, lr, n_particles
+        )
         history = training.train(
             self,
-            fitting.objective(self.program, prepared, train, term, n_particles),
-            lambda: self.program.measure(prepared, val),
+            run,
+            name="DepthGNN",
             epochs=epochs,
-            lr=lr,
-            n_validation=0 if val is None else len(val.ids),
             progress=progress,
             callback=callback,
+            checkpoint=file,
         )
         if calibrate and val is not None:
             fitting.calibrate_on(self.program, prepared, val)
@@ -318,6 +333,31 @@ class DepthGNN(nn.Module):
             network, masks = self.program.network, self.program.process.mean_masks(prepared)
             return torch.stack(list(network.states(prepared, network.encode(prepared), masks)))
 
+    def save(self, path: saving.FilePath) -> None:
+        """Write the options and all that was learned to one file, atomically."""
+        options = vars(self.options) | (
+            {"kernel": "function"} if callable(self.options.kernel) else {}
+        )
+        saving.save_model(path, "DepthGNN", options, self)
+
+    @classmethod
+    def load(cls, path: saving.FilePath, kernel: KernelFunction | None = None) -> "DepthGNN":
+        """The saved model, on the CPU and in eval mode. No code in the file is run.
+
+        Args:
+            path: A file that ``save`` wrote.
+            kernel: The model's kernel, if that was a function of your own.
+        """
+
+        def build(options: dict[str, Any]) -> DepthGNN:
+            if options["kernel"] == "function" and not callable(kernel):
+                raise ValueError(f"{path} has a kernel function of your own. Pass it as kernel.")
+            if options["kernel"] != "function" and kernel is not None:
+                raise ValueError(f"{path} has kernel={options['kernel']!r}. Pass no kernel.")
+            return cls(**options | ({} if kernel is None else {"kernel": kernel}))
+
+        return saving.load_model(path, "DepthGNN", build)
+
     def _target_of(self, labels: Tensor, ids: Tensor, n_nodes: int) -> Target:
         multilabel = self.options.multilabel
         if multilabel is None:
@@ -333,13 +373,13 @@ class DepthGNN(nn.Module):
         feat = as_features(feat, self.options.in_feats, self.scaler.scale)
         if self.options.kernel == "edge_weight" and edge_weight is None:
             raise ValueError('kernel="edge_weight" needs an edge_weight.')
-        return read_edges(graph, feat, edge_weight, symmetric=True), feat
+        return read_undirected(graph, feat, edge_weight), feat
 
     def _prepare(
         self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None
     ) -> PreparedGraph:
         edges, feat = self._read(graph, feat, edge_weight)
-        return prepare(edges, feat, self.scaler, self.program.process.kernel)
+        return prepare(edges, feat, self.scaler.scaling_for(feat), self.program.process.kernel)
 
     def _prepare_for_step(
         self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None

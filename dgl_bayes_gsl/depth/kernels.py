@@ -7,12 +7,12 @@ learnable part, ``log_kernel``, run at every step.
 import math
 from collections.abc import Callable, Iterator
 
-import scipy.sparse
 import torch
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.depth.sticks import PACE
 from dgl_bayes_gsl.graph.edges import Edges
+from dgl_bayes_gsl.graph.features import take_rows, to_scipy
 
 KernelFunction = Callable[[Tensor, Tensor], Tensor]
 
@@ -135,14 +135,13 @@ def _relative(values: Tensor) -> Tensor:
 def _end_rows(edges: Edges, feat: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     size = max(1, _CHUNK_ENTRIES // feat.shape[1])
     for src, dst in zip(edges.src.split(size), edges.dst.split(size), strict=True):
-        yield feat[src], feat[dst]
+        yield take_rows(feat, src).to_dense(), take_rows(feat, dst).to_dense()
 
 
 def _cosines(edges: Edges, feat: Tensor) -> Tensor:
     """The cosine between the ends of each edge; 0 where one of them has no features."""
     if feat.is_sparse_csr:
-        parts = feat.values(), feat.col_indices(), feat.crow_indices()
-        rows = scipy.sparse.csr_array(tuple(part.cpu().numpy() for part in parts), feat.shape)
+        rows = to_scipy(feat)
         products = rows[edges.src.cpu().numpy()] * rows[edges.dst.cpu().numpy()]
         dots = edges.weight.new_tensor(products.sum(axis=1))
         lengths = edges.weight.new_tensor((rows * rows).sum(axis=1)).sqrt()

@@ -1,6 +1,5 @@
 """Everything about a graph and its features that stays fixed while the model trains."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,9 +8,8 @@ from torch import Tensor
 
 from dgl_bayes_gsl.depth.diffusion import inflow
 from dgl_bayes_gsl.depth.kernels import EdgeWeightKernel, Kernel
-from dgl_bayes_gsl.depth.scaling import FeatureScaler
-from dgl_bayes_gsl.depth.sparse import SparseProduct
 from dgl_bayes_gsl.graph.edges import Edges
+from dgl_bayes_gsl.graph.scaling import Scaling
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +27,6 @@ class PreparedGraph:
     @property
     def n_edges(self) -> int:
         return len(self.edges.src)
-
-    @cached_property
-    def product(self) -> tuple[Tensor, Callable[[Tensor, Tensor], Tensor]]:
-        """The stored entries of ``feat``, and how to multiply such entries by a weight matrix."""
-        if self.feat.is_sparse_csr:
-            return self.feat.values(), SparseProduct(self.feat)
-        return self.feat, torch.mm
 
     @cached_property
     def degree(self) -> Tensor:
@@ -62,10 +53,9 @@ class PreparedGraph:
 
 
 @torch.no_grad()
-def prepare(edges: Edges, raw_feat: Tensor, scaler: FeatureScaler, kernel: Kernel) -> PreparedGraph:
-    """Prepare symmetric ``edges`` and dense, checked features."""
-    edges = edges.where(edges.src < edges.dst)
-    feat = scaler(raw_feat)
+def prepare(edges: Edges, raw_feat: Tensor, scaling: Scaling, kernel: Kernel) -> PreparedGraph:
+    """Prepare undirected ``edges`` and checked features."""
+    feat = scaling.apply(raw_feat)
     measured = kernel.measure(edges, raw_feat, feat) if len(edges.src) else edges.weight
     if isinstance(kernel, EdgeWeightKernel):
         # The weights already decide how often an edge is kept; in Â they would count twice.

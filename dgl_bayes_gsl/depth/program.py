@@ -11,8 +11,8 @@ from dgl_bayes_gsl.depth.options import Options
 from dgl_bayes_gsl.depth.prepared import PreparedGraph
 from dgl_bayes_gsl.depth.process import MaskProcess
 from dgl_bayes_gsl.depth.sites import emit_params, factor
-from dgl_bayes_gsl.depth.targets import Target, target_for
 from dgl_bayes_gsl.graph.inputs import Labelled
+from dgl_bayes_gsl.targets import Target, target_for
 
 
 class Program(nn.Module):

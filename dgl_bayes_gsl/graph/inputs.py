@@ -3,9 +3,12 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import scipy.sparse
 import torch
 from torch import Tensor
+
+from dgl_bayes_gsl.graph.features import from_scipy, to_scipy
 
 
 class Labelled(NamedTuple):
@@ -17,15 +20,15 @@ class Labelled(NamedTuple):
 
 def check_range(name: str, value: float, low: float, high: float = math.inf) -> None:
     """Refuse an option outside ``[low, high]``."""
-    if not (low <= value <= high and math.isfinite(value)):
+    if not (_is_number(value) and low <= value <= high):
         bounds = f"at least {low}" if high == math.inf else f"between {low} and {high}"
-        raise ValueError(f"{name} must be {bounds}, not {value}.")
+        raise ValueError(f"{name} must be {bounds}, not {value!r}.")
 
 
 def check_positive(name: str, value: float) -> None:
     """Refuse an option that is zero, negative or not finite."""
-    if not 0 < value < math.inf:
-        raise ValueError(f"{name} must be positive, not {value}.")
+    if not (_is_number(value) and value > 0):
+        raise ValueError(f"{name} must be positive, not {value!r}.")
 
 
 def check_choice(name: str, value: object, choices: list[str]) -> None:
@@ -40,26 +43,75 @@ def check_count(name: str, value: int, low: int = 1) -> None:
         raise ValueError(f"{name} must be an integer of at least {low}, not {value!r}.")
 
 
+def check_callback(callback: object) -> None:
+    """Refuse a callback that could only fail after the first epoch."""
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function of an epoch's record, not {callback!r}.")
+
+
+def as_tensor(value: Any, name: str) -> Tensor:
+    """A tensor of real numbers without a gradient, from a tensor or whatever NumPy reads."""
+    if not isinstance(value, Tensor):
+        array = np.asarray(value)
+        if array.dtype.kind not in "biuf":
+            raise TypeError(
+                f"{name} must be a tensor or an array of real numbers, "
+                f"not {getattr(value, 'dtype', type(value).__name__)}."
+            )
+        # torch takes neither read-only nor reversed arrays, and hardly any wide unsigned ones.
+        dtype = np.int64 if array.dtype.kind == "u" and array.itemsize > 1 else None
+        value = torch.from_numpy(np.require(array, dtype, ["C", "W"]))
+    if value.is_complex():
+        raise TypeError(f"{name} must hold real numbers, not {value.dtype}.")
+    return value.detach()
+
+
 def as_features(feat: Any, in_feats: int, like: Tensor) -> Tensor:
-    """Dense, finite ``(N, in_feats)`` features with the dtype and device of ``like``."""
-    if scipy.sparse.issparse(feat):
-        feat = feat.toarray()
-    feat = torch.as_tensor(feat).detach().to(like).to_dense()
+    """Finite ``(N, in_feats)`` features with the dtype and device of ``like``.
+
+    Sparse features, of SciPy or in any layout of torch, come back as a CSR tensor.
+    """
+    if not scipy.sparse.issparse(feat):
+        feat = as_tensor(feat, "feat")
     if feat.ndim != 2 or feat.shape[1] != in_feats:
         raise ValueError(
             f"feat must have shape (nodes, in_feats={in_feats}), not {tuple(feat.shape)}."
         )
-    if len(feat) == 0:
+    if feat.shape[0] == 0:
         raise ValueError("feat has no rows: there must be at least one node.")
-    if not torch.stack(feat.aminmax()).isfinite().all():
-        node = int((~feat.isfinite()).any(dim=1).nonzero()[0])
-        raise ValueError(f"feat is NaN or infinite at node {node}. Impute or drop such values.")
+    if isinstance(feat, Tensor) and feat.dense_dim() > 0:
+        feat = values = feat.to_dense().to(like.device, like.dtype).contiguous()
+    else:
+        feat = from_scipy(_as_scipy(feat), like)
+        values = feat.values()
+    if values.numel() and not torch.stack(values.aminmax()).isfinite().all():
+        first = int((~values.isfinite()).nonzero()[0, 0])
+        node = int((feat.crow_indices() <= first).sum()) - 1 if feat.is_sparse_csr else first
+        raise ValueError(
+            f"feat is NaN or infinite in {like.dtype} at node {node}. Impute or drop such values."
+        )
     return feat
+
+
+def _as_scipy(feat: Any) -> Any:
+    if not isinstance(feat, Tensor):
+        return feat
+    if feat.is_sparse_csr:
+        return to_scipy(feat.double())
+    entries = feat.to_sparse_coo().double().cpu().coalesce()
+    return scipy.sparse.coo_array((entries.values().numpy(), entries.indices().numpy()), feat.shape)
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        return math.isfinite(value)
+    except TypeError:
+        return False
 
 
 def as_node_ids(mask: Any, n_nodes: int, name: str) -> Tensor:
     """The ascending ids of the nodes in ``mask``: one flag a node, or node ids."""
-    mask = torch.as_tensor(mask)
+    mask = as_tensor(mask, name)
     if mask.ndim == 2 and 1 in mask.shape:
         mask = mask.flatten()
     if mask.ndim != 1:
@@ -67,13 +119,16 @@ def as_node_ids(mask: Any, n_nodes: int, name: str) -> Tensor:
             f"{name} has shape {tuple(mask.shape)}. If it holds several splits, pass one of them."
         )
     only_flags = bool(((mask == 0) | (mask == 1)).all())
-    # Beyond two nodes, one 0 or 1 a node cannot be a list of distinct ids.
-    if mask.dtype in (torch.bool, torch.uint8) or (only_flags and len(mask) == n_nodes > 2):
+    # More than two zeros and ones cannot be a list of distinct ids.
+    if mask.dtype in (torch.bool, torch.uint8) or (only_flags and len(mask) > 2):
         if len(mask) != n_nodes:
-            raise ValueError(f"{name} has {len(mask)} entries for {n_nodes} nodes.")
+            raise ValueError(
+                f"{name} has {len(mask)} entries for {n_nodes} nodes. "
+                "Pass one flag a node, or int64 node ids."
+            )
         mask = mask.nonzero().flatten()
     if len(mask) == 0:
-        raise ValueError(f"{name} selects no node.")
+        raise ValueError(f"{name} selects no node. It needs at least one labelled node.")
     if mask.is_floating_point() or mask.min() < 0 or mask.max() >= n_nodes:
         raise ValueError(f"{name} must be a boolean mask or integer node ids below {n_nodes}.")
     return mask.long().unique()
@@ -92,7 +147,7 @@ def as_split(train_mask: Any, val_mask: Any | None, n_nodes: int) -> tuple[Tenso
 
 def class_labels_at(labels: Any, ids: Tensor, n_nodes: int, n_classes: int) -> Labelled:
     """The class of each node in ``ids``. Labels elsewhere may be anything, NaN included."""
-    labels = torch.as_tensor(labels)
+    labels = as_tensor(labels, "labels")
     if labels.shape not in ((n_nodes,), (n_nodes, 1)):
         raise ValueError(
             f"labels must hold one class for each of {n_nodes} nodes, "

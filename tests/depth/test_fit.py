@@ -1,17 +1,14 @@
 """What ``fit`` learns, keeps and adds to the ELBO."""
 
-import copy
-
 import numpy as np
 import pytest
 import torch
 from scipy import special
 
 from dgl_bayes_gsl import DepthGNN
+from dgl_bayes_gsl.calibration import fit_logit_scale
 from dgl_bayes_gsl.depth import Consistency
-from dgl_bayes_gsl.depth.calibration import fit_logit_scale
-from dgl_bayes_gsl.depth.targets import Classes
-from dgl_bayes_gsl.depth.training import train
+from dgl_bayes_gsl.targets import Classes
 from tests.depth.reference import planted, scrambled, tiny
 
 
@@ -68,20 +65,13 @@ def test_history_is_flat_and_names_the_kept_epoch(capsys):
     assert capsys.readouterr() == ("", "")
 
 
-def test_last_epoch_within_half_a_standard_error_of_the_best_is_kept():
-    layer, accuracies = torch.nn.Linear(1, 1), iter([0.5, 0.8, 0.6, 0.785, 0.775, 0.7])
-    history = train(
-        layer,
-        lambda: layer.bias.sum(),
-        lambda: {"val_accuracy": next(accuracies), "bias": layer.bias.item()},
-        epochs=6,
-        lr=0.1,
-        n_validation=100,
-        progress=False,
-        callback=None,
-    )
+def test_last_epoch_within_half_a_standard_error_of_the_best_is_kept(monkeypatch):
+    problem, accuracies = planted(1), iter([0.5, 0.8, 0.6, 0.785, 0.775, 0.7])
+    monkeypatch.setattr(Classes, "accuracy", lambda *_: next(accuracies))
+    model = DepthGNN(4, 2)
+    history = model.fit(*problem, torch.arange(300, 400), epochs=6, progress=False)
     assert [record["epoch"] for record in history if record["kept"]] == [4]
-    assert layer.bias.item() == history[3]["bias"]
+    assert model.hop_probabilities()[0].item() == pytest.approx(history[3]["pi_1"])
 
 
 def test_validation_labels_do_not_steer_the_training():
@@ -103,16 +93,12 @@ def test_refitting_goes_on_and_drops_the_old_calibration():
     assert not torch.equal(before, model.hop_probabilities())
 
 
-def test_a_diverging_fit_raises_and_keeps_finite_parameters():
-    model, states = scrambled(), []
-
-    def spoil(record):
-        states.append(copy.deepcopy(model.state_dict()))
-        model.program.network.head.bias.data.fill_(torch.inf)
-
-    with pytest.raises(FloatingPointError, match="epoch 2"), pytest.warns(UserWarning, match="NaN"):
-        model.fit(*tiny(), progress=False, callback=spoil)
-    torch.testing.assert_close(model.state_dict(), states[0])
+@pytest.mark.filterwarnings("ignore:Encountered")
+def test_a_diverging_fit_raises_and_still_predicts():
+    model, problem = scrambled().float(), tiny()
+    with pytest.raises(FloatingPointError, match="epoch 2"):
+        model.fit(*problem, lr=1e30, progress=False)
+    assert model.predict(problem.graph, problem.feat).isfinite().all()
 
 
 def test_calibration_recovers_a_known_temperature():

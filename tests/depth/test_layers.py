@@ -8,9 +8,8 @@ import torch
 from dgl_bayes_gsl import DepthGNN
 from dgl_bayes_gsl.depth import MaskedConv
 from dgl_bayes_gsl.depth.diffusion import gathered_inflow, inflow
-from dgl_bayes_gsl.depth.scaling import FeatureScaler
-from dgl_bayes_gsl.depth.sparse import SparseProduct
 from dgl_bayes_gsl.graph.edges import Edges
+from dgl_bayes_gsl.graph.scaling import FeatureScaler
 from tests.depth import reference
 from tests.depth.reference import tiny
 
@@ -79,15 +78,6 @@ def test_inflow_is_minus_the_laplacian(function, seed):
     laplacian = (upper + upper.T).sum(dim=1).diag() - upper - upper.T
     actual = function(Edges(src, dst, conductance, 12), conductance, state)
     assert_same_values_and_gradients(actual, -laplacian @ state, (conductance, state))
-
-
-@pytest.mark.filterwarnings("ignore:Sparse CSR")
-def test_sparse_product():
-    feat, weight = sparse_features(), random(60, 3)
-    feat[4] = 0
-    sparse = feat.to_sparse_csr()
-    actual = SparseProduct(sparse)(sparse.values(), weight)
-    assert_same_values_and_gradients(actual, feat @ weight, (weight,))
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])

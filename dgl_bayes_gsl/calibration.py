@@ -5,7 +5,7 @@ import math
 import scipy.optimize
 from torch import Tensor
 
-from dgl_bayes_gsl.depth.targets import Target
+from dgl_bayes_gsl.targets import Target
 
 _MAX_LOG_SCALE = 3.0
 

@@ -1,10 +1,12 @@
-"""The one term that ``fit`` adds to the ELBO."""
+"""A reward for predictions that agree with earlier ones, by which unlabelled nodes help."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.depth.targets import target_for
 from dgl_bayes_gsl.graph.inputs import check_count, check_range
+from dgl_bayes_gsl.targets import target_for
 
 # The share of the running average that each call keeps.
 _MEMORY = 0.9
@@ -54,7 +56,9 @@ class Consistency:
             )
         log_probs = self._target.log_outcomes(logits)
         probs = log_probs.detach().exp().reshape(-1, *log_probs.shape[-3:]).mean(dim=0)
-        self._average = probs if self._average is None else probs.lerp(self._average, _MEMORY)
+        self._average = (
+            probs if self._average is None else probs.lerp(self._average.to(probs), _MEMORY)
+        )
         sharpened = self._average**_SHARPNESS
         sharpened /= sharpened.sum(dim=-1, keepdim=True)
 
@@ -63,3 +67,10 @@ class Consistency:
         self._n_calls += 1
         agreement = torch.sum(sharpened * log_probs, dim=(-2, -1))
         return weight * agreement.mean(dim=-1, keepdim=agreement.ndim > 1)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The running average and the number of calls, for a checkpoint."""
+        return {"average": self._average, "n_calls": self._n_calls}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._average, self._n_calls = state["average"], state["n_calls"]

@@ -6,7 +6,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.graph.inputs import Labelled, class_labels_at
+from dgl_bayes_gsl.graph.inputs import Labelled, as_tensor, class_labels_at
 
 
 class Classes:
@@ -41,7 +41,7 @@ class Labels:
     multilabel = True
 
     def read(self, labels: Any, ids: Tensor, n_nodes: int, n_classes: int) -> Labelled:
-        labels = torch.as_tensor(labels)
+        labels = as_tensor(labels, "labels")
         if labels.shape == (n_nodes,) and n_classes == 1:
             labels = labels[:, None]
         if labels.shape != (n_nodes, n_classes):
@@ -49,7 +49,7 @@ class Labels:
                 f"This model is multi-label, so labels must have shape ({n_nodes}, {n_classes}), "
                 f"not {tuple(labels.shape)}."
             )
-        chosen = labels.detach()[ids.to(labels.device)].to(ids.device)
+        chosen = labels[ids.to(labels.device)].to(ids.device)
         invalid = ((chosen != 0) & (chosen != 1)).any(dim=1)
         if invalid.any():
             raise ValueError(
@@ -84,7 +84,7 @@ def target_for(multilabel: bool) -> Target:
 
 def looks_multilabel(labels: Any, ids: Tensor, n_nodes: int, n_classes: int) -> bool:
     """Whether ``labels`` has a column for each class. One-hot rows could mean either."""
-    labels = torch.as_tensor(labels)
+    labels = as_tensor(labels, "labels")
     if labels.shape != (n_nodes, n_classes):
         return False
     if (labels[ids.to(labels.device)].sum(dim=1) == 1).all():

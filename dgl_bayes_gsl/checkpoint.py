@@ -1,0 +1,67 @@
+"""The file from which an interrupted fit goes on."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl import saving
+from dgl_bayes_gsl.graph.inputs import check_count
+
+
+class Checkpoint:
+    """One fit's checkpoint file. Make it before changing the model, since it may refuse the file.
+
+    Args:
+        path: The file. If it exists, the fit goes on from it.
+        every: The epochs between writes.
+        learner: The name of the learner.
+        depends_on: The data and options that decide the fit, by the names that users know. Each
+            is a tensor, a number, a string, None, a function or class, or a tuple, list or dict of
+            those. Functions and classes are compared by name.
+    """
+
+    def __init__(
+        self, path: saving.FilePath, every: int, learner: str, depends_on: Mapping[str, Any]
+    ) -> None:
+        check_count("checkpoint_every", every)
+        self.path, self.every = saving.writable(path), every
+        self._kind = f"{learner} checkpoint"
+        self._digests = {name: _digest(value) for name, value in depends_on.items()}
+        #: What the file held at the start, if there was one.
+        self.found: dict[str, Any] | None = None
+        if self.path.exists():
+            digests, self.found = saving.read(self.path, self._kind)
+            names = digests | self._digests
+            if other := [name for name in names if digests.get(name) != self._digests.get(name)]:
+                raise ValueError(
+                    f"checkpoint {self.path} belongs to a fit with other {', '.join(other)}. "
+                    "Repeat that call to resume it, or delete the file or pass another path."
+                )
+
+    def write(self, state: Mapping[str, Any]) -> None:
+        saving.write(self.path, self._kind, self._digests, state)
+
+
+def _digest(value: Any) -> str:
+    if isinstance(value, np.generic | Tensor) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, Tensor) and value.is_sparse_csr:
+        value = value.crow_indices(), value.col_indices(), value.values(), value.shape
+    if isinstance(value, Tensor):
+        raw = value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
+        return f"{value.dtype}{tuple(value.shape)} {hashlib.sha256(raw.data).hexdigest()}"
+    if isinstance(value, Mapping):
+        value = list(value.items())
+    if isinstance(value, list | tuple):
+        return hashlib.sha256(repr([_digest(item) for item in value]).encode()).hexdigest()
+    if isinstance(value, int | float):
+        return repr(float(value))
+    if value is None or isinstance(value, str):
+        return repr(value)
+    if callable(value):
+        return getattr(value, "__qualname__", type(value).__qualname__)
+    raise TypeError(f"A checkpoint cannot tell one {type(value).__name__} from another.")

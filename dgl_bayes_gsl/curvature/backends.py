@@ -9,7 +9,9 @@ from laplace.likelihoods import CategoricalLikelihood
 from laplace.utils import Kron
 from torch import Tensor
 
+from dgl_bayes_gsl.curvature.arguments import as_targets
 from dgl_bayes_gsl.curvature.budget import DEFAULT_MEMORY_BUDGET
+from dgl_bayes_gsl.curvature.cost import check_full_fits
 from dgl_bayes_gsl.curvature.engine import Engine
 from dgl_bayes_gsl.curvature.roots import gradient_root, hessian_root, identity_root, probed
 from dgl_bayes_gsl.graph.inputs import check_count, check_positive
@@ -45,7 +47,10 @@ class GraphCurvature(CurvatureInterface):
         return loss, diagonal if subset is None else diagonal[subset]
 
     def full(self, x: Any, y: Tensor, **kwargs: Any) -> tuple[Tensor, Tensor]:
-        return self._measure(x, y, self._root, lambda engine: engine.full(self.subnetwork_indices))
+        subset = self.subnetwork_indices
+        size = sum(p.numel() for p in self.params) if subset is None else len(subset)
+        check_full_fits(size, self.params[0].element_size())
+        return self._measure(x, y, self._root, lambda engine: engine.full(subset))
 
     def kron(self, x: Any, y: Tensor, N: int, **kwargs: Any) -> tuple[Tensor, Kron]:
         if isinstance(self.likelihood, CategoricalLikelihood) and y.ndim == 1:
@@ -90,7 +95,29 @@ class GraphCurvature(CurvatureInterface):
                 "The model must return (samples, outputs) for at least one sample, "
                 f"not shape {tuple(outputs.shape)}. Wrap a DGL model in NodeModel."
             )
+        if outputs.dtype not in (torch.float32, torch.float64):
+            raise TypeError(
+                f"Curvature needs float32 or float64, not {outputs.dtype}. "
+                "Call .float() on the model, and leave autocast."
+            )
         return outputs
+
+    def _targets(self, y: Tensor, outputs: Tensor) -> Tensor:
+        """``y`` in the form that the likelihood takes beside these outputs."""
+        likelihood = self.likelihood
+        y = as_targets(y, isinstance(likelihood, CategoricalLikelihood)).to(outputs.device)
+        if likelihood.is_gaussian and y.shape != outputs.shape:
+            raise ValueError(
+                f"The targets have shape {tuple(y.shape)} and the outputs {tuple(outputs.shape)}."
+            )
+        if isinstance(likelihood, CategoricalLikelihood) and y.ndim == 1:
+            invalid = ((y < 0) | (y >= outputs.shape[1])) & (y != likelihood.ignore_index)
+            if invalid.any():
+                raise ValueError(
+                    f"The targets hold class {int(y[invalid][0])}, and the model has "
+                    f"{outputs.shape[1]} outputs. Pass labelled nodes only."
+                )
+        return y.to(outputs) if likelihood.is_gaussian or y.is_floating_point() else y
 
     def _measure(
         self,
@@ -100,10 +127,7 @@ class GraphCurvature(CurvatureInterface):
         quantity: Callable[[Engine], Curvature],
     ) -> tuple[Tensor, Curvature]:
         outputs = self._outputs(x)
-        if self.likelihood.is_gaussian and y.shape != outputs.shape:
-            raise ValueError(
-                f"The targets have shape {tuple(y.shape)} and the outputs {tuple(outputs.shape)}."
-            )
+        y = self._targets(y, outputs)
         with torch.set_grad_enabled(self.differentiable):
             loss = self.factor * self.likelihood.loss(outputs, y)
             if loss.isnan():

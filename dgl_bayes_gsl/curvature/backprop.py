@@ -10,7 +10,12 @@ from dgl_bayes_gsl.curvature.budget import Budget
 from dgl_bayes_gsl.curvature.shares import Share, WholeShare
 
 # The Python-defined operations whose backward pass is known to be differentiable in turn.
-_TWICE_DIFFERENTIABLE = ("GSpMMBackward", "GSDDMMBackward", "BackwardHookFunctionBackward")
+_TWICE_DIFFERENTIABLE = (
+    "GSpMMBackward",
+    "GSDDMMBackward",
+    "BackwardHookFunctionBackward",
+    "SparseProductBackward",
+)
 
 
 def _check_twice_differentiable(nodes: list[Node]) -> None:

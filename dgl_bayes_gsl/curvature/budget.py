@@ -11,6 +11,7 @@ DEFAULT_MEMORY_BUDGET = 2**30
 
 # A claimed array lives beside its temporaries and, later, their gradients.
 _COPIES = 4
+_HEADROOM = 1.5
 
 
 class _OverBudget(Exception):
@@ -37,18 +38,19 @@ def in_chunks(
     """Yield ``work`` for consecutive slices of the samples.
 
     Receptive fields differ too much to size a chunk beforehand, so a chunk that overdraws is
-    abandoned and tried again smaller. A single sample always runs, whatever it needs.
+    abandoned and tried again smaller. A single sample always runs, whatever it needs. What it needs
+    may be a cost that many share, such as a hub's row, so later chunks may take a little more.
     """
-    used = 0
+    used, allowed = 0, float(limit)
 
     def attempt(chunk: slice) -> list[Tensor]:
         nonlocal used
-        budget = Budget(limit if chunk.stop - chunk.start > 1 else float("inf"), element_size)
+        budget = Budget(allowed if chunk.stop - chunk.start > 1 else float("inf"), element_size)
         result = work(chunk, budget)
         used = budget.used
         return result
 
-    start, size = 0, n_samples
+    start, size, streak, patience = 0, n_samples, 0, 1
     while start < n_samples:
         size = min(size, n_samples - start)
         run = partial(attempt, slice(start, start + size))
@@ -57,9 +59,13 @@ def in_chunks(
             recompute = torch.is_grad_enabled() and size < n_samples
             result = checkpoint(run, use_reentrant=False) if recompute else run()
         except _OverBudget:
-            size = (size + 1) // 2
+            # Growth that fails is tried half as often from then on.
+            patience *= 2 if streak == 0 and start > 0 else 1
+            size, streak = (size + 1) // 2, 1
             continue
         yield result
-        start += size
-        if 3 * used < limit:
-            size *= 2
+        start, streak = start + size, streak + 1
+        if size == 1:
+            allowed = max(allowed, _HEADROOM * used)
+        if 3 * used < allowed or streak > patience:
+            size, streak = 2 * size, 0

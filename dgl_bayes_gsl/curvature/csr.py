@@ -76,17 +76,26 @@ class Csr:
 
     def count_in(self, rows: Tensor) -> int:
         """The number of entries that ``take(rows)`` would hold."""
-        return int(self.ptr.diff()[rows].sum())
+        return int(self._counts(rows).sum())
+
+    def _counts(self, rows: Tensor) -> Tensor:
+        return self.ptr[1:].index_select(0, rows) - self.ptr.index_select(0, rows)
 
     def take(self, rows: Tensor) -> "Csr":
         """``self[rows]``."""
-        counts = self.ptr.diff()[rows]
+        counts = self._counts(rows)
         ptr = _offsets(counts)
         entries = (self.ptr[rows] - ptr[:-1]).repeat_interleave(counts)
         entries += torch.arange(len(entries), device=entries.device)
         return Csr(
             ptr, self.col.index_select(0, entries), self.value.index_select(0, entries), self.n_cols
         )
+
+    def only(self, rows: Tensor) -> "Csr":
+        """The same shape, with every row emptied but the ascending ``rows``."""
+        kept = self.take(rows)
+        counts = self.ptr.new_zeros(self.n_rows).index_copy_(0, rows, kept.ptr.diff())
+        return Csr(_offsets(counts), kept.col, kept.value, self.n_cols)
 
     def paths(self, other: "Csr") -> tuple["Csr", Tensor]:
         """``self @ other`` with one entry a path, and the entry of ``self`` that each starts at."""

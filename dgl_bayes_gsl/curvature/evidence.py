@@ -3,20 +3,25 @@
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from laplace import Laplace
 from laplace.curvature import CurvatureInterface
-from laplace.likelihoods import Likelihood
+from laplace.likelihoods import CategoricalLikelihood, Likelihood
 from laplace.utils import Kron
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils import parameters_to_vector
 
+from dgl_bayes_gsl.curvature.arguments import as_ids, as_targets
 from dgl_bayes_gsl.curvature.autograd_graph import nodes_between
 from dgl_bayes_gsl.curvature.backends import GraphCurvature, GraphEF, GraphGGN
+from dgl_bayes_gsl.curvature.batch_sum import Terms
+from dgl_bayes_gsl.curvature.cost import check_full_fits
 from dgl_bayes_gsl.curvature.node_model import NodeModel, eval_mode
-from dgl_bayes_gsl.graph.inputs import check_choice
+from dgl_bayes_gsl.distributed import check_disjoint, check_same, summed
+from dgl_bayes_gsl.graph.inputs import check_choice, check_count
 
 STRUCTURES = ["diag", "kron", "full"]
-MAX_PARAMETERS_FOR_FULL = 20_000
 
 
 def log_evidence(
@@ -30,6 +35,8 @@ def log_evidence(
     likelihood: Likelihood | str = "classification",
     sigma_noise: float | Tensor = 1.0,
     backend_kwargs: dict[str, Any] | None = None,
+    batch_size: int | None = None,
+    distributed: bool = False,
 ) -> Tensor:
     """laplace-torch's ``log_marginal_likelihood()``, with the exact gradient for the edge weights.
 
@@ -38,18 +45,25 @@ def log_evidence(
 
     Args:
         nodes: The model. If its ``edge_weight`` or ``feat`` requires grad, so does the result.
-        ids: ``(S,)`` labelled nodes.
-        targets: Their classes, or their ``(S, C)`` or ``(S,)`` regression targets.
+        ids: ``(S,)`` labelled nodes, or a mask.
+        targets: Their classes, or their ``(S, C)`` or ``(S,)`` regression targets. With a mask,
+            those of all nodes will do.
         prior_precision: One number, or one for each parameter tensor or each parameter.
         hessian_structure: ``"diag"``, ``"kron"`` or ``"full"``.
         backend: ``GraphGGN``, ``GraphEF``, or your own that does not detach its results.
         likelihood: ``"classification"`` or ``"regression"``.
         sigma_noise: The observation noise of a regression.
         backend_kwargs: The backend's options.
+        batch_size: Labelled nodes a forward pass, or None for all. Only one batch is in memory at
+            a time, and the gradient computes each again.
+        distributed: Whether ``ids`` is this process's share of the labelled nodes, which may be
+            empty. Every process must make the call, and take the gradient if one does. Each gets
+            the one-process value and the whole one-process gradient.
     """
-    _check(nodes, ids, targets, prior_precision, hessian_structure)
+    _check(nodes, prior_precision, hessian_structure, batch_size, distributed)
+    in_parts = distributed or batch_size is not None
     la: Any = Laplace(
-        nodes,
+        nodes.detached() if in_parts else nodes,
         likelihood,
         "all",
         hessian_structure,
@@ -58,52 +72,118 @@ def log_evidence(
         backend=backend,
         backend_kwargs=backend_kwargs,
     )
-    if la.likelihood.is_gaussian:
-        targets = targets.reshape(len(ids), -1)
-    sources = [t for t in (nodes.edge_weight, nodes.feat) if t is not None and t.requires_grad]
-    differentiable = torch.is_grad_enabled() and bool(sources)
-    if isinstance(la.backend, GraphCurvature):
-        la.backend.differentiable = differentiable
-    n_observed = la.likelihood.n_observations(targets.new_empty(len(ids), 1), targets)
-    with eval_mode(nodes), torch.enable_grad():
-        loss, curvature = getattr(la.backend, hessian_structure)(ids, targets, N=n_observed)
-    parts = (
-        [f for fs in curvature.kfacs for f in fs] if isinstance(curvature, Kron) else [curvature]
-    )
-    if differentiable and backend not in (GraphGGN, GraphEF):
-        _check_attached(backend, sources, loss, parts)
+    ids, targets = _labelled(la, ids, targets)
+    counts = [len(ids), la.likelihood.n_observations(targets.new_empty(len(ids), 1), targets)]
+    if distributed:
+        _check_processes(nodes, ids)
+        counts = summed(ids.new_tensor(counts)).tolist()
+    la.n_data, la.n_obs = counts
+    la.n_outputs = targets.shape[1:].numel()
+    if la.n_data == 0:
+        raise ValueError("ids selects no node.")
+
+    def term(batch: slice, differentiable: bool) -> list[Tensor]:
+        return _measure(la, hessian_structure, ids[batch], targets[batch], differentiable)
+
+    differentiable = torch.is_grad_enabled() and bool(_sources(nodes))
+    if in_parts:
+        size = batch_size or max(len(ids), 1)
+        batches = [slice(start, start + size) for start in range(0, len(ids), size)]
+        zeros = [la.params[0].new_zeros(()), *_parts(la.H)]
+        terms = Terms(term, batches, zeros, _sources(la.model) + la.params, distributed)
+        loss, *parts = terms.total(_sources(nodes) + la.params if differentiable else [])
+    else:
+        loss, *parts = term(slice(None), differentiable)
 
     # This is the state that Laplace.fit would leave, without its extra pass and side effects.
     with torch.set_grad_enabled(differentiable):
         la.loss, la.mean = loss.clone(), parameters_to_vector(la.params)
-        if isinstance(curvature, Kron):
-            la.H_facs, la.H = curvature, curvature.decompose()
+        if isinstance(la.H, Kron):
+            factors = iter(parts)
+            blocks: list[Any] = [[next(factors) for _ in block] for block in la.H.kfacs]
+            la.H_facs = Kron(blocks)
+            la.H = la.H_facs.decompose()
         else:
-            la.H = curvature.clone()
-    la.n_data, la.n_obs = len(ids), n_observed
-    la.n_outputs = targets[0].numel()
+            la.H = parts[0].clone()
     return la.log_marginal_likelihood()
 
 
-def _check(
-    nodes: NodeModel, ids: Tensor, targets: Tensor, prior_precision: float | Tensor, structure: str
-) -> None:
-    check_choice("hessian_structure", structure, STRUCTURES)
-    if ids.ndim != 1 or len(ids) != len(targets) or len(ids) == 0:
+def _sources(nodes: NodeModel) -> list[Tensor]:
+    return [t for t in (nodes.edge_weight, nodes.feat) if t is not None and t.requires_grad]
+
+
+def _parts(curvature: Any) -> list[Tensor]:
+    if isinstance(curvature, Kron):
+        return [factor for block in curvature.kfacs for factor in block]
+    return [curvature]
+
+
+def _labelled(la: Any, ids: Any, targets: Any) -> tuple[Tensor, Tensor]:
+    """The ids and one target for each, on the model's device."""
+    ids, targets, n_nodes = torch.as_tensor(ids), torch.as_tensor(targets), len(la.model.feat)
+    is_mask = ids.dtype in (torch.bool, torch.uint8)
+    ids = as_ids(ids, n_nodes)
+    if is_mask and len(targets) == n_nodes:
+        targets = targets[ids.to(targets.device)]
+    if len(ids) != len(targets):
         raise ValueError(
-            f"ids has shape {tuple(ids.shape)} and targets {tuple(targets.shape)}. "
-            "Pass the ids of the labelled nodes, not a mask, and one target for each."
+            f"ids selects {len(ids)} nodes, but targets has shape {tuple(targets.shape)}. "
+            "Pass one target for each: labels[ids]."
         )
+    targets = as_targets(targets, isinstance(la.likelihood, CategoricalLikelihood))
+    if la.likelihood.is_gaussian:
+        targets = targets.reshape(len(ids), targets.shape[1:].numel())
+    return ids.to(la.params[0].device), targets.to(la.params[0].device)
+
+
+def _measure(
+    la: Any, structure: str, ids: Tensor, targets: Tensor, differentiable: bool
+) -> list[Tensor]:
+    """One batch's loss, followed by the tensors of its curvature."""
+    if isinstance(la.backend, GraphCurvature):
+        la.backend.differentiable = differentiable
+    with eval_mode(la.model), torch.enable_grad():
+        loss, curvature = getattr(la.backend, structure)(ids, targets, N=la.n_obs)
+    if differentiable and type(la.backend) not in (GraphGGN, GraphEF):
+        _check_attached(type(la.backend), _sources(la.model), loss, _parts(curvature))
+    return [loss, *_parts(curvature)]
+
+
+def _check(
+    nodes: NodeModel,
+    prior_precision: float | Tensor,
+    structure: str,
+    batch_size: int | None,
+    distributed: bool,
+) -> None:
+    if any(isinstance(part, DistributedDataParallel) for part in nodes.modules()):
+        raise TypeError(
+            "log_evidence does its own communication. Pass the model inside "
+            "DistributedDataParallel, its .module, with distributed=True."
+        )
+    if not isinstance(nodes, NodeModel):
+        raise TypeError(f"nodes must be a NodeModel, not {type(nodes).__name__}.")
+    check_choice("hessian_structure", structure, STRUCTURES)
+    if batch_size is not None:
+        check_count("batch_size", batch_size)
+    if distributed and not (dist.is_available() and dist.is_initialized()):
+        raise RuntimeError("distributed=True needs torch.distributed.init_process_group first.")
     if not (torch.as_tensor(prior_precision) > 0).all():
         raise ValueError("prior_precision must be positive.")
-    n_parameters = sum(p.numel() for p in nodes.parameters() if p.requires_grad)
-    if n_parameters == 0:
+    parameters = [p for p in nodes.parameters() if p.requires_grad]
+    if not parameters:
         raise ValueError("The model has no parameter that requires grad.")
-    if structure == "full" and n_parameters > MAX_PARAMETERS_FOR_FULL:
-        raise ValueError(
-            f'hessian_structure="full" is limited to {MAX_PARAMETERS_FOR_FULL:,} parameters, and '
-            f'the model has {n_parameters:,}. Use "kron" or "diag", or freeze some layers.'
-        )
+    if structure == "full":
+        check_full_fits(sum(p.numel() for p in parameters), parameters[0].element_size())
+
+
+def _check_processes(nodes: NodeModel, ids: Tensor) -> None:
+    sizes = ids.new_tensor([nodes.graph.num_nodes(), nodes.graph.num_edges()])
+    weights = [] if nodes.edge_weight is None else [nodes.edge_weight]
+    check_same("the graph", [sizes], ids.device)
+    check_same("edge_weight", weights, ids.device)
+    check_same("the parameters", list(nodes.parameters()), ids.device)
+    check_disjoint(ids, nodes.graph.num_nodes())
 
 
 def _check_attached(

@@ -49,7 +49,8 @@ class Factor(ABC):
 
     def spread(self, links: Csr) -> "Factor":
         """Go back through ``z = links @ x``."""
-        return Deferred(self.resolved(), links)
+        base = self.resolved()
+        return Deferred(base, base.within_field(links))
 
     def __add__(self, other: "Factor") -> "Factor":
         first, second = self.resolved(), other.resolved()
@@ -101,6 +102,10 @@ class Paired(Factor):
         """The reach as ``(S, U)``."""
         rows, place = self.field
         return Csr(self.reach.ptr, place, self.reach.value, len(rows))
+
+    def within_field(self, links: Csr) -> Csr:
+        """``links`` without the rows beyond the field, if that spares a chunk most of the graph."""
+        return links.only(self.field[0]) if 2 * len(self.field[0]) < links.n_rows else links
 
     def scale(self, gate: Tensor) -> Factor:
         if gate.shape[1] == 1:
@@ -266,5 +271,6 @@ class Deferred(Factor):
     def spread(self, links: Csr) -> Factor:
         if not self.diagonal:
             return super().spread(links)
+        links = self.base.within_field(links)
         scale = self.links.value.index_select(0, links.row)
         return Deferred(self.base, links.with_values(links.value * scale))

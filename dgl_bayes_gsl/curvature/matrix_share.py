@@ -12,6 +12,11 @@ from dgl_bayes_gsl.curvature.kernels.field_squares import field_products, field_
 from dgl_bayes_gsl.curvature.kernels.gram_squares import gram_squares
 from dgl_bayes_gsl.curvature.shares import Covariance, Share
 
+# A row with this many paths a column is worth the sort that merges them.
+_HUB_ROW = 4
+# Denser inputs are not worth a compressed copy: the kernels skip zeros in any case.
+_MAX_DENSITY = 0.25
+
 
 @dataclass(eq=False)
 class Inputs:
@@ -27,6 +32,13 @@ class Inputs:
     def is_constant(self) -> bool:
         """Whether its zeros can be skipped, as no gradient is wanted for them."""
         return not (self.matrix.requires_grad and torch.is_grad_enabled())
+
+    @cached_property
+    def is_mostly_zero(self) -> bool:
+        matrix = self.matrix
+        return matrix.layout != torch.strided or bool(
+            matrix.count_nonzero() <= _MAX_DENSITY * matrix.numel()
+        )
 
     @cached_property
     def nonzeros(self) -> Csr:
@@ -116,14 +128,21 @@ class MatrixShare(Share):
     def _field_inputs(self, inputs: Inputs) -> Csr:
         """``(U, D)``: the inputs, aggregated along any deferred links, at the field's rows."""
         base, matrix = self._base, inputs.matrix
-        links = self._links or Csr.diagonal(base.reach.value.new_ones(len(matrix)))
-        links = links.take(base.field[0])
-        n_dense = links.n_rows * matrix.shape[1]
-        if inputs.is_constant:
+        rows = base.field[0]
+        if self._links is None:
+            ptr = torch.arange(len(rows) + 1, device=rows.device)
+            links = Csr(ptr, rows, base.reach.value.new_ones(len(rows)), len(matrix))
+        else:
+            links = self._links.take(rows)
+        n_dense, is_dense = links.n_rows * matrix.shape[1], matrix.layout == torch.strided
+        if inputs.is_constant and inputs.is_mostly_zero:
             n_sparse = inputs.nonzeros.count_in(links.col)
-            if n_sparse < n_dense:
+            if n_sparse < n_dense or not is_dense:
                 base.budget.claim(n_sparse, n_sparse)
-                return links.paths(inputs.nonzeros)[0]
+                paths = links.paths(inputs.nonzeros)[0]
+                # Every sample beside a hub would walk all of the hub's paths again.
+                has_hub = bool((paths.ptr.diff() > _HUB_ROW * matrix.shape[1]).any())
+                return paths.merged()[0] if has_hub else paths
         base.budget.claim(n_dense, n_dense // 2)
         return Csr.full(links @ matrix.to_dense())
 

@@ -1,6 +1,8 @@
 """One recorded operation of the forward pass, as a rule sees it."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -57,6 +59,21 @@ class Operation:
     def input_shape(self, index: int) -> tuple[int, ...]:
         source, output = self.node.next_functions[index]
         return tuple(source._input_metadata[output].shape)
+
+    def backward(self, gradient: Tensor) -> Any:
+        """What the node's own backward step makes of ``gradient``, for each input."""
+        if torch._C._current_graph_task_id() == -1:
+            return self.node(gradient)
+        # During a backward pass a node skips the inputs that this pass does not need. Which pass
+        # is running is a property of the thread.
+        differentiable = torch.is_grad_enabled()
+
+        def step() -> Any:
+            with torch.set_grad_enabled(differentiable):
+                return self.node(gradient)
+
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(step).result()
 
     def varies(self, index: int) -> bool:
         """Whether a parameter of the posterior affects this input."""

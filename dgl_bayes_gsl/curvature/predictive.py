@@ -7,8 +7,13 @@ import torch
 from laplace import DiagLaplace, KronLaplace, ParametricLaplace
 from torch import Tensor
 
+from dgl_bayes_gsl.curvature.arguments import as_ids
 from dgl_bayes_gsl.curvature.backends import GraphCurvature
+from dgl_bayes_gsl.curvature.node_model import NodeModel, eval_mode
 from dgl_bayes_gsl.curvature.shares import Covariance
+from dgl_bayes_gsl.graph.inputs import check_count
+
+DEFAULT_BATCH_SIZE = 4096
 
 
 @torch.no_grad()
@@ -20,16 +25,18 @@ def node_predictive(
     n_samples: int = 100,
     diagonal_output: bool = False,
     generator: torch.Generator | None = None,
+    batch_size: int | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """``la(ids)`` within the backend's memory budget, and without gradients.
 
     Args:
         la: A fitted ``Laplace`` whose backend is ``GraphGGN`` or ``GraphEF``.
-        ids: The nodes to predict.
+        ids: The nodes to predict, or a mask.
         link_approx: As in ``la(...)``, like the options below.
         n_samples: For ``link_approx="mc"``.
         diagonal_output: Whether to drop the covariance between a node's outputs.
         generator: For ``link_approx="mc"``.
+        batch_size: Nodes a forward pass. By default 4,096 under a sampler, and otherwise all.
 
     Returns:
         Class probabilities, or for regression the means and their covariances.
@@ -38,18 +45,22 @@ def node_predictive(
         raise TypeError("node_predictive needs a weight-space Laplace with GraphGGN or GraphEF.")
     if la.n_data == 0:
         raise RuntimeError("This Laplace has no posterior yet. Call la.fit first.")
-    engine, outputs = la.backend.jacobian_engine(ids)
-    if type(la) is DiagLaplace:
-        sizes = [parameter.numel() for parameter in la.params]
-        covariances = engine.covariances(list(map(Covariance, la.posterior_variance.split(sizes))))
-    elif type(la) is KronLaplace:
-        covariances = engine.covariances(_kronecker_blocks(la))
-    else:
-        covariances = engine.gradients(la.backend.subnetwork_indices, la.functional_variance)
+    if isinstance(la.model, NodeModel):
+        ids = as_ids(ids, len(la.model.feat))
+        if batch_size is None and la.model.sampler is not None:
+            batch_size = DEFAULT_BATCH_SIZE
+    if batch_size is not None:
+        check_count("batch_size", batch_size)
+    if len(ids) == 0:
+        raise ValueError("ids selects no node.")
+    posterior = _posterior_blocks(la)
+    with eval_mode(la.model):
+        batches = [_moments(la, batch, posterior) for batch in ids.split(batch_size or len(ids))]
+    moments = tuple(torch.cat(parts) for parts in zip(*batches, strict=True))
 
     # A shallow copy that is handed these moments applies laplace-torch's own link functions.
     linked: Any = copy.copy(la)
-    linked._glm_predictive_distribution = lambda *_, **__: (outputs.detach(), covariances)
+    linked._glm_predictive_distribution = lambda *_, **__: moments
     return linked(
         ids,
         link_approx=link_approx,
@@ -57,6 +68,21 @@ def node_predictive(
         diagonal_output=diagonal_output,
         generator=generator,
     )
+
+
+def _moments(la: Any, ids: Tensor, posterior: list[Covariance] | None) -> tuple[Tensor, Tensor]:
+    engine, outputs = la.backend.jacobian_engine(ids)
+    if posterior is not None:
+        return outputs.detach(), engine.covariances(posterior)
+    return outputs.detach(), engine.gradients(la.backend.subnetwork_indices, la.functional_variance)
+
+
+def _posterior_blocks(la: ParametricLaplace) -> list[Covariance] | None:
+    """Each parameter's covariance, if the posterior has none between them."""
+    if type(la) is DiagLaplace:
+        sizes = [parameter.numel() for parameter in la.params]
+        return list(map(Covariance, la.posterior_variance.split(sizes)))
+    return _kronecker_blocks(la) if type(la) is KronLaplace else None
 
 
 def _kronecker_blocks(la: KronLaplace) -> list[Covariance]:

@@ -52,8 +52,9 @@ class Tape:
     def shares(self, root: Tensor, chunk: slice, budget: Budget) -> list[list[Share]]:
         """Each parameter's uses, for the samples in ``chunk`` of the ``(S, K, C)`` root."""
         n_samples, _, n_outputs = root.shape
-        samples = torch.arange(n_samples, device=root.device)[chunk]
-        own_row = Csr.diagonal(root.new_ones(n_samples)).take(samples)
+        samples = torch.arange(chunk.start, chunk.stop, device=root.device)
+        ptr = torch.arange(len(samples) + 1, device=root.device)
+        own_row = Csr(ptr, samples, root.new_ones(len(samples)), n_samples)
         identity = torch.eye(n_outputs, dtype=root.dtype, device=root.device)
         factors: dict[Node, Factor] = {
             self._outputs.grad_fn: Separable(own_row, budget, root[chunk], identity)

@@ -29,13 +29,18 @@ def reweight_for_norm(graph: dgl.DGLGraph, edge_weight: Tensor, norm: str = "bot
     weighted one in its place: an edge of weight 0 then acts as no edge.
 
     Args:
-        graph: The graph that the layer will be called on.
+        graph: The whole graph that the layer will be called on, or its blocks sampled from.
         edge_weight: Weights of shape ``(E,)`` or ``(E, 1)``, none negative.
         norm: The layer's ``norm``; ``"right"`` for ``SAGEConv("mean")``.
 
     Returns:
         Weights of the same shape, differentiable with respect to ``edge_weight``.
     """
+    if graph.is_block:
+        raise ValueError(
+            "A block lacks the edges that its nodes' weighted degrees count. Reweight the whole "
+            "graph, and pass the result to NodeModel, which gives each block its part."
+        )
     if norm not in DEGREE_POWERS:
         raise ValueError(f"norm must be one of {list(DEGREE_POWERS)}, not {norm!r}.")
     if edge_weight.shape not in ((graph.num_edges(),), (graph.num_edges(), 1)):

@@ -124,7 +124,7 @@ def test_an_edge_weight_parameter_stays_out_of_the_posterior():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"ids": torch.ones(14, dtype=torch.bool)}, "not a mask"),
+        ({"ids": torch.ones(14, dtype=torch.bool)}, "one target for each"),
         ({"prior_precision": 0.0}, "prior_precision"),
         ({"hessian_structure": "lowrank"}, "hessian_structure"),
         ({"likelihood": "regression"}, "targets have shape"),

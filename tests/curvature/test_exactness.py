@@ -2,11 +2,13 @@
 
 import logging
 
+import dgl
 import pytest
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from dgl_bayes_gsl import GraphEF, GraphGGN, log_evidence
+from dgl_bayes_gsl import GraphEF, GraphGGN, NodeModel, log_evidence
+from dgl_bayes_gsl.graph.features import multiply
 from tests import models, reference
 from tests.models import fitted, problem
 from tests.reference import relative_error
@@ -16,7 +18,7 @@ LIKELIHOODS = ["classification", "regression"]
 DIFFERENTIABLE = [name for name in models.ALL if name not in models.ATTENTION]
 
 
-def evidence_errors(p, structure="diag", kind="ggn", **backend_kwargs):
+def evidence_errors(p, structure="diag", kind="ggn", batch_size=None, **backend_kwargs):
     """The relative errors of the evidence and of its gradient for the edges and the parameters."""
     outputs = p.outputs()
     H = reference.curvature(outputs, p.parameters, p.targets, p.likelihood, kind, create_graph=True)
@@ -26,6 +28,7 @@ def evidence_errors(p, structure="diag", kind="ggn", **backend_kwargs):
         *(p.nodes, p.ids, p.targets, 0.7, structure, BACKENDS[kind]),
         likelihood=p.likelihood,
         backend_kwargs=backend_kwargs,
+        batch_size=batch_size,
     )
     sources = [p.weight, *p.parameters]
     (edges, *rest), (true_edges, *true_rest) = (
@@ -100,6 +103,25 @@ def test_without_edge_weights_on_an_int32_graph(name):
         p.gnn(p.graph, p.feat)[p.ids], p.parameters, p.targets, p.likelihood
     )
     assert relative_error(fitted(p).H, expected.diag()) < 1e-8
+
+
+@pytest.mark.parametrize("general", [False, True])
+def test_sparse_features_beside_a_hub(general, caplog):
+    p = problem("norm-none", n_nodes=40, n_labelled=6)
+    leaves, hub = torch.arange(1, 40), torch.zeros(39).long()
+    p.graph = dgl.graph((torch.cat([leaves, hub]), torch.cat([hub, leaves])))
+    p.weight = (torch.rand(78).double() / 4).requires_grad_()
+    p.gnn.hop = models.gc(1, 1, weight=False, bias=False)
+
+    def run(m, conv, x):
+        hidden = (conv(m.hop, multiply(x, m.a.weight)) + m.a.bias).tanh()
+        return conv(m.b, hidden.atan() if general else hidden)
+
+    p.gnn.run, p.outputs = run, lambda: p.gnn(p.graph, p.feat, p.weight)[p.ids]
+    p.nodes = NodeModel(p.gnn, p.graph, p.feat.to_sparse_csr(), p.weight)
+    with caplog.at_level(logging.INFO, "dgl_bayes_gsl.curvature"):
+        assert_exact(evidence_errors(p))
+    assert ("general route" in caplog.text) == general
 
 
 @pytest.mark.parametrize("name", models.ALL)

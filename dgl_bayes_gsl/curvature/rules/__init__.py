@@ -5,6 +5,7 @@ import torch
 from dgl_bayes_gsl.curvature.autograd_graph import Node, function_of
 from dgl_bayes_gsl.curvature.operation import RESHAPES, Rule
 from dgl_bayes_gsl.curvature.rules import elementwise, layout, linear, messages, normalisation
+from dgl_bayes_gsl.graph.features import SparseProduct
 
 _RULES: dict[str | type, Rule] = {
     **dict.fromkeys(elementwise.ACTIVATIONS, elementwise.activation),
@@ -25,6 +26,7 @@ _RULES: dict[str | type, Rule] = {
     "SelectBackward0": layout.select,
     "SliceBackward0": layout.slice_,
     "SubBackward0": elementwise.subtract,
+    SparseProduct: linear.sparse_product,
 }
 
 

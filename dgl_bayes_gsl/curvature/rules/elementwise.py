@@ -66,13 +66,19 @@ def _operand(op: Operation, index: int, slope: Tensor | float | None) -> None:
 
     if own_rows:
         op.pass_back(index, pullback)
-    else:
+        return
+    try:
         op.vector_parameter(index, pullback)
+    except NoFastRule:
+        # A block with one node has states of one row, which look like a bias.
+        if len(shape) != len(op.shape) or op.shape[0] != 1:
+            raise
+        op.pass_back(index, pullback)
 
 
 def activation(op: Operation) -> None:
     # On a gradient of ones, the node returns its own derivative, differentiably.
-    slope = op.node(torch.ones(op.shape, dtype=op.dtype, device=op.device))
+    slope = op.backward(torch.ones(op.shape, dtype=op.dtype, device=op.device))
     gate = _as_gate(op, slope)
     op.pass_back(0, lambda factor: factor.scale(gate))
 

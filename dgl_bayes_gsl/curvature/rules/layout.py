@@ -88,7 +88,7 @@ def concatenate(op: Operation) -> None:
     # where the others lie.
     width = math.prod(op.shape[1:])
     columns = torch.arange(width, dtype=torch.float64, device=op.device).view(1, *op.shape[1:])
-    parts = op.node(columns.expand(op.shape))
+    parts = op.backward(columns.expand(op.shape))
     for position, part in enumerate(parts if isinstance(parts, tuple) else [parts]):
         if op.varies(position):
             start, stop = int(part[0].min()), int(part[0].max()) + 1

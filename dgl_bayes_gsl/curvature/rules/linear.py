@@ -27,6 +27,10 @@ def mm(op: Operation) -> None:
     _product(op, 0, "_saved_self")
 
 
+def sparse_product(op: Operation) -> None:
+    op.matrix_parameter(1, op.node.saved_tensors[0])
+
+
 def addmm(op: Operation) -> None:
     if op.node._saved_alpha != 1 or op.node._saved_beta != 1:
         raise NoFastRule

@@ -1,0 +1,63 @@
+"""DGL's ``DataLoader`` in the form that ``Laplace.fit`` reads."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import dgl
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl.curvature.arguments import as_targets
+from dgl_bayes_gsl.graph.batches import Batch, Block, check_sampler
+
+
+class LabelledLoader:
+    """Pairs the blocks of a ``dgl.dataloading.DataLoader`` with their labels.
+
+    ``Laplace.fit`` wants ``(inputs, targets)`` and counts samples by ``len(loader.dataset)``,
+    where DGL's loader yields three things and counts batches.
+
+    Args:
+        loader: Over the graph of the ``NodeModel`` to be fitted, with a block sampler.
+        labels: One class, or one row of regression targets, for every node of the graph.
+    """
+
+    def __init__(self, loader: dgl.dataloading.DataLoader, labels: Any) -> None:
+        _check(loader)
+        self.dataset = torch.as_tensor(loader.indices)
+        self._loader, self._labels = loader, torch.as_tensor(labels)
+        if len(self._labels) != loader.graph.num_nodes():
+            raise ValueError(
+                f"labels has {len(self._labels)} rows for {loader.graph.num_nodes()} nodes. "
+                "Pass the labels of all nodes; only the loader's are read."
+            )
+        if len(self.dataset.unique()) != len(self.dataset):
+            raise ValueError("The loader's node ids repeat, which DGL's samplers do not allow.")
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[tuple[Batch, Tensor]]:
+        for _, ids, blocks in self._loader:
+            rows = torch.arange(len(ids), device=ids.device)
+            batch = Batch([Block.of(block, self._loader.graph) for block in blocks], rows)
+            targets = self._labels[ids.to(self._labels.device)]
+            yield batch, targets if targets.is_floating_point() else as_targets(targets, True)
+
+
+def _check(loader: Any) -> None:
+    if not isinstance(loader, dgl.dataloading.DataLoader):
+        raise TypeError(f"loader must be a dgl.dataloading.DataLoader, not {type(loader)}.")
+    check_sampler(loader.graph_sampler)
+    if loader.use_ddp:
+        raise ValueError(
+            "use_ddp pads the nodes, so some would count twice, and Laplace.fit sees one process "
+            "only. Fit on all the nodes, or call log_evidence(..., distributed=True)."
+        )
+    if loader.dataset.drop_last:
+        raise ValueError("drop_last would leave labelled nodes out of the curvature. Turn it off.")
+    if loader.graph.idtype == torch.int32 and getattr(loader.graph_sampler, "fused", False):
+        raise ValueError(
+            "DGL's fused sampler makes wrong blocks on an int32 graph. "
+            "Give the sampler fused=False, or use graph.long()."
+        )

@@ -1,0 +1,168 @@
+"""Mini-batches of DGL blocks that stand in for the whole graph."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dgl
+import torch
+from dgl.dataloading import BlockSampler
+from dgl.heterograph import DGLBlock
+from torch import Tensor
+
+
+class Block(DGLBlock):
+    """A block that reports the whole graph's degrees, so that layers normalise as they do there.
+
+    Where neighbours were left out, a built-in sum is scaled up to an unbiased estimate of the
+    whole sum. Means, maxima, attention and Python reducers act on the sample as it is.
+    """
+
+    # DGL derives graphs of this class without calling ``of``. They keep their own degrees.
+    _degrees: tuple[Tensor, Tensor] | None = None
+    _shortfall: Tensor | None = None
+    _has_scores = False
+
+    @classmethod
+    def of(cls, block: DGLBlock, graph: dgl.DGLGraph) -> "Block":
+        """``block``, which was sampled from ``graph`` and is left unchanged."""
+        src, dst = (
+            data[dgl.NID].to(graph.device, graph.idtype) for data in (block.srcdata, block.dstdata)
+        )
+        whole_in, own_in = graph.in_degrees(dst).to(block.device), block.in_degrees()
+        whole = block.local_var()
+        whole.__class__ = cls
+        whole._degrees = graph.out_degrees(src).to(block.device), whole_in
+        if not torch.equal(whole_in, own_in):
+            whole._shortfall = whole_in.double() / own_in.clamp(min=1)
+        return whole
+
+    def out_degrees(self, u: Any = dgl.ALL, etype: Any = None) -> Any:
+        if self._degrees is None:
+            return super().out_degrees(u, etype)
+        return _lookup(self._degrees[0].to(self.device), u)
+
+    def in_degrees(self, v: Any = dgl.ALL, etype: Any = None) -> Any:
+        if self._degrees is None:
+            return super().in_degrees(v, etype)
+        return _lookup(self._degrees[1].to(self.device), v)
+
+    def apply_edges(self, *args: Any, **kwargs: Any) -> None:
+        self._has_scores = True
+        super().apply_edges(*args, **kwargs)
+
+    def update_all(
+        self, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: Any = None
+    ) -> None:
+        # DGL's reducers count messages by in_degrees. This copy shares the node and edge data.
+        plain = copy.copy(self)
+        plain.__class__ = DGLBlock
+        if self._shortfall is not None and self._is_plain_sum(message_func, reduce_func):
+            apply_node_func = _scaled(reduce_func.out_field, self._shortfall, apply_node_func)
+        if self.num_edges() == 0 and getattr(reduce_func, "name", None) in ("max", "min"):
+            # All three are zero without edges, but DGL gives a maximum's gradient to node 0.
+            reduce_func = dgl.function.sum(reduce_func.msg_field, reduce_func.out_field)
+        plain.update_all(message_func, reduce_func, apply_node_func, etype)
+
+    def _is_plain_sum(self, message_func: Any, reduce_func: Any) -> bool:
+        if getattr(reduce_func, "name", None) != "sum":
+            return False
+        field = {"u_mul_e": "rhs_field", "e_mul_u": "lhs_field"}.get(
+            getattr(message_func, "name", "")
+        )
+        if field is None:
+            return True
+        # Attention is normalised on the sample already: it has heads, or adds up to one.
+        weight = self.edata[getattr(message_func, field)].detach()
+        if weight.ndim > 2:
+            return False
+        counts = super().in_degrees()
+        totals = dgl.ops.copy_e_sum(self, weight)[counts > 0]
+        if counts.max() <= 1 and not self._has_scores:
+            return True  # A lone weight of one is no sign of attention.
+        return not torch.allclose(totals, torch.ones_like(totals), rtol=1e-4)
+
+
+def _lookup(degrees: Tensor, nodes: Any) -> Any:
+    if dgl.base.is_all(nodes):
+        return degrees.clone()
+    return int(degrees[nodes]) if isinstance(nodes, int) else degrees[nodes]
+
+
+def _scaled(field: str, scale: Tensor, then: Callable[[Any], dict] | None) -> Callable[[Any], dict]:
+    def apply(nodes: Any) -> dict:
+        total = nodes.data[field]
+        nodes.data[field] = total * scale.to(total).view(-1, *[1] * (total.ndim - 1))
+        return {field: nodes.data[field]} | (then(nodes) if then else {})
+
+    return apply
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The blocks that compute some nodes, first layer first.
+
+    Attributes:
+        blocks: As DGL's samplers make them, with the whole graph's degrees.
+        rows: For each node asked for, its row in the last block's output.
+    """
+
+    blocks: list[Block]
+    rows: Tensor
+
+    @property
+    def input_nodes(self) -> Tensor:
+        """The nodes whose features the first layer reads."""
+        return self.blocks[0].srcdata[dgl.NID].long()
+
+    def edge_weights(self, edge_weight: Tensor, sparse_grad: bool = False) -> list[Tensor]:
+        """Each block's part of the whole graph's weights, differentiably.
+
+        A sparse gradient takes no time for the other edges, but only a leaf can receive one.
+        """
+        ids = [block.edata[dgl.EID].to(edge_weight.device, torch.long) for block in self.blocks]
+        index = torch.cat(ids).view(-1, *[1] * (edge_weight.ndim - 1))
+        index = index.expand(-1, *edge_weight.shape[1:])
+        chosen = edge_weight.gather(0, index, sparse_grad=sparse_grad)
+        return list(chosen.split([len(part) for part in ids]))
+
+    # laplace-torch treats a batch as a tensor of samples.
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: slice | Tensor) -> "Batch":
+        return replace(self, rows=self.rows[index])
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch([block.to(device) for block in self.blocks], self.rows.to(device))
+
+
+def check_sampler(sampler: Any) -> None:
+    """Refuse a sampler that does not make blocks of incoming edges."""
+    if not isinstance(sampler, BlockSampler):
+        raise TypeError(
+            "sampler must be one of DGL's block samplers, such as NeighborSampler or "
+            f"MultiLayerFullNeighborSampler, not {type(sampler).__name__}."
+        )
+    if getattr(sampler, "edge_dir", "in") != "in":
+        raise ValueError('Messages arrive on incoming edges: give the sampler edge_dir="in".')
+
+
+def sample_batch(graph: dgl.DGLGraph, ids: Tensor, sampler: BlockSampler) -> Batch:
+    """Blocks for ``ids``, which may be unsorted, repeated or empty.
+
+    DGL's generator is seeded from torch's, so ``torch.manual_seed`` repeats a sample.
+    """
+    seeds, rows = ids.unique(return_inverse=True)
+    if len(seeds) == 0:
+        seeds = seeds.new_zeros(1)  # DGL needs a seed; no row refers to it.
+    if graph.idtype == torch.int32 and getattr(sampler, "fused", False):
+        # DGL's fused sampler corrupts its node map on int32 graphs, from the second call on.
+        sampler = copy.copy(sampler)
+        sampler.fused = False
+    if any(fanout != -1 for fanout in getattr(sampler, "fanouts", [None])):
+        dgl.seed(int(torch.randint(2**31 - 1, ())))
+    blocks = sampler.sample_blocks(graph, seeds.to(graph.device, graph.idtype))[2]
+    return Batch([Block.of(block, graph) for block in blocks], rows)

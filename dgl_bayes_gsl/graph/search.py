@@ -1,0 +1,103 @@
+"""Each row's nearest other rows: exact by scikit-learn, or near-linear in time by faiss."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse
+from sklearn.metrics.pairwise import paired_euclidean_distances
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
+
+# A NumPy array or a SciPy CSR matrix.
+Rows: TypeAlias = Any
+
+MAX_ROWS_FOR_EXACT = 10_000
+# Wide rows are searched through a projection, which loses more, so they stay exact for longer.
+MAX_WIDE_ROWS_FOR_EXACT = 50_000
+MAX_WIDTH = 256
+
+_CELL_SIZE, _CELLS_VISITED = 500, 40
+_PROJECTED_WIDTH, _SHORTLIST = 128, 8
+_QUERIES_AT_ONCE, _ENTRIES_AT_ONCE = 2**18, 2**24
+
+
+def search(rows: Rows, k: int, metric: str) -> np.ndarray:
+    """``(N, k)`` neighbours, for ``0 < k < N``.
+
+    ``"cosine"`` and ``"euclidean"`` are approximate beyond ``MAX_ROWS_FOR_EXACT`` rows, or beyond
+    ``MAX_WIDE_ROWS_FOR_EXACT`` rows of over ``MAX_WIDTH`` columns. Any other metric is exact.
+    """
+    n_rows, width = rows.shape
+    is_wide = width > MAX_WIDTH
+    is_small = n_rows <= (MAX_WIDE_ROWS_FOR_EXACT if is_wide else MAX_ROWS_FOR_EXACT)
+    if is_small or metric not in ("cosine", "euclidean", "l2"):
+        index = NearestNeighbors(n_neighbors=k, metric=metric).fit(rows)
+        return index.kneighbors(return_distance=False)
+    # Between rows of length one, the two metrics rank alike.
+    rows = normalize(rows) if metric == "cosine" else rows
+    if not is_wide:
+        return _through_cells(rows.toarray() if scipy.sparse.issparse(rows) else rows, k)
+    left, values, _ = randomized_svd(rows, _PROJECTED_WIDTH, n_iter=2, random_state=0)
+    projected = normalize(left * values) if metric == "cosine" else left * values
+    return _reranked(rows, _through_cells(projected, min(_SHORTLIST * k, n_rows - 1)), k)
+
+
+def _through_cells(rows: np.ndarray, k: int) -> np.ndarray:
+    """Split the rows into k-means cells, and compare each with the rows of its nearest cells.
+
+    faiss's own inverted index does that one query at a time. Here all the queries that visit a
+    cell meet it in one matrix product.
+    """
+    import faiss  # It brings its own OpenMP runtime, which small inputs need not load.
+
+    # faiss works in float32, and expands squared distances.
+    points = rows - rows.mean(axis=0, dtype=np.float64).astype(rows.dtype)
+    points /= max(points.max(), -points.min()) or 1
+    points = np.ascontiguousarray(points, dtype=np.float32)
+    n_cells = max(len(points) // max(_CELL_SIZE, k), 1)
+    cells = faiss.Kmeans(points.shape[1], n_cells, niter=8, max_points_per_centroid=64, seed=0)
+    cells.train(points)
+    members = _by_cell(cells.index.search(points, 1)[1], n_cells)
+
+    found = []
+    for start in range(0, len(points), _QUERIES_AT_ONCE):
+        queries = points[start : start + _QUERIES_AT_ONCE]
+        visits = cells.index.search(queries, min(_CELLS_VISITED, n_cells))[1]
+        best = faiss.ResultHeap(len(queries), k + 1)
+        for visitors, inside in zip(_by_cell(visits, n_cells), members, strict=True):
+            if len(visitors) and len(inside):
+                n_best = min(k + 1, len(inside))
+                distances, places = faiss.knn(queries[visitors], points[inside], n_best)
+                best.add_result_subset(visitors, distances, inside[places])
+        best.finalize()
+        near = best.I
+        if (short := (near < 0).any(axis=1)).any():
+            near[short] = faiss.knn(queries[short], points, k + 1)[1]
+        is_self = near == np.arange(start, start + len(near))[:, None]
+        found.append(
+            np.take_along_axis(near, is_self.argsort(axis=1, kind="stable")[:, :k], axis=1)
+        )
+    return np.concatenate(found)
+
+
+def _by_cell(cells: np.ndarray, n_cells: int) -> list[np.ndarray]:
+    """For each cell, the rows of ``cells`` that name it."""
+    n_rows, each = cells.shape
+    flags = np.ones(cells.size, dtype=bool), cells.flatten(), np.arange(n_rows + 1) * each
+    table = scipy.sparse.csr_array(flags, shape=(n_rows, n_cells)).tocsc()
+    return np.split(table.indices.astype(np.int64), table.indptr[1:-1])
+
+
+def _reranked(rows: Rows, shortlist: np.ndarray, k: int) -> np.ndarray:
+    """The ``k`` of each row's shortlist that are truly nearest."""
+    n_rows, n_listed = shortlist.shape
+    step = max(_ENTRIES_AT_ONCE * n_rows // (n_listed * max(rows.size, 1)), 1)
+    distances = []
+    for start in range(0, n_rows, step):
+        listed = shortlist[start : start + step]
+        own = np.arange(start, start + len(listed)).repeat(n_listed)
+        flat = paired_euclidean_distances(rows[own], rows[listed.flatten()])
+        distances.append(flat.reshape(listed.shape))
+    order = np.concatenate(distances).argsort(axis=1, kind="stable")
+    return np.take_along_axis(shortlist, order[:, :k], axis=1)

@@ -55,18 +55,41 @@ class Consistency:
                 f"logits must cover all nodes, not {n_nodes} for {self._n_labelled} labels."
             )
         log_probs = self._target.log_outcomes(logits)
-        probs = log_probs.detach().exp().reshape(-1, *log_probs.shape[-3:]).mean(dim=0)
+        probs = log_probs.detach().exp()
+        if probs.ndim > 3:
+            probs = probs.flatten(end_dim=-4).mean(dim=0)
         self._average = (
             probs if self._average is None else probs.lerp(self._average.to(probs), _MEMORY)
         )
-        sharpened = self._average**_SHARPNESS
-        sharpened /= sharpened.sum(dim=-1, keepdim=True)
+        agreement = self._agreement(self._average, log_probs, n_nodes)
+        return agreement.mean(dim=-1, keepdim=agreement.ndim > 1)
 
+    def of_part(self, logits: Tensor, places: Tensor, n_sampled: int, n_nodes: int) -> Tensor:
+        """A mini-batch's part of the log factor, whose mean is taken over a fixed sample of nodes.
+
+        Args:
+            logits: ``(n, C)`` logits of some of the sampled nodes.
+            places: Their distinct places in the sample.
+            n_sampled: The size of the sample.
+            n_nodes: The size of the graph.
+        """
+        log_probs = self._target.log_outcomes(logits)
+        probs = log_probs.detach().exp()
+        if self._average is None:
+            self._average = probs.new_full((n_sampled, *probs.shape[1:]), torch.nan)
+        self._average = self._average.to(probs)
+        earlier = self._average[places]
+        self._average[places] = average = probs.where(earlier.isnan(), probs.lerp(earlier, _MEMORY))
+        return self._agreement(average, log_probs, n_nodes).sum() / max(n_sampled, 1)
+
+    def _agreement(self, average: Tensor, log_probs: Tensor, n_nodes: int) -> Tensor:
+        """Each node's weighted log-likelihood of its sharpened average."""
+        sharpened = average**_SHARPNESS
+        sharpened /= sharpened.sum(dim=-1, keepdim=True)
         weight = min(self._n_labelled, _NODE_WEIGHT * (n_nodes - self._n_labelled))
         weight *= self._strength * min(1, self._n_calls / self._warm_up)
         self._n_calls += 1
-        agreement = torch.sum(sharpened * log_probs, dim=(-2, -1))
-        return weight * agreement.mean(dim=-1, keepdim=agreement.ndim > 1)
+        return weight * torch.sum(sharpened * log_probs, dim=(-2, -1))
 
     def state_dict(self) -> dict[str, Any]:
         """The running average and the number of calls, for a checkpoint."""

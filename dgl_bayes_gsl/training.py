@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from dgl_bayes_gsl.checkpoint import Checkpoint
+from dgl_bayes_gsl.distributed import average_gradients, rank_and_size, summed
 
 Record = dict[str, float]
 
@@ -48,11 +49,17 @@ class _Kept(NamedTuple):
     state: dict[str, Any]
 
 
-def descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> float:
-    """Take one step down ``loss`` and return its value, unless it or its gradient is not finite."""
+def descend(optimiser: torch.optim.Optimizer, loss: Tensor, distributed: bool = False) -> float:
+    """Take one step down ``loss`` and return its value, unless it or its gradient is not finite.
+
+    If ``distributed``, both are the means over the processes, which so step or stop together.
+    """
     optimiser.zero_grad()
     loss.backward()
-    parameters = (parameter for group in optimiser.param_groups for parameter in group["params"])
+    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+    if distributed:
+        average_gradients(parameters)
+        loss = summed(loss) / rank_and_size()[1]
     grads = (parameter.grad for parameter in parameters if parameter.grad is not None)
     if not sum((grad.sum() for grad in grads), loss.detach()).isfinite():
         raise FloatingPointError("The loss or its gradient is not finite. Lower lr.")

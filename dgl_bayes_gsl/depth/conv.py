@@ -65,9 +65,9 @@ class MaskedConv(nn.Module):
         return self.hop(feat, lambda state: dgl.ops.u_mul_e_sum(graph, state, weight))
 
     def hop(self, feat: Tensor, aggregate: Callable[[Tensor], Tensor]) -> Tensor:
-        """The layer, given a function that multiplies by ``Â ⊙ Z``."""
+        """The layer, given a function that multiplies by ``Â ⊙ Z``, or by its first rows."""
         update = aggregate(self.dropout(feat) @ self.weight).relu()
-        return update + feat if self.skip else update
+        return update + feat[: len(update)] if self.skip else update
 
     def extra_repr(self) -> str:
         return f"feats={len(self.weight)}, norm={self.norm!r}, skip={self.skip}"

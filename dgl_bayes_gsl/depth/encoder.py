@@ -4,12 +4,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.depth.prepared import PreparedGraph
+from dgl_bayes_gsl.depth.noise import flip_signs, zero_some
 from dgl_bayes_gsl.depth.sticks import PACE
 from dgl_bayes_gsl.graph.features import multiply, with_values
 
 # Even one feature can memorise labels through the hidden layer, so it counts as this many more.
 _EXTRA_FEATURES = 16
+# Dense rows are encoded this many at a time, so that the temporaries stay in the cache.
+_CHUNK_ROWS = 4096
 
 
 class Encoder(nn.Module):
@@ -28,19 +30,22 @@ class Encoder(nn.Module):
         self.bias = nn.Parameter(torch.full((hidden,), 0.01))
         self.raw_noise = nn.Parameter(torch.tensor(-1 / PACE)) if feature_noise else None
 
-    def forward(self, graph: PreparedGraph) -> Tensor:
-        feat = graph.feat
-        values = feat.values() if feat.is_sparse_csr else feat
-        hidden = multiply(feat, self.weight) + self.bias
+    def forward(self, feat: Tensor, head: Tensor | None = None) -> Tensor:
+        """The hidden units of dense or CSR ``feat``, times the matrix ``head`` if there is one."""
+        dropout = self.dropout if self.training else 0
+        # ReLU commutes with dropout's factor, which costs less on the weights.
+        weight, bias = self.weight / (1 - dropout), self.bias / (1 - dropout)
+        deviation = None
         if self.training and self.raw_noise is not None:
             deviation = (PACE * self.raw_noise / 2).exp()
-            flipped = values.copysign(torch.rand_like(values).sub_(0.5))
-            flipped = with_values(feat, flipped) if feat.is_sparse_csr else flipped
-            hidden = hidden + multiply(flipped, deviation * self.weight)
-        if self.training and self.dropout > 0:
-            # F.dropout draws such a mask several times more slowly on the CPU.
-            hidden = hidden * torch.rand_like(hidden).ge_(self.dropout).div_(1 - self.dropout)
-        return hidden.relu_()
+        parts = []
+        for rows in [feat] if feat.is_sparse_csr else feat.split(_CHUNK_ROWS):
+            hidden = _noisy_product(rows, deviation, weight).add_(bias)
+            if dropout > 0:
+                # ReLU passes no gradient at 0, so autograd needs no mask.
+                zero_some(hidden, dropout)
+            parts.append(hidden.relu_() if head is None else hidden.relu_() @ head)
+        return torch.cat(parts)
 
     def noise_log_prior(self) -> Tensor:
         """The reward for noise: an unnormalised log prior on its rate."""
@@ -49,3 +54,12 @@ class Encoder(nn.Module):
         logit = PACE * self.raw_noise
         entropy = F.softplus(logit) - logit * logit.sigmoid()
         return (len(self.weight) + _EXTRA_FEATURES) * entropy
+
+
+def _noisy_product(feat: Tensor, deviation: Tensor | None, weight: Tensor) -> Tensor:
+    if deviation is None:
+        return multiply(feat, weight)
+    if not feat.is_sparse_csr:
+        return (deviation * flip_signs(feat)).add_(feat) @ weight
+    flipped = with_values(feat, flip_signs(feat.values()))
+    return multiply(feat, weight) + multiply(flipped, deviation * weight)

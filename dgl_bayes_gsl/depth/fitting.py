@@ -1,19 +1,20 @@
-"""What ``DepthGNN.fit`` optimises and how it finishes."""
+"""What ``DepthGNN.fit`` does each epoch, which epoch it keeps, and how it finishes."""
 
 import math
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from pyro.infer import TraceMeanField_ELBO
-from torch import Tensor
 
 from dgl_bayes_gsl.calibration import fit_logit_scale
+from dgl_bayes_gsl.checkpoint import Checkpoint
 from dgl_bayes_gsl.consistency import Consistency
+from dgl_bayes_gsl.depth.batches import Batches, Source
 from dgl_bayes_gsl.depth.prepared import PreparedGraph
 from dgl_bayes_gsl.depth.program import Program
-from dgl_bayes_gsl.depth.sites import factor
-from dgl_bayes_gsl.graph.inputs import Labelled
+from dgl_bayes_gsl.depth.steps import BatchSteps, WholeGraphSteps
+from dgl_bayes_gsl.distributed import check_same, rank_and_size, summed
+from dgl_bayes_gsl.graph.inputs import Labelled, check_count, check_positive, check_range
 from dgl_bayes_gsl.training import Record, Run, descend
 
 # The last share of the epochs, over which the learning rate falls to 0.
@@ -22,37 +23,75 @@ _COOL_DOWN = 0.3
 _TOLERANCE = 0.5
 
 
-class FullGraphRun(Run):
-    """One Adam step an epoch."""
+@dataclass(frozen=True)
+class Schedule:
+    """The settings of one fit, checked. ``DepthGNN.fit`` explains them."""
+
+    epochs: int
+    lr: float
+    n_particles: int
+    consistency: float
+    val_every: int
+    distributed: bool
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "n_particles", "val_every"):
+            check_count(name, getattr(self, name))
+        check_positive("lr", self.lr)
+        check_range("consistency", self.consistency, 0)
+
+
+class Fit(Run):
+    """Adam on the ELBO and the consistency term.
+
+    The kept epoch is the last, or with validation labels the last that is about as accurate as the
+    best. The very best is often an early fluke, from before the sticks have settled.
+    """
 
     def __init__(
         self,
         program: Program,
-        graph: PreparedGraph,
+        source: Source,
         train: Labelled,
-        val: Labelled | None,
-        consistency: Consistency,
-        epochs: int,
-        lr: float,
-        n_particles: int,
+        validation: Labelled | None,
+        schedule: Schedule,
     ) -> None:
-        self._program, self._graph, self._val, self._consistency = program, graph, val, consistency
-        self._epochs, self._lr, self._threshold = epochs, lr, -math.inf
-        self._loss = objective(program, graph, train, consistency, n_particles)
-        self._optimiser = torch.optim.Adam(program.parameters(), lr)
+        self._program, self._source, self._validation = program, source, validation
+        self._schedule, self._threshold = schedule, -math.inf
+        self._optimiser = torch.optim.Adam(program.parameters(), schedule.lr)
+        self._steps = (
+            BatchSteps(source, train, schedule.consistency > 0, schedule.distributed)
+            if isinstance(source, Batches)
+            else WholeGraphSteps(source, train)
+        )
+        warm_up = max(1, schedule.epochs * self._steps.n_steps * schedule.n_particles // 2)
+        self._consistency = Consistency(
+            len(train.ids), schedule.consistency, warm_up, program.target.multilabel
+        )
 
     def epoch(self, epoch: int) -> Record:
-        remaining = (self._epochs + 1 - epoch) / self._epochs
-        self._optimiser.param_groups[0]["lr"] = self._lr * min(1, remaining / _COOL_DOWN)
-        loss = descend(self._optimiser, self._loss())
-        with torch.no_grad():
-            return {"loss": loss, **self._program.eval().measure(self._graph, self._val)}
+        schedule, program = self._schedule, self._program
+        remaining = (schedule.epochs + 1 - epoch) / schedule.epochs
+        self._optimiser.param_groups[0]["lr"] = schedule.lr * min(1, remaining / _COOL_DOWN)
+        losses = [
+            descend(self._optimiser, step.loss(program, schedule.n_particles), schedule.distributed)
+            for step in self._steps.epoch(self._consistency)
+        ]
+        record = {"loss": sum(losses) / len(losses)}
+        if self._validation is not None:
+            is_due = epoch % schedule.val_every == 0 or epoch == schedule.epochs
+            figures = self._validate(self._validation) if is_due else [math.nan] * 2
+            record["val_loss"], record["val_accuracy"] = figures
+        hops = program.process.mean_hop_probabilities().flatten().tolist()
+        return record | {f"pi_{hop}": pi for hop, pi in enumerate(hops, start=1)}
 
     def keeps(self, record: Record) -> bool:
-        if self._val is None:
+        if self._validation is None:
             return True
         accuracy = record["val_accuracy"]
-        error = math.sqrt(accuracy * (1 - accuracy) / len(self._val.ids))
+        if math.isnan(accuracy):
+            return self._threshold == -math.inf
+        error = math.sqrt(accuracy * (1 - accuracy) / len(self._validation.ids))
         self._threshold = max(self._threshold, accuracy - _TOLERANCE * error)
         return accuracy >= self._threshold
 
@@ -68,31 +107,49 @@ class FullGraphRun(Run):
         self._consistency.load_state_dict(state["consistency"])
         self._threshold = state["threshold"]
 
+    @torch.no_grad()
+    def calibrate(self) -> None:
+        """Rescale the logits so that the predictive fits the validation labels, if any."""
+        if self._validation is not None:
+            (ids, labels), program = self._validation, self._program
+            logits = program.sample_logits(self._source, ids, seed=0)
+            program.logit_scale *= fit_logit_scale(logits, labels, program.target)
 
-def objective(
-    program: Program,
-    graph: PreparedGraph,
-    train: Labelled,
-    consistency: Consistency,
-    n_particles: int,
-) -> Callable[[], Tensor]:
-    """A fresh estimate, at each call, of the negative ELBO less the consistency reward."""
-
-    def model() -> None:
-        logits = program.model(graph, *train, score_masks=False)
-        factor("consistency", consistency(logits))
-
-    def guide() -> None:
-        program.guide(graph, score_masks=False)
-
-    # The same bound as Trace_ELBO's, with the sticks' KL in closed form.
-    elbo = TraceMeanField_ELBO(n_particles)
-    return lambda: elbo.differentiable_loss(model, guide)
+    @torch.no_grad()
+    def _validate(self, validation: Labelled) -> list[float]:
+        program, (ids, labels) = self._program.eval(), validation
+        logits = torch.cat([program(graph)[rows] for graph, rows in self._source.views(ids, 0)])
+        loss = -program.target.likelihood(logits).log_prob(labels.to(logits)).mean()
+        figures = torch.tensor(
+            [float(loss), program.target.accuracy(logits, labels)],
+            dtype=torch.float64,
+            device=logits.device,
+        )
+        if self._schedule.distributed:
+            # Every process must keep the same epoch, whatever its rounding.
+            figures = summed(figures) / rank_and_size()[1]
+        return figures.tolist()
 
 
-@torch.no_grad()
-def calibrate_on(program: Program, graph: PreparedGraph, validation: Labelled) -> None:
-    """Rescale the logits so that the predictive fits the validation labels."""
-    draws = program.draw_logits(graph, program.process.options.n_samples, seed=0)
-    logits = torch.stack([logits[validation.ids] for logits in draws])
-    program.logit_scale *= fit_logit_scale(logits, validation.labels, program.target)
+def describe(
+    source: Source, train: Labelled, validation: Labelled | None, schedule: Schedule
+) -> dict[str, Any]:
+    """What a checkpoint of this fit depends on, beside the model's options."""
+    graph = source.whole if isinstance(source, Batches) else source
+    return vars(schedule) | {
+        "graph or edge_weight": graph.edges,
+        "feat": (graph.feat, graph.scaling),
+        "kernel values": graph.measured,
+        "labels or masks": (train, validation),
+        "sampler or batch_size": source.settings if isinstance(source, Batches) else None,
+        "rank or number of processes": rank_and_size() if schedule.distributed else None,
+    }
+
+
+def check_agreement(graph: PreparedGraph, train: Labelled, checkpoint: Checkpoint | None) -> None:
+    """Refuse processes whose steps would not match up."""
+    check_same("the graph or the labels", [graph.degree, graph.measured, *train], train.ids.device)
+    found = None if checkpoint is None else checkpoint.found
+    done = train.ids.new_tensor(0 if found is None else len(found["history"]))
+    if summed((done != summed(done) / rank_and_size()[1]).long()):
+        raise ValueError("The processes' checkpoints are of different epochs. Delete them all.")

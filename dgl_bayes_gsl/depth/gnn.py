@@ -1,40 +1,27 @@
-"""``DepthGNN``: users' inputs in, the posterior's summaries out."""
+"""``DepthGNN``: its options, its Pyro model and guide, and its ``fit``."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, Literal
 
 import dgl
 import torch
-from torch import Tensor, nn
+from dgl.dataloading import BlockSampler
+from torch import Tensor
 
 from dgl_bayes_gsl import saving, training
 from dgl_bayes_gsl.checkpoint import Checkpoint
-from dgl_bayes_gsl.consistency import Consistency
-from dgl_bayes_gsl.curvature.node_model import eval_mode
-from dgl_bayes_gsl.depth import fitting
+from dgl_bayes_gsl.depth.batches import check_batching
+from dgl_bayes_gsl.depth.fitting import Fit, Schedule, check_agreement, describe
 from dgl_bayes_gsl.depth.kernels import KernelFunction
-from dgl_bayes_gsl.depth.masks import count_active_hops
-from dgl_bayes_gsl.depth.memo import Memo
 from dgl_bayes_gsl.depth.options import Options
-from dgl_bayes_gsl.depth.prepared import PreparedGraph, prepare
-from dgl_bayes_gsl.depth.program import Program
-from dgl_bayes_gsl.graph.edges import Edges, read_undirected
-from dgl_bayes_gsl.graph.inputs import (
-    as_features,
-    as_node_ids,
-    as_split,
-    check_count,
-    check_positive,
-    check_range,
-)
-from dgl_bayes_gsl.graph.scaling import FeatureScaler
-from dgl_bayes_gsl.metrics import Uncertainty, uncertainty
+from dgl_bayes_gsl.depth.posterior import Posterior
+from dgl_bayes_gsl.distributed import broadcast_parameters
+from dgl_bayes_gsl.graph.inputs import as_node_ids, as_split, as_tensor, check_callback
 from dgl_bayes_gsl.targets import Target, looks_multilabel, target_for
 
 
-class DepthGNN(nn.Module):
+class DepthGNN(Posterior):
     """A node classifier that infers how many hops it needs.
 
     Hop l keeps each edge with a probability proportional to π_l = ν_1 ⋯ ν_l, and the sticks ν have
@@ -84,8 +71,7 @@ class DepthGNN(nn.Module):
         skip: bool = True,
         multilabel: bool | None = None,
     ) -> None:
-        super().__init__()
-        self.options = Options(
+        options = Options(
             in_feats=in_feats,
             n_classes=n_classes,
             truncation=truncation,
@@ -103,9 +89,7 @@ class DepthGNN(nn.Module):
             skip=skip,
             multilabel=multilabel,
         )
-        self.scaler = FeatureScaler(in_feats)
-        self.program = Program(self.options)
-        self._memo: Memo[PreparedGraph] = Memo()
+        super().__init__(options)
 
     def model(
         self,
@@ -122,7 +106,7 @@ class DepthGNN(nn.Module):
         is sampled if no labels are given. Dropout and noise are on unless the module is in eval
         mode.
         """
-        prepared = self._prepare_for_step(graph, feat, edge_weight)
+        prepared = self._reader.read_for_step(graph, feat, edge_weight)
         ids = torch.arange(prepared.n_nodes)
         if train_mask is not None:
             ids = as_node_ids(train_mask, prepared.n_nodes, "train_mask")
@@ -132,7 +116,7 @@ class DepthGNN(nn.Module):
             labels = target.read(labels, ids, prepared.n_nodes, self.options.n_classes).labels
             self.program.multilabel.fill_(target.multilabel)
         logits = self.program.model(prepared, ids, labels)
-        return self._fixing_scale(logits, graph, feat, edge_weight)
+        return self._reader.fixing_scale(logits, prepared)
 
     def guide(
         self,
@@ -143,7 +127,7 @@ class DepthGNN(nn.Module):
         edge_weight: Tensor | None = None,
     ) -> None:
         """The Pyro guide, Equation 6: a Beta for each stick, and masks as in the model."""
-        self.program.guide(self._prepare_for_step(graph, feat, edge_weight))
+        self.program.guide(self._reader.read_for_step(graph, feat, edge_weight))
 
     def fit(
         self,
@@ -159,10 +143,14 @@ class DepthGNN(nn.Module):
         n_particles: int = 1,
         consistency: float = 1.0,
         calibrate: bool = True,
-        progress: bool = True,
-        callback: Callable[[training.Record], None] | None = None,
+        val_every: int = 1,
+        sampler: BlockSampler | None = None,
+        batch_size: int | None = None,
+        distributed: bool = False,
         checkpoint: saving.FilePath | None = None,
         checkpoint_every: int = 10,
+        progress: bool = True,
+        callback: Callable[[training.Record], None] | None = None,
     ) -> list[training.Record]:
         """Maximise the ELBO and a ``Consistency`` term, and end in eval mode.
 
@@ -175,11 +163,19 @@ class DepthGNN(nn.Module):
             train_mask: A boolean mask or node ids.
             val_mask: Nodes that choose the epoch to keep, and calibrate the predictions.
             edge_weight: ``(E,)`` weights, none negative; each self-loop weighs 1.
-            epochs: Adam steps; 300 by default.
+            epochs: Passes over the training labels; 300 by default. Without a ``sampler``, each is
+                one Adam step.
             lr: Adam's learning rate, until it falls to 0 over the last 30 % of the epochs.
             n_particles: Samples a step.
             consistency: The strength of the ``Consistency`` term; 0 for the ELBO alone.
             calibrate: Whether to fit one factor on the logits to the validation labels, if any.
+            val_every: The epochs between validations. The last epoch is always validated.
+            sampler: One of DGL's block samplers, with a layer for each hop, to train in batches.
+            batch_size: The most nodes that a batch computes, on each process; 1,024 by default.
+            distributed: Whether the processes of ``torch.distributed`` share the batches. Each must
+                make this call with the same data, and all end with the same model.
+            checkpoint: A file to write the fit's state to. If it exists, the fit goes on from it.
+            checkpoint_every: The epochs between those writes.
             progress: Whether to show a progress bar.
             callback: Called with each epoch's record, while the model is in that epoch's state.
 
@@ -188,41 +184,34 @@ class DepthGNN(nn.Module):
             ``kept`` and, with a ``val_mask``, ``val_loss`` and ``val_accuracy``.
         """
         epochs = 300 if epochs is None else epochs
-        check_count("epochs", epochs)
-        check_positive("lr", lr)
-        check_count("n_particles", n_particles)
-        check_range("consistency", consistency, 0)
-        edges, feat = self._read(graph, feat, edge_weight)
+        schedule = Schedule(epochs, lr, n_particles, consistency, val_every, distributed)
+        check_batching(sampler, batch_size)
+        check_callback(callback)
+        if distributed and (sampler is None or not torch.distributed.is_initialized()):
+            raise ValueError("distributed=True needs a sampler, and init_process_group before it.")
+        edges, feat = self._reader.check(graph, feat, edge_weight)
         train_ids, val_ids = as_split(train_mask, val_mask, len(feat))
         target = self._target_of(labels, train_ids, len(feat))
         shape = len(feat), self.options.n_classes
         train = target.read(labels, train_ids.to(feat.device), *shape)
         val = None if val_ids is None else target.read(labels, val_ids.to(feat.device), *shape)
 
-        # A kernel can still fail, and the model must not have changed by then.
-        scaling = self.scaler.scaling_for(feat)
-        prepared = prepare(edges, feat, scaling, self.program.process.kernel)
+        if distributed:
+            broadcast_parameters(self)
+        prepared = self._reader.prepare(edges, feat)
+        source = self._reader.source(prepared, sampler, batch_size)
         file = None
         if checkpoint is not None:
-            data = {"graph": edges, "feat": prepared.feat, "labels": (train, val)}
-            settings = {
-                "epochs": epochs,
-                "lr": lr,
-                "n_particles": n_particles,
-                "consistency": consistency,
-            }
-            file = Checkpoint(
-                checkpoint, checkpoint_every, "DepthGNN", data | settings | vars(self.options)
-            )
-        self.scaler.adopt(scaling)
+            facts = describe(source, train, val, schedule) | vars(self.options)
+            file = Checkpoint(checkpoint, checkpoint_every, "DepthGNN", facts)
+        if distributed:
+            check_agreement(prepared, train, file)
+
+        # Nothing is refused from here on, so the model may change.
+        self.scaler.adopt(prepared.scaling)
         self.program.multilabel.fill_(target.multilabel)
         self.program.logit_scale.fill_(1)
-
-        warm_up = max(1, epochs * n_particles // 2)
-        term = Consistency(len(train.ids), consistency, warm_up, target.multilabel)
-        run = fitting.FullGraphRun(
-            self.program, prepared, train, val, term, epochs, lr, n_particles
-        )
+        run = Fit(self.program, source, train, val, schedule)
         history = training.train(
             self,
             run,
@@ -232,8 +221,10 @@ class DepthGNN(nn.Module):
             callback=callback,
             checkpoint=file,
         )
-        if calibrate and val is not None:
-            fitting.calibrate_on(self.program, prepared, val)
+        if calibrate:
+            run.calibrate()
+        if distributed:
+            broadcast_parameters(self)
         return history
 
     def forward(
@@ -243,101 +234,14 @@ class DepthGNN(nn.Module):
         inputs = feat, edge_weight
         if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs):
             warnings.warn("DepthGNN passes no gradient to feat or edge_weight.", stacklevel=1)
-        read = self._prepare_for_step if self.training else self._prepare
-        return self._fixing_scale(
-            self.program(read(graph, feat, edge_weight)), graph, feat, edge_weight
-        )
-
-    def predict(
-        self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None, *, seed: int = 0
-    ) -> Tensor:
-        """``(N, n_classes)`` probabilities, averaged over posterior samples (Equation 9).
-
-        Here and below, the samples depend on ``seed`` alone and dropout is off.
-        """
-        with self._inference(graph, feat, edge_weight) as prepared:
-            draws = self.program.draw_logits(prepared, self.options.n_samples, seed)
-            total = torch.as_tensor(sum(map(self.program.target.probabilities, draws)))
-            return total / self.options.n_samples
-
-    def predict_samples(
-        self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None, *, seed: int = 0
-    ) -> Tensor:
-        """The ``(n_samples, N, n_classes)`` probabilities that ``predict`` averages."""
-        with self._inference(graph, feat, edge_weight) as prepared:
-            draws = self.program.draw_logits(prepared, self.options.n_samples, seed)
-            return self.program.target.probabilities(torch.stack(list(draws)))
-
-    def uncertainty(
-        self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None, *, seed: int = 0
-    ) -> Uncertainty:
-        """Each node's predictive entropy, and the part of it that is doubt about hops and edges."""
-        samples = self.predict_samples(graph, feat, edge_weight, seed=seed)
-        return uncertainty(samples, multilabel=self.program.target.multilabel)
-
-    def scope(
-        self,
-        graph: dgl.DGLGraph,
-        feat: Tensor,
-        edge_weight: Tensor | None = None,
-        *,
-        tolerance: float = 0.02,
-        seed: int = 0,
-    ) -> int:
-        """The number of hops that the predictions rest on.
-
-        It is the least number such that switching off all later hops moves ``predict`` by at most
-        ``tolerance`` in total variation, averaged over nodes, and over labels if multi-label.
-        """
-        check_range("tolerance", tolerance, 0, 1)
-        with self._inference(graph, feat, edge_weight) as prepared:
-            predictions = self.program.predict_by_depth(prepared, self.options.n_samples, seed)
-        moves = self.program.target.distance(predictions, predictions[-1]).mean(dim=1)
-        return int((moves <= tolerance).nonzero()[0])
-
-    @torch.no_grad()
-    def hop_probabilities(self) -> Tensor:
-        """``(truncation,)`` posterior mean of π."""
-        return self.program.process.mean_hop_probabilities().flatten().to(self.scaler.scale)
-
-    @torch.no_grad()
-    def hop_intervals(self, level: float = 0.9) -> tuple[Tensor, Tensor]:
-        """The ``(truncation,)`` lower and upper ends of π's central credible intervals."""
-        check_range("level", level, 0, 1)
-        lower, upper = self.program.process.hop_intervals(level).to(self.scaler.scale)
-        return lower, upper
-
-    def edge_probabilities(
-        self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None
-    ) -> Tensor:
-        """``(truncation, E)`` posterior probability that each hop keeps each edge of ``graph``."""
-        with self._inference(graph, feat, edge_weight) as prepared:
-            return self.program.process.edge_probabilities(prepared, *graph.edges())
-
-    def active_hops(
-        self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None, *, seed: int = 0
-    ) -> Tensor:
-        """Equation 10 for each of ``n_samples`` samples: the last hop to keep two edges or more.
-
-        Among thousands of edges a few are nearly always drawn, so prefer ``scope``.
-        """
-        with self._inference(graph, feat, edge_weight) as prepared:
-            draws = self.program.process.draw_mask_logits(prepared, self.options.n_samples, seed)
-            return torch.tensor([count_active_hops(one[:, : prepared.n_edges]) for one in draws])
-
-    def hop_states(
-        self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None
-    ) -> Tensor:
-        """``(truncation + 1, N, width)`` node states in ``forward``, before and after each hop."""
-        with self._inference(graph, feat, edge_weight) as prepared:
-            network, masks = self.program.network, self.program.process.mean_masks(prepared)
-            return torch.stack(list(network.states(prepared, network.encode(prepared), masks)))
+        read = self._reader.read_for_step if self.training else self._reader.read
+        prepared = read(graph, feat, edge_weight)
+        return self._reader.fixing_scale(self.program(prepared), prepared)
 
     def save(self, path: saving.FilePath) -> None:
         """Write the options and all that was learned to one file, atomically."""
-        options = vars(self.options) | (
-            {"kernel": "function"} if callable(self.options.kernel) else {}
-        )
+        kernel = "function" if callable(self.options.kernel) else self.options.kernel
+        options = vars(self.options) | {"kernel": kernel}
         saving.save_model(path, "DepthGNN", options, self)
 
     @classmethod
@@ -354,7 +258,9 @@ class DepthGNN(nn.Module):
                 raise ValueError(f"{path} has a kernel function of your own. Pass it as kernel.")
             if options["kernel"] != "function" and kernel is not None:
                 raise ValueError(f"{path} has kernel={options['kernel']!r}. Pass no kernel.")
-            return cls(**options | ({} if kernel is None else {"kernel": kernel}))
+            if kernel is not None:
+                options["kernel"] = kernel
+            return cls(**options)
 
         return saving.load_model(path, "DepthGNN", build)
 
@@ -363,49 +269,6 @@ class DepthGNN(nn.Module):
         if multilabel is None:
             # A later batch may well hold one label a node.
             shape = n_nodes, self.options.n_classes
-            known = bool(self.program.multilabel) and torch.as_tensor(labels).shape == shape
+            known = bool(self.program.multilabel) and as_tensor(labels, "labels").shape == shape
             multilabel = known or looks_multilabel(labels, ids, *shape)
         return target_for(multilabel)
-
-    def _read(
-        self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None
-    ) -> tuple[Edges, Tensor]:
-        feat = as_features(feat, self.options.in_feats, self.scaler.scale)
-        if self.options.kernel == "edge_weight" and edge_weight is None:
-            raise ValueError('kernel="edge_weight" needs an edge_weight.')
-        return read_undirected(graph, feat, edge_weight), feat
-
-    def _prepare(
-        self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None
-    ) -> PreparedGraph:
-        edges, feat = self._read(graph, feat, edge_weight)
-        return prepare(edges, feat, self.scaler.scaling_for(feat), self.program.process.kernel)
-
-    def _prepare_for_step(
-        self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None
-    ) -> PreparedGraph:
-        """Prepare once for all steps on the same inputs."""
-        inputs = graph, feat, edge_weight, *self.scaler.buffers()
-        return self._memo.get(inputs, lambda: self._prepare(graph, feat, edge_weight))
-
-    def _fixing_scale(
-        self, logits: Tensor, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None
-    ) -> Tensor:
-        """Let the first backward pass fix the feature scale, which a mere forward pass must not."""
-
-        def fix(_: Tensor) -> None:
-            prepared = self._prepare_for_step(graph, feat, edge_weight)
-            self.scaler.adapt(as_features(feat, self.options.in_feats, self.scaler.scale))
-            # An unset scaler used these same statistics, so what was prepared still holds.
-            self._memo.get((graph, feat, edge_weight, *self.scaler.buffers()), lambda: prepared)
-
-        if logits.requires_grad and not self.scaler.is_set:
-            logits.register_hook(fix)
-        return logits
-
-    @contextmanager
-    def _inference(
-        self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None
-    ) -> Iterator[PreparedGraph]:
-        with torch.no_grad(), eval_mode(self):
-            yield self._prepare(graph, feat, edge_weight)

@@ -6,6 +6,7 @@ learnable part, ``log_kernel``, run at every step.
 
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +20,9 @@ KernelFunction = Callable[[Tensor, Tensor], Tensor]
 # What a zero or negative kernel value counts as, against a largest value of 1.
 _FLOOR = 1e-6
 # Feature entries gathered at a time.
-_CHUNK_ENTRIES = 2**24
+_CHUNK_ENTRIES = 2**20
+# With this many bins, a census gives the mean of any kernel to within a millionth.
+_CENSUS_BINS = 2**14
 # Unbounded, a kernel learns to put all its mass on a few edges. That switches the graph off while
 # π stays high, and π then says nothing about depth.
 _MAX_GAMMA, _MAX_DEGREE = 0.3, 4.0
@@ -27,26 +30,49 @@ _MAX_GAMMA, _MAX_DEGREE = 0.3, 4.0
 _MIN_SPREAD = 0.1
 
 
+class Census(NamedTuple):
+    """A graph's measured values in brief, so that a batch need not visit every edge for mean κ."""
+
+    values: Tensor
+    shares: Tensor
+
+
+def take_census(measured: Tensor) -> Census:
+    """The values themselves if they are few, and else the means of equally wide bins."""
+    values = measured.double()
+    counts = torch.ones_like(values)
+    if len(values) > _CENSUS_BINS:
+        bounds = torch.linspace(float(values.min()), float(values.max()), _CENSUS_BINS).to(values)
+        bins = torch.bucketize(values, bounds)
+        counts, sums = bins.bincount().double(), bins.bincount(values)
+        values, counts = (sums / counts)[counts > 0], counts[counts > 0]
+    return Census(values, counts / counts.sum())
+
+
 class Kernel(nn.Module):
     """The constant kernel, under which all edges are equal, and the base of the others."""
 
     def measure(self, edges: Edges, raw_feat: Tensor, feat: Tensor) -> Tensor:
         """One fixed number an edge, from the user's features or the scaled ones."""
-        return torch.ones_like(edges.weight)
+        return torch.zeros_like(edges.weight)
 
     def log_kernel(self, measured: Tensor) -> Tensor:
-        return measured.clamp(min=_FLOOR).log()
+        """``log κ``, which is linear in what was measured."""
+        return measured
 
-    def forward(self, measured: Tensor) -> Tensor:
-        """Each edge's importance, ``κ_e / mean κ``."""
-        return self.log_kernel(measured).softmax(dim=0) * len(measured)
+    def forward(self, measured: Tensor, census: Census | None = None) -> Tensor:
+        """Each edge's importance ``κ_e / mean κ``; the mean is over ``census``, or these edges."""
+        if census is None:
+            return self.log_kernel(measured).softmax(dim=0) * len(measured)
+        log_mean = (self.log_kernel(census.values) + census.shares.log()).logsumexp(dim=0)
+        return (self.log_kernel(measured) - log_mean.to(measured)).exp()
 
 
 class LinearKernel(Kernel):
     """``u·v`` on feature rows of unit length."""
 
     def measure(self, edges: Edges, raw_feat: Tensor, feat: Tensor) -> Tensor:
-        return _cosines(edges, feat)
+        return _cosines(edges, feat).clamp(min=_FLOOR).log()
 
 
 class PolynomialKernel(LinearKernel):
@@ -61,7 +87,7 @@ class PolynomialKernel(LinearKernel):
         return _MAX_DEGREE * (PACE * self.raw_degree).sigmoid()
 
     def log_kernel(self, measured: Tensor) -> Tensor:
-        return self.degree * super().log_kernel(measured)
+        return self.degree * measured
 
 
 class RBFKernel(Kernel):
@@ -87,7 +113,7 @@ class EdgeWeightKernel(Kernel):
     """The weights that came with the graph."""
 
     def measure(self, edges: Edges, raw_feat: Tensor, feat: Tensor) -> Tensor:
-        return _relative(edges.weight)
+        return _log_relative(edges.weight)
 
 
 class FunctionKernel(Kernel):
@@ -99,7 +125,7 @@ class FunctionKernel(Kernel):
         self._function = (function,)
 
     def measure(self, edges: Edges, raw_feat: Tensor, feat: Tensor) -> Tensor:
-        return _relative(torch.cat([self._call(*ends) for ends in _end_rows(edges, raw_feat)]))
+        return _log_relative(torch.cat([self._call(*ends) for ends in _end_rows(edges, raw_feat)]))
 
     def _call(self, src_feat: Tensor, dst_feat: Tensor) -> Tensor:
         values = torch.as_tensor(self._function[0](src_feat, dst_feat)).to(src_feat)
@@ -127,23 +153,27 @@ def make_kernel(choice: str | KernelFunction | None) -> Kernel:
     return FunctionKernel(choice) if callable(choice) else KERNELS[choice]()
 
 
-def _relative(values: Tensor) -> Tensor:
+def _log_relative(values: Tensor) -> Tensor:
     largest = values.max()
-    return values / largest if largest > 0 else values
+    return (values / largest if largest > 0 else values).clamp(min=_FLOOR).log()
+
+
+def _ends(edges: Edges, row_entries: int) -> Iterator[tuple[Tensor, Tensor]]:
+    size = max(1, _CHUNK_ENTRIES // max(1, row_entries))
+    return zip(edges.src.split(size), edges.dst.split(size), strict=True)
 
 
 def _end_rows(edges: Edges, feat: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    size = max(1, _CHUNK_ENTRIES // feat.shape[1])
-    for src, dst in zip(edges.src.split(size), edges.dst.split(size), strict=True):
+    for src, dst in _ends(edges, feat.shape[1]):
         yield take_rows(feat, src).to_dense(), take_rows(feat, dst).to_dense()
 
 
 def _cosines(edges: Edges, feat: Tensor) -> Tensor:
     """The cosine between the ends of each edge; 0 where one of them has no features."""
     if feat.is_sparse_csr:
-        rows = to_scipy(feat)
-        products = rows[edges.src.cpu().numpy()] * rows[edges.dst.cpu().numpy()]
-        dots = edges.weight.new_tensor(products.sum(axis=1))
+        rows, chunks = to_scipy(feat), _ends(edges, int(feat.crow_indices().diff().max()))
+        products = (rows[src.cpu().numpy()] * rows[dst.cpu().numpy()] for src, dst in chunks)
+        dots = torch.cat([edges.weight.new_tensor(part.sum(axis=1)) for part in products])
         lengths = edges.weight.new_tensor((rows * rows).sum(axis=1)).sqrt()
     else:
         dots = torch.cat([torch.linalg.vecdot(*ends) for ends in _end_rows(edges, feat)])

@@ -1,5 +1,6 @@
 """The Bernoulli process that keeps or drops each edge at each hop."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch.distributions.relaxed_bernoulli import LogitRelaxedBernoulli
 from torch.distributions.utils import lazy_property
 
 # Keeps the logit and its gradient finite where a hop is dead.
-_MIN_KEEP = 1e-15
+MIN_KEEP = 1e-15
 
 
 class MaskLogits(LogitRelaxedBernoulli, TorchDistributionMixin):
@@ -32,7 +33,7 @@ class MaskLogits(LogitRelaxedBernoulli, TorchDistributionMixin):
 
     @lazy_property
     def logits(self) -> Tensor:
-        return self.probs.clamp(_MIN_KEEP, 1 - torch.finfo(self.probs.dtype).eps).logit()
+        return self.probs.clamp(MIN_KEEP, 1 - torch.finfo(self.probs.dtype).eps).logit()
 
     def rsample(self, sample_shape: Any = ()) -> Tensor:
         noise = self.probs.new_empty((*sample_shape, *self.batch_shape)).uniform_()
@@ -48,7 +49,7 @@ class MaskLogits(LogitRelaxedBernoulli, TorchDistributionMixin):
 
 
 def keep_probabilities(hop_probabilities: Tensor, importance: Tensor) -> Tensor:
-    """Equation 8, ``min(1, π_l κ_e / mean κ)``, from ``(..., T, 1)`` and ``(E,)``."""
+    """Equation 8, ``min(1, π_l κ_e / mean κ)``, from ``(..., 1)`` and ``(E,)``."""
     return (hop_probabilities.to(importance) * importance).clamp(max=1)
 
 
@@ -65,18 +66,12 @@ def mean_keep_probabilities(mean: Tensor, draws: Tensor, importance: Tensor) -> 
     return (mean * importance - excess).clamp(0, 1)
 
 
-def count_active_hops(mask_logits: Tensor) -> int:
-    """Equation 10: the last hop of ``(T, E)`` logits that keeps more than one edge, or 0."""
-    return _last((mask_logits > 0).sum(dim=1) > 1)
+def count_active_hops(masks: Iterable[Tensor]) -> int:
+    """Equation 10: the last hop whose mask keeps more than one edge, or 0."""
+    hops = (hop for hop, mask in enumerate(masks, start=1) if (mask > 0.5).sum() > 1)
+    return max(hops, default=0)
 
 
-def count_live_hops(masks: Tensor) -> int:
-    """The last hop of ``(T, E)`` masks with an entry that rounding would not swallow, or 0."""
-    if masks.numel() == 0:
-        return 0
-    # Written so that NaN counts as live, and surfaces.
-    return _last(~(masks.detach().amax(dim=1) < torch.finfo(masks.dtype).eps))
-
-
-def _last(flags: Tensor) -> int:
-    return int(flags.nonzero().max()) + 1 if flags.any() else 0
+def is_dead(mask: Tensor) -> bool:
+    """Whether rounding would swallow every entry. NaN counts as live, so that it surfaces."""
+    return len(mask) == 0 or bool(mask.detach().amax() < torch.finfo(mask.dtype).eps)

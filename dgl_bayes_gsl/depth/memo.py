@@ -19,14 +19,16 @@ class Memo(Generic[Result]):
     def __init__(self) -> None:
         self._entry: tuple[Sequence[Any], list[Any], Result] | None = None
 
-    def get(self, inputs: Sequence[Any], compute: Callable[[], Result]) -> Result:
-        """The last result if ``inputs`` are the same objects, unchanged; else ``compute()``."""
+    def get(
+        self, inputs: Sequence[Any], compute: Callable[[], Result], holds: Callable[[Result], bool]
+    ) -> Result:
+        """The last result if it ``holds`` and the ``inputs`` are the same objects, unchanged."""
         # DGL replaces a graph's index, and never edits it, when nodes or edges come or go.
         inputs = [value._graph if isinstance(value, dgl.DGLGraph) else value for value in inputs]
         stamps: list[Any] = [(id(value), _stamp(value)) for value in inputs]
         # Autograd refuses what was computed in inference mode.
         stamps.append(torch.is_inference_mode_enabled())
-        if self._entry is None or self._entry[1] != stamps:
+        if self._entry is None or self._entry[1] != stamps or not holds(self._entry[2]):
             # Holding the inputs keeps their ids from being reused.
             self._entry = inputs, stamps, compute()
         return self._entry[2]

@@ -1,16 +1,18 @@
 """The two networks that the masks can drive."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
+from dgl_bayes_gsl.depth.batches import Layer, View
 from dgl_bayes_gsl.depth.conv import MaskedConv
 from dgl_bayes_gsl.depth.encoder import Encoder
-from dgl_bayes_gsl.depth.masks import count_live_hops
+from dgl_bayes_gsl.depth.masks import is_dead
 from dgl_bayes_gsl.depth.options import Options
 from dgl_bayes_gsl.depth.prepared import PreparedGraph
 
@@ -30,31 +32,31 @@ class Network(nn.Module, ABC):
         self.head = nn.Linear(options.hidden, options.n_classes)
 
     @abstractmethod
-    def encode(self, graph: PreparedGraph) -> Tensor:
+    def encode(self, graph: View) -> Tensor:
         """The state before any hop. No mask touches it, so samples can share it."""
 
     @abstractmethod
-    def hop(self, index: int, graph: PreparedGraph, state: Tensor, mask: Tensor) -> Tensor:
+    def hop(self, index: int, graph: PreparedGraph | Layer, state: Tensor, mask: Tensor) -> Tensor:
         """The state one hop on."""
 
     @abstractmethod
     def decode(self, state: Tensor) -> Tensor:
         """``(N, n_classes)`` logits."""
 
-    def states(self, graph: PreparedGraph, state: Tensor, masks: Tensor) -> Iterator[Tensor]:
-        """``state``, and then the state after each hop of ``(T, M)`` masks."""
-        # With the skip, a hop that keeps nothing is the identity.
-        n_live = count_live_hops(masks) if self.skip else len(masks)
+    def states(self, graph: View, state: Tensor, masks: Iterable[Tensor]) -> Iterator[Tensor]:
+        """``state``, and then the state after the hop of each mask."""
         yield state
         for index, mask in enumerate(masks):
-            if index < n_live:
-                state = self.hop(index, graph, state, mask)
+            layer = graph.layer(index)
+            # With the skip, a hop that keeps nothing is the identity.
+            is_idle = self.skip and is_dead(mask)
+            state = state[: layer.n_nodes] if is_idle else self.hop(index, layer, state, mask)
             yield state
 
-    def forward(self, graph: PreparedGraph, masks: Tensor, state: Tensor | None = None) -> Tensor:
-        """Logits under ``(T, M)`` masks, from the features or from an encoded ``state``."""
-        *_, last = self.states(graph, self.encode(graph) if state is None else state, masks)
-        return self.decode(last)
+    def forward(self, graph: View, masks: Iterable[Tensor], state: Tensor | None = None) -> Tensor:
+        """Logits under one mask a hop, from the features or from an encoded ``state``."""
+        states = self.states(graph, self.encode(graph) if state is None else state, masks)
+        return self.decode(deque(states, maxlen=1).pop())
 
     def squared_weight_norm(self) -> Tensor:
         """The sum of squares of the weight matrices. Biases have a flat prior."""
@@ -71,10 +73,10 @@ class DiffusionNetwork(Network):
 
     masks_self_loops = False
 
-    def encode(self, graph: PreparedGraph) -> Tensor:
-        return self.encoder(graph) @ self.head.weight.T
+    def encode(self, graph: View) -> Tensor:
+        return self.encoder(graph.feat, self.head.weight.T)
 
-    def hop(self, index: int, graph: PreparedGraph, state: Tensor, mask: Tensor) -> Tensor:
+    def hop(self, index: int, graph: PreparedGraph | Layer, state: Tensor, mask: Tensor) -> Tensor:
         return graph.diffuse(mask, state) if self.skip else graph.aggregate(mask, 1.0, state)
 
     def decode(self, state: Tensor) -> Tensor:
@@ -93,10 +95,10 @@ class ConvolutionNetwork(Network):
             for _ in range(options.truncation)
         )
 
-    def encode(self, graph: PreparedGraph) -> Tensor:
-        return self.encoder(graph)
+    def encode(self, graph: View) -> Tensor:
+        return self.encoder(graph.feat)
 
-    def hop(self, index: int, graph: PreparedGraph, state: Tensor, mask: Tensor) -> Tensor:
+    def hop(self, index: int, graph: PreparedGraph | Layer, state: Tensor, mask: Tensor) -> Tensor:
         edge_mask, loop_mask = mask.split([graph.n_edges, graph.n_nodes])
         conv = cast(MaskedConv, self.convs[index])
         return conv.hop(state, partial(graph.aggregate, edge_mask, loop_mask))

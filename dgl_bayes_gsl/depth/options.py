@@ -39,5 +39,6 @@ class Options:
             check_choice("kernel", self.kernel, list(KERNELS))
         check_count("n_samples", self.n_samples)
         check_range("prior_precision", self.prior_precision, 0)
-        if not 0 <= self.dropout < 1:
-            raise ValueError(f"dropout must be at least 0 and below 1, not {self.dropout}.")
+        check_range("dropout", self.dropout, 0, 1)
+        if self.dropout == 1:
+            raise ValueError("dropout must be below 1, or no hidden unit is left.")

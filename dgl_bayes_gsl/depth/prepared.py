@@ -1,12 +1,13 @@
 """Everything about a graph and its features that stays fixed while the model trains."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.depth.diffusion import inflow
+from dgl_bayes_gsl.depth.diffusion import exchange
 from dgl_bayes_gsl.depth.kernels import EdgeWeightKernel, Kernel
 from dgl_bayes_gsl.graph.edges import Edges
 from dgl_bayes_gsl.graph.scaling import Scaling
@@ -17,6 +18,7 @@ class PreparedGraph:
     """Scaled features, each undirected edge once (``src < dst``), and what the kernel measured."""
 
     feat: Tensor
+    scaling: Scaling
     edges: Edges
     measured: Tensor
 
@@ -30,26 +32,42 @@ class PreparedGraph:
 
     @cached_property
     def degree(self) -> Tensor:
-        """``(N, 1)`` row sums of A + I."""
-        src, dst, weight, n_nodes = self.edges
-        return weight.new_ones(n_nodes).index_add(0, src, weight).index_add(0, dst, weight)[:, None]
+        """``(N,)`` row sums of A + I."""
+        return 1 + self._node_sums(self.edges.weight)
+
+    def layer(self, hop: int) -> "PreparedGraph":
+        """The edges of this hop, which are all of them."""
+        return self
+
+    def views(
+        self, ids: Tensor | None, seed: int
+    ) -> Iterator[tuple["PreparedGraph", Tensor | slice]]:
+        """As in ``Batches``: one view computes all nodes at once."""
+        yield self, slice(None) if ids is None else ids
 
     def diffuse(self, mask: Tensor, state: Tensor) -> Tensor:
         """``(Â ⊙ Z) H``, where each node makes up for its dropped edges with its own state."""
-        return self._add_exchange(state, mask, state)
+        return exchange(self.edges, self._scale, self._conductance(mask), state)
 
     def aggregate(self, mask: Tensor, loop_mask: Tensor | float, state: Tensor) -> Tensor:
         """``(Â ⊙ Z) H``, for masks on the edges and on the self-loops."""
-        src, dst, weight, n_nodes = self.edges
-        kept = weight.new_zeros(n_nodes).index_add(
-            0, torch.cat([src, dst]), (weight * mask).repeat(2)
-        )
-        own = state * ((kept + loop_mask)[:, None] / self.degree)
-        return self._add_exchange(own, mask, state)
+        kept = (self._node_sums(self._conductance(mask)) + loop_mask) / self.degree
+        return self.diffuse(mask, state).addcmul(state, kept[:, None] - 1)
 
-    def _add_exchange(self, own: Tensor, mask: Tensor, state: Tensor) -> Tensor:
-        scale = self.degree.rsqrt()
-        return own.addcmul(scale, inflow(self.edges, self.edges.weight * mask, state * scale))
+    @cached_property
+    def _scale(self) -> Tensor:
+        return self.degree.rsqrt()
+
+    @cached_property
+    def _is_weighted(self) -> bool:
+        return bool((self.edges.weight != 1).any())
+
+    def _conductance(self, mask: Tensor) -> Tensor:
+        return self.edges.weight * mask if self._is_weighted else mask
+
+    def _node_sums(self, values: Tensor) -> Tensor:
+        sums = values.new_zeros(self.n_nodes)
+        return sums.index_add(0, self.edges.src, values).index_add(0, self.edges.dst, values)
 
 
 @torch.no_grad()
@@ -60,4 +78,4 @@ def prepare(edges: Edges, raw_feat: Tensor, scaling: Scaling, kernel: Kernel) ->
     if isinstance(kernel, EdgeWeightKernel):
         # The weights already decide how often an edge is kept; in Â they would count twice.
         edges = edges._replace(weight=torch.ones_like(edges.weight))
-    return PreparedGraph(feat, edges, measured)
+    return PreparedGraph(feat, scaling, edges, measured)

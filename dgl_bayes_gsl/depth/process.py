@@ -1,7 +1,7 @@
 """The beta-Bernoulli process over hops and edges: sticks, then a kernel, then masks."""
 
+import functools
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 import pyro
 import pyro.distributions as dist
@@ -9,8 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dgl_bayes_gsl.depth.batches import View
+from dgl_bayes_gsl.depth.draws import draw_mask
 from dgl_bayes_gsl.depth.kernels import make_kernel
 from dgl_bayes_gsl.depth.masks import MaskLogits, keep_probabilities, mean_keep_probabilities
+from dgl_bayes_gsl.depth.noise import fresh_seed, seeded
 from dgl_bayes_gsl.depth.options import Options
 from dgl_bayes_gsl.depth.prepared import PreparedGraph
 from dgl_bayes_gsl.depth.sticks import Sticks, break_sticks
@@ -20,7 +23,7 @@ _N_STICK_DRAWS = 20_000
 
 
 class MaskProcess(nn.Module):
-    """Draws a ``(T, M)`` mask logit for each hop and edge, and self-loop if those are masked."""
+    """Draws a mask for each hop: an entry an edge, then one a self-loop if those are masked."""
 
     def __init__(self, options: Options, masks_self_loops: bool) -> None:
         super().__init__()
@@ -28,11 +31,16 @@ class MaskProcess(nn.Module):
         self.sticks = Sticks(options.truncation, options.alpha, options.beta)
         self.kernel = make_kernel(options.kernel)
 
-    def importance(self, graph: PreparedGraph) -> Tensor:
-        """``(M,)`` values of ``κ / mean κ``."""
-        importance = self.kernel(graph.measured)
-        # By the kernel, loops would outlive all edges and pass for depth. They count as average.
-        return F.pad(importance, (0, graph.n_nodes if self.masks_self_loops else 0), value=1)
+    def importances(self, graph: View) -> list[Tensor]:
+        """Each hop's values of ``κ / mean κ``."""
+        if isinstance(graph, PreparedGraph):
+            whole = self._with_loops(self.kernel(graph.measured), graph.n_nodes)
+            return [whole] * self.options.truncation
+        edges = self.kernel(torch.cat([layer.measured for layer in graph.layers]), graph.census)
+        parts = zip(
+            edges.split([layer.n_edges for layer in graph.layers]), graph.layers, strict=True
+        )
+        return [self._with_loops(part, layer.n_nodes) for part, layer in parts]
 
     def mean_hop_probabilities(self) -> Tensor:
         """``(T, 1)`` posterior mean of π."""
@@ -40,7 +48,7 @@ class MaskProcess(nn.Module):
 
     def draw_hop_probabilities(self, n_draws: int, seed: int) -> Tensor:
         """``(n_draws, T, 1)`` posterior draws of π."""
-        with _seeded(seed, self.sticks.raw_a.device):
+        with seeded(seed, self.sticks.raw_a.device):
             return self._hop_probabilities(self.sticks.posterior().sample((n_draws,)))
 
     def hop_intervals(self, level: float) -> Tensor:
@@ -62,46 +70,54 @@ class MaskProcess(nn.Module):
         column = torch.searchsorted(known, wanted).where(torch.isin(wanted, known), -1)
         return table[:, column.where(low != high, -2)]
 
-    def mean_masks(self, graph: PreparedGraph) -> Tensor:
+    def mean_masks(self, graph: View) -> Iterator[Tensor]:
         """Keep probabilities at the posterior mean of π."""
-        return keep_probabilities(self.mean_hop_probabilities(), self.importance(graph))
+        return map(keep_probabilities, self.mean_hop_probabilities(), self.importances(graph))
 
-    def draw_mask_logits(self, graph: PreparedGraph, n_draws: int, seed: int) -> Iterator[Tensor]:
-        """Posterior draws, one at a time. They leave torch's random state alone."""
-        importance = self.importance(graph)
-        seeds = torch.randint(2**31, (n_draws,), generator=torch.Generator().manual_seed(int(seed)))
-        for hops, own_seed in zip(self.draw_hop_probabilities(n_draws, seed), seeds, strict=True):
-            with _seeded(int(own_seed), importance.device):
-                logits = self._mask_logits(hops, importance).sample()
-            yield logits
+    def draw_masks(self, graph: View, hop_probabilities: Tensor) -> Iterator[Tensor]:
+        """Differentiable masks for ``(T, 1)`` values of π, outside Pyro."""
+        seeds = [fresh_seed() for _ in hop_probabilities]
+        return self._masks(graph, self.importances(graph), hop_probabilities, seeds)
 
-    def sample_sites(self, graph: PreparedGraph, sticks: dist.Beta, score_masks: bool) -> Tensor:
-        """Pyro's ``sticks`` and ``mask_logits`` sites, and the value of the second.
+    def posterior_masks(self, graph: View, seed: int) -> Iterator[Iterator[Tensor]]:
+        """``n_samples`` posterior draws, which are the same in any batch as on the whole graph."""
+        importances = self.importances(graph)
+        with seeded(seed, self.sticks.raw_a.device):
+            sticks = self.sticks.posterior().sample((self.options.n_samples,))
+            seeds = [[fresh_seed() for _ in draw] for draw in sticks]
+        for hops, own_seeds in zip(self._hop_probabilities(sticks), seeds, strict=True):
+            yield self._masks(graph, importances, hops, own_seeds)
 
-        The model and the guide differ only in ``sticks``. So the masks' densities cancel in the
-        ELBO, and the two may agree to skip them with ``score_masks=False``.
+    def sample_sites(self, graph: View | None, sticks: dist.Beta) -> Tensor:
+        """Pyro's ``sticks`` and ``mask_logits`` sites, and the ``(..., T, M)`` mask logits.
+
+        The model and the guide differ only in ``sticks``, so the masks' densities cancel in the
+        ELBO. The two may agree to leave that site out, by passing no graph: the result is then π.
         """
-        importance = self.importance(graph)
-        with pyro.plate("hops", self.options.truncation, dim=-2):
-            nu = pyro.sample("sticks", sticks) if self.options.beta_process else sticks.mean
-            logits = self._mask_logits(self._hop_probabilities(nu), importance)
-            if len(importance) == 0:  # Pyro has no empty plates.
-                return logits.sample()
-            with pyro.plate("edges", len(importance), dim=-1):
-                return pyro.sample("mask_logits", logits if score_masks else logits.mask(False))
+        # Pyro counts only plates that hold a site when it picks a dimension for particles.
+        hops = functools.cache(lambda: pyro.plate("hops", self.options.truncation, dim=-2))
+        nu = sticks.mean
+        if self.options.beta_process:
+            with hops():
+                nu = pyro.sample("sticks", sticks)
+        if graph is None:
+            return self._hop_probabilities(nu)
+        keep = keep_probabilities(self._hop_probabilities(nu), self.importances(graph)[0])
+        if keep.shape[-1] == 0:  # Pyro has no empty plates.
+            return keep
+        with hops(), pyro.plate("edges", keep.shape[-1], dim=-1):
+            return pyro.sample("mask_logits", MaskLogits(keep, self.options.temperature))
+
+    def _with_loops(self, importance: Tensor, n_nodes: int) -> Tensor:
+        # By the kernel, loops would outlive all edges and pass for depth. They count as average.
+        return F.pad(importance, (0, n_nodes), value=1) if self.masks_self_loops else importance
 
     def _hop_probabilities(self, nu: Tensor) -> Tensor:
         return break_sticks(nu) if self.options.beta_process else torch.ones_like(nu)
 
-    def _mask_logits(self, hop_probabilities: Tensor, importance: Tensor) -> MaskLogits:
-        keep = keep_probabilities(hop_probabilities, importance)
-        return MaskLogits(keep, self.options.temperature)
-
-
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    on_gpu = device.type == "cuda"
-    with torch.random.fork_rng(devices=[device] if on_gpu else []):
-        generator = torch.cuda.default_generators[device.index] if on_gpu else None
-        (generator or torch.default_generator).manual_seed(int(seed))
-        yield
+    def _masks(
+        self, graph: View, importances: list[Tensor], hop_probabilities: Tensor, seeds: list[int]
+    ) -> Iterator[Tensor]:
+        for hop, (pi, importance) in enumerate(zip(hop_probabilities, importances, strict=True)):
+            ids = None if isinstance(graph, PreparedGraph) else graph.layer(hop).mask_ids
+            yield draw_mask(pi, importance, self.options.temperature, seeds[hop], ids)

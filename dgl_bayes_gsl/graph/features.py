@@ -106,18 +106,18 @@ def _product(feat: Tensor, dense: Tensor, transposed: bool) -> Tensor:
         )
     result = dense.new_zeros(n_rows, dense.shape[1])
     tensors = feat.crow_indices(), feat.col_indices(), feat.values(), dense, result
-    _add_product(*(tensor.detach().contiguous().numpy() for tensor in tensors), transposed)
+    _add_product(transposed, *(tensor.detach().contiguous().numpy() for tensor in tensors))
     return result
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"contract"})
 def _add_product(
+    transposed: bool,
     starts: np.ndarray,
     columns: np.ndarray,
     values: np.ndarray,
     dense: np.ndarray,
     result: np.ndarray,
-    transposed: bool,
 ) -> None:
     for row in range(len(starts) - 1):
         for entry in range(starts[row], starts[row + 1]):

@@ -7,7 +7,8 @@ from pyro import poutine
 from pyro.infer import Trace_ELBO
 from scipy import special, stats
 
-from dgl_bayes_gsl.depth import Consistency, fitting
+from dgl_bayes_gsl.depth import Consistency
+from dgl_bayes_gsl.depth.steps import Step
 from dgl_bayes_gsl.graph.inputs import Labelled
 from tests.depth import reference
 from tests.depth.reference import scrambled, tiny
@@ -74,15 +75,17 @@ def test_weight_prior_is_gaussian_plus_the_entropy_of_the_noise(hop):
 
 def test_fit_optimises_equation_7_with_the_exact_kl():
     model, problem = scrambled(**NO_WEIGHT_PRIOR), tiny()
-    _, mask_logits = guide_draw(model, *problem)
+    torch.manual_seed(1)
+    process, graph = model.program.process, model._reader.read(problem.graph, problem.feat, None)
+    masks = process.draw_masks(graph, process.sticks.posterior().rsample().cumprod(dim=0))
+    mask_logits = torch.stack(list(masks)).detach().logit()
     nu, weights = special.roots_sh_legendre(500)
     posterior = stats.beta(*(c[:, None] for c in reference.concentrations(model)))
     kl = (special.rel_entr(posterior.pdf(nu), stats.beta.pdf(nu, 5, 2)) @ weights).sum()
     train = Labelled(problem.train.nonzero()[:, 0], problem.labels[problem.train])
-    graph = model._prepare(problem.graph, problem.feat, None)
-    loss = fitting.objective(model.program, graph, train, Consistency(6, strength=0), 1)
     torch.manual_seed(1)
-    assert loss().item() == pytest.approx(kl - log_likelihood(model, problem, mask_logits))
+    loss = Step(graph, train, Consistency(6, strength=0)).loss(model.program, 1)
+    assert loss.item() == pytest.approx(kl - log_likelihood(model, problem, mask_logits))
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "polynomial", "linear", None])

@@ -7,7 +7,7 @@ import torch
 
 from dgl_bayes_gsl import DepthGNN
 from dgl_bayes_gsl.depth import MaskedConv
-from dgl_bayes_gsl.depth.diffusion import gathered_inflow, inflow
+from dgl_bayes_gsl.depth.diffusion import exchange, gathered_exchange
 from dgl_bayes_gsl.graph.edges import Edges
 from dgl_bayes_gsl.graph.scaling import FeatureScaler
 from tests.depth import reference
@@ -68,23 +68,25 @@ def test_masked_conv_refuses_bad_edge_values():
         MaskedConv(4)(graph, feat, -torch.ones(graph.num_edges()))
 
 
-@pytest.mark.parametrize("function", [inflow, gathered_inflow])
+@pytest.mark.parametrize("function", [exchange, gathered_exchange])
 @pytest.mark.parametrize("seed", range(3))
-def test_inflow_is_minus_the_laplacian(function, seed):
+def test_exchange_subtracts_the_scaled_laplacian(function, seed):
     torch.manual_seed(seed)
     src, dst = torch.as_tensor(np.array(np.triu(reference.adjacency(tiny(seed).graph)).nonzero()))
     conductance, state = random(len(src)), random(12, seed + 1)
     upper = torch.zeros(12, 12).double().index_put((src, dst), conductance)
     laplacian = (upper + upper.T).sum(dim=1).diag() - upper - upper.T
-    actual = function(Edges(src, dst, conductance, 12), conductance, state)
-    assert_same_values_and_gradients(actual, -laplacian @ state, (conductance, state))
+    scale = random(12).detach()
+    actual = function(Edges(src, dst, conductance, 12), scale, conductance, state)
+    expected = state - scale.diag() @ laplacian @ scale.diag() @ state
+    assert_same_values_and_gradients(actual, expected, (conductance, state))
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 def test_sparse_features_take_the_sparse_path_to_the_same_result(kernel):
     graph, feat = tiny().graph, sparse_features()
     model = DepthGNN(60, 3, truncation=2, kernel=kernel).double().eval()
-    assert model._prepare(graph, feat, None).feat.is_sparse_csr
+    assert model._reader.read(graph, feat, None).feat.is_sparse_csr
     dense = reference.adjacency(graph)
     masks = np.outer(model.hop_probabilities(), reference.importance(model, dense, feat))
     expected = reference.logits(model, dense, feat, masks.clip(max=1))
@@ -111,6 +113,6 @@ def test_feature_noise_has_the_mean_and_variance_of_dropout():
             "raw_noise": torch.tensor(0.2).logit() / 10,
         }
     )
-    graph = model._prepare(dgl.graph(([], []), num_nodes=20_000), torch.ones(20_000, 1), None)
-    variance, mean = torch.var_mean(encoder(graph).detach())
+    graph = model._reader.read(dgl.graph(([], []), num_nodes=20_000), torch.ones(20_000, 1), None)
+    variance, mean = torch.var_mean(encoder(graph.feat).detach())
     assert (float(mean), float(variance)) == pytest.approx((1, 0.2 / 0.8), abs=0.01)

@@ -19,9 +19,9 @@ def draw_pi(model, n_draws=200_000):
 
 
 def mask_draws(model, graph, feat):
-    prepared = model._prepare(graph, feat, None)
-    draws = model.program.process.draw_mask_logits(prepared, model.options.n_samples, seed=0)
-    return [special.expit(draw.numpy()) for draw in draws]
+    prepared = model._reader.read(graph, feat, None)
+    draws = model.program.process.posterior_masks(prepared, seed=0)
+    return [torch.stack(list(masks)).detach().numpy() for masks in draws]
 
 
 def test_hop_probabilities_and_intervals():

@@ -1,0 +1,115 @@
+"""One hop's relaxed mask in one pass, for when nobody needs its density."""
+
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from dgl_bayes_gsl.depth.masks import MIN_KEEP
+from dgl_bayes_gsl.depth.noise import random_bits
+
+# Whole powers below 2 to this are taken by multiplying, which vectorises.
+_POWER_BITS = 5
+
+
+def draw_mask(
+    pi: Tensor, importance: Tensor, temperature: float, seed: int, ids: Tensor | None = None
+) -> Tensor:
+    """The sigmoid of a ``MaskLogits`` draw at ``min(1, pi × importance)``, for one number ``pi``.
+
+    An entry's noise depends on ``seed`` and its id alone, by default its position. Entries that
+    rounding would swallow are exactly 0.
+    """
+    return _RelaxedMask.apply(pi.to(importance), importance, temperature, seed, ids)
+
+
+class _RelaxedMask(torch.autograd.Function):
+    """``1 / (1 + r^(1/τ))`` for ``r = (1 - p)(1 - u) / (p u)``: no logarithm is needed."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, pi: Tensor, importance: Tensor, temperature: float, seed: int, ids: Tensor | None
+    ) -> Tensor:
+        mask = torch.empty(len(importance), dtype=importance.dtype)
+        positions = None if ids is None else _array(ids)
+        _draw(pi.item(), _array(importance), 1 / temperature, seed, positions, mask.numpy())
+        mask = mask.to(importance.device)
+        ctx.save_for_backward(pi, importance, mask)
+        ctx.temperature = temperature
+        return mask
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
+        pi, importance, mask = ctx.saved_tensors
+        result = torch.empty(len(importance), dtype=importance.dtype)
+        arrays = _array(importance), _array(mask), _array(grad), result.numpy()
+        pi_grad = _gradients(pi.item(), 1 / ctx.temperature, *arrays)
+        return torch.full_like(pi, 1) * pi_grad, result.to(importance.device), None, None, None
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.contiguous().numpy(force=True)
+
+
+@numba.njit(inline="always")
+def _clamp(value: Any, low: Any, high: Any) -> Any:
+    """Unlike ``min`` and ``max``, it lets NaN through."""
+    value = low if value < low else value
+    return high if value > high else value
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _draw(
+    pi: float,
+    importance: np.ndarray,
+    power: float,
+    seed: int,
+    ids: np.ndarray | None,
+    mask: np.ndarray,
+) -> None:
+    real, eps = mask.dtype.type, np.finfo(mask.dtype).eps
+    one = real(1)
+    for e in range(len(mask)):
+        keep = _clamp(real(pi) * importance[e], real(MIN_KEEP), one - eps)
+        bits = random_bits(seed, e) if ids is None else random_bits(seed, ids[e])
+        uniform = (real(np.int32(bits >> np.uint32(9))) + real(0.5)) * real(2.0**-23)
+        mask[e] = (one - keep) * (one - uniform) / (keep * uniform)
+
+    whole = int(power)
+    if whole != power or whole >= 2**_POWER_BITS:
+        for e in range(len(mask)):
+            mask[e] **= real(power)
+        whole, power = 1, 1.0
+    # Beyond these odds the mask is 1 or 0 anyway, and the power would overflow.
+    low, high = real((eps / 4) ** (1 / power)), real((4 / eps) ** (1 / power))
+    for e in range(len(mask)):
+        odds, raised = _clamp(mask[e], low, high), one
+        for bit in range(_POWER_BITS):
+            raised = raised * raised * (odds if whole >> (_POWER_BITS - 1 - bit) & 1 else one)
+        value = one / (one + raised)
+        mask[e] = real(0) if value < eps else value
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
+def _gradients(
+    pi: float,
+    power: float,
+    importance: np.ndarray,
+    mask: np.ndarray,
+    grad: np.ndarray,
+    importance_grad: np.ndarray,
+) -> float:
+    """Fill ``importance_grad`` and return the gradient in ``pi``."""
+    real, eps = mask.dtype.type, np.finfo(mask.dtype).eps
+    one, pi_grad = real(1), 0.0
+    for e in range(len(mask)):
+        keep = real(pi) * importance[e]
+        slope = grad[e] * real(power) * mask[e] * (one - mask[e]) / (keep * (one - keep))
+        slope = real(0) if (keep < real(MIN_KEEP)) | (keep > one - eps) else slope
+        importance_grad[e] = slope * real(pi)
+        pi_grad += slope * importance[e]
+    return pi_grad

@@ -9,8 +9,8 @@ from torch import Tensor
 from benchmarks.datasets import Split
 
 N_CLASSES, N_FEATURES, MEAN_DEGREE = 8, 64, 10
-# Each class's mean is this far along its own direction, in unit noise. The best classifier on
-# features alone then gets about 61 %, and a linear one fitted to 2,000 labels about 57 %.
+# Each class's mean is this far along its own direction, in unit noise. On features alone, a
+# linear classifier then gets about 58 % from 2,000 labels, and 42 % from 200.
 SIGNAL = 1.75
 TRAIN_SHARE, VAL_SHARE, TEST_SHARE = 0.02, 0.02, 0.1
 

@@ -10,15 +10,22 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.graph.features import from_scipy
-from dgl_bayes_gsl.graph.inputs import as_node_ids
+from dgl_bayes_gsl.graph.inputs import as_node_ids, as_tensor
+
+
+def is_mask(ids: Tensor, n_nodes: int) -> bool:
+    """Whether these are flags. A 0 or a 1 for each of three or more nodes is no list of ids."""
+    if ids.dtype in (torch.bool, torch.uint8):
+        return True
+    return ids.numel() == n_nodes > 2 and bool(((ids == 0) | (ids == 1)).all())
 
 
 def as_ids(ids: Any, n_nodes: int) -> Tensor:
-    """``(S,)`` int64 ids, from ids of any integer type or from a bool or uint8 mask."""
-    ids = torch.as_tensor(ids)
+    """``(S,)`` int64 ids, from ids of any integer type or from a mask."""
+    ids = as_tensor(ids, "ids")
     if ids.numel() == 0:
         return ids.flatten().long()
-    if ids.dtype in (torch.bool, torch.uint8):
+    if is_mask(ids, n_nodes):
         return as_node_ids(ids, n_nodes, "ids") if ids.any() else ids.new_zeros(0).long()
     if ids.is_floating_point() or ids.shape[1:] not in ((), (1,)):
         raise ValueError(
@@ -33,7 +40,7 @@ def as_ids(ids: Any, n_nodes: int) -> Tensor:
 
 def as_targets(targets: Any, are_classes: bool) -> Tensor:
     """Finite targets. Class indices become ``(S,)`` int64; class probabilities stay as they are."""
-    targets = torch.as_tensor(targets)
+    targets = as_data(targets, "targets")
     check_finite("targets", targets)
     if not are_classes or targets.shape[1:] not in ((), (1,)):
         return targets
@@ -43,10 +50,12 @@ def as_targets(targets: Any, are_classes: bool) -> Tensor:
     return classes
 
 
-def as_tensor(values: Any) -> Tensor:
-    """A tensor as it is, an array without a copy, or a SciPy sparse matrix as CSR."""
+def as_data(values: Any, name: str) -> Tensor:
+    """A tensor as it is, an array as a tensor, or a SciPy sparse matrix as CSR."""
+    if isinstance(values, Tensor):
+        return values
     if not scipy.sparse.issparse(values):
-        return torch.as_tensor(values)
+        return as_tensor(values, name)
     dtype = torch.float32 if values.dtype == "float32" else torch.float64
     return from_scipy(values, torch.empty(0, dtype=dtype))
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils import parameters_to_vector
 
-from dgl_bayes_gsl.curvature.arguments import as_ids, as_targets
+from dgl_bayes_gsl.curvature.arguments import as_data, as_ids, as_targets, is_mask
 from dgl_bayes_gsl.curvature.autograd_graph import nodes_between
 from dgl_bayes_gsl.curvature.backends import GraphCurvature, GraphEF, GraphGGN
 from dgl_bayes_gsl.curvature.batch_sum import Terms
@@ -120,10 +120,9 @@ def _parts(curvature: Any) -> list[Tensor]:
 
 def _labelled(la: Any, ids: Any, targets: Any) -> tuple[Tensor, Tensor]:
     """The ids and one target for each, on the model's device."""
-    ids, targets, n_nodes = torch.as_tensor(ids), torch.as_tensor(targets), len(la.model.feat)
-    is_mask = ids.dtype in (torch.bool, torch.uint8)
-    ids = as_ids(ids, n_nodes)
-    if is_mask and len(targets) == n_nodes:
+    given, targets, n_nodes = as_data(ids, "ids"), as_data(targets, "targets"), len(la.model.feat)
+    ids = as_ids(given, n_nodes)
+    if is_mask(given, n_nodes) and len(targets) == n_nodes:
         targets = targets[ids.to(targets.device)]
     if len(ids) != len(targets):
         raise ValueError(

@@ -7,7 +7,7 @@ import dgl
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.curvature.arguments import as_targets
+from dgl_bayes_gsl.curvature.arguments import as_data, as_targets
 from dgl_bayes_gsl.graph.batches import Batch, Block, check_sampler
 
 
@@ -25,7 +25,7 @@ class LabelledLoader:
     def __init__(self, loader: dgl.dataloading.DataLoader, labels: Any) -> None:
         _check(loader)
         self.dataset = torch.as_tensor(loader.indices)
-        self._loader, self._labels = loader, torch.as_tensor(labels)
+        self._loader, self._labels = loader, as_data(labels, "labels")
         if len(self._labels) != loader.graph.num_nodes():
             raise ValueError(
                 f"labels has {len(self._labels)} rows for {loader.graph.num_nodes()} nodes. "

@@ -11,7 +11,7 @@ import torch
 from dgl.dataloading import BlockSampler
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.curvature.arguments import as_ids, as_tensor, check_finite
+from dgl_bayes_gsl.curvature.arguments import as_data, as_ids, check_finite
 from dgl_bayes_gsl.graph.batches import Batch, check_sampler, sample_batch
 from dgl_bayes_gsl.graph.edges import check_graph
 from dgl_bayes_gsl.graph.features import take_rows
@@ -51,11 +51,11 @@ class NodeModel(nn.Module):
         sampler: BlockSampler | None = None,
     ) -> None:
         super().__init__()
-        feat = as_tensor(feat)
+        feat = as_data(feat, "feat")
         check_graph(graph, len(feat))
         check_finite("feat", feat)
         if edge_weight is not None:
-            edge_weight = torch.as_tensor(edge_weight)
+            edge_weight = as_data(edge_weight, "edge_weight")
             if edge_weight.shape[:1] != (graph.num_edges(),):
                 raise ValueError(
                     f"edge_weight has shape {tuple(edge_weight.shape)} "

@@ -1,5 +1,6 @@
 """Each row's nearest other rows: exact by scikit-learn, or near-linear in time by faiss."""
 
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +12,8 @@ from sklearn.utils.extmath import randomized_svd
 
 # A NumPy array or a SciPy CSR matrix.
 Rows: TypeAlias = Any
+# Queries, and the targets that they are compared with.
+Meetings: TypeAlias = Iterable[tuple[np.ndarray, np.ndarray]]
 
 MAX_ROWS_FOR_EXACT = 10_000
 # Wide rows are searched through a projection, which loses more, so they stay exact for longer.
@@ -19,7 +22,8 @@ MAX_WIDTH = 256
 
 _CELL_SIZE, _CELLS_VISITED = 500, 40
 _PROJECTED_WIDTH, _SHORTLIST = 128, 8
-_QUERIES_AT_ONCE, _ENTRIES_AT_ONCE = 2**18, 2**24
+# A block of scores stays in the cache between the product and the heaps.
+_SCORES_AT_ONCE, _ENTRIES_AT_ONCE = 2**17, 2**24
 
 
 def search(rows: Rows, k: int, metric: str) -> np.ndarray:
@@ -47,38 +51,41 @@ def _through_cells(rows: np.ndarray, k: int) -> np.ndarray:
     """Split the rows into k-means cells, and compare each with the rows of its nearest cells.
 
     faiss's own inverted index does that one query at a time. Here all the queries that visit a
-    cell meet it in one matrix product.
+    cell meet it in a matrix product, and faiss's heaps keep the best.
     """
     import faiss  # It brings its own OpenMP runtime, which small inputs need not load.
 
-    # faiss works in float32, and expands squared distances.
+    # faiss works in float32, and squared distances get expanded.
     points = rows - rows.mean(axis=0, dtype=np.float64).astype(rows.dtype)
     points /= max(points.max(), -points.min()) or 1
     points = np.ascontiguousarray(points, dtype=np.float32)
-    n_cells = max(len(points) // max(_CELL_SIZE, k), 1)
-    cells = faiss.Kmeans(points.shape[1], n_cells, niter=8, max_points_per_centroid=64, seed=0)
+    n_points, n_cells = len(points), max(len(points) // max(_CELL_SIZE, k), 1)
+    cells = faiss.Kmeans(points.shape[1], n_cells, niter=6, max_points_per_centroid=40, seed=0)
     cells.train(points)
-    members = _by_cell(cells.index.search(points, 1)[1], n_cells)
+    # The nearest x to q has the largest q·x − |x|²/2, which one more column makes a product.
+    points = np.pad(points, ((0, 0), (0, 1)), constant_values=1)
+    centres = np.pad(np.asarray(cells.centroids), ((0, 0), (0, 1)))
 
-    found = []
-    for start in range(0, len(points), _QUERIES_AT_ONCE):
-        queries = points[start : start + _QUERIES_AT_ONCE]
-        visits = cells.index.search(queries, min(_CELLS_VISITED, n_cells))[1]
-        best = faiss.ResultHeap(len(queries), k + 1)
-        for visitors, inside in zip(_by_cell(visits, n_cells), members, strict=True):
-            if len(visitors) and len(inside):
-                n_best = min(k + 1, len(inside))
-                distances, places = faiss.knn(queries[visitors], points[inside], n_best)
-                best.add_result_subset(visitors, distances, inside[places])
+    def nearest(n_best: int, targets: np.ndarray, meetings: Meetings) -> np.ndarray:
+        best = faiss.ResultHeap(n_points, n_best, keep_max=True)
+        for visitors, inside in meetings:
+            columns = targets[inside].T
+            columns[-1] = -np.square(columns[:-1]).sum(axis=0) / 2
+            step = max(_SCORES_AT_ONCE // max(len(inside), 1), 1)
+            for start in range(0, len(visitors) if len(inside) else 0, step):
+                some = visitors[start : start + step]
+                best.add_result_subset(some, points.take(some, axis=0) @ columns, inside)
         best.finalize()
-        near = best.I
-        if (short := (near < 0).any(axis=1)).any():
-            near[short] = faiss.knn(queries[short], points, k + 1)[1]
-        is_self = near == np.arange(start, start + len(near))[:, None]
-        found.append(
-            np.take_along_axis(near, is_self.argsort(axis=1, kind="stable")[:, :k], axis=1)
-        )
-    return np.concatenate(found)
+        return best.I
+
+    everyone = np.arange(n_points)
+    visits = nearest(min(_CELLS_VISITED, n_cells), centres, [(everyone, np.arange(n_cells))])
+    visitors, members = _by_cell(visits, n_cells), _by_cell(visits[:, :1], n_cells)
+    near = nearest(k + 1, points, zip(visitors, members, strict=True))
+    if len(short := np.flatnonzero((near < 0).any(axis=1))):
+        near[short] = nearest(k + 1, points, [(short, everyone)])[short]
+    self_last = (near == everyone[:, None]).argsort(axis=1, kind="stable")
+    return np.take_along_axis(near, self_last[:, :k], axis=1)
 
 
 def _by_cell(cells: np.ndarray, n_cells: int) -> list[np.ndarray]:

@@ -2,6 +2,8 @@
 
 import copy
 import logging
+import re
+from pathlib import Path
 
 import dgl
 import pytest
@@ -217,3 +219,11 @@ def test_the_graph_is_left_alone_and_the_model_copies(make):
     assert set(p.graph.ndata) == set(before)
     assert all(p.graph.ndata[name] is value for name, value in before.items())
     assert relative_error(copy.deepcopy(p.nodes)(p.ids), p.outputs()) < 1e-12
+
+
+@pytest.mark.filterwarnings("ignore:Dataloader CPU affinity")
+def test_the_manual_runs():
+    page = (Path(__file__).parents[2] / "docs" / "scale.md").read_text()
+    variables = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), variables)
+    torch.testing.assert_close(variables["probs"].sum(1), torch.ones(len(variables["probs"])))

@@ -24,6 +24,7 @@ def test_ids_and_labels_in_any_form():
         (p.ids[:, None], p.targets[:, None]),
         (p.ids.numpy(), p.targets.tolist()),
         (mask, labels),
+        (mask.long(), labels[:, None]),
         (mask.to(torch.uint8), labels[mask]),
     ]:
         assert relative_error(log_evidence(p.nodes, ids, targets), expected) < 1e-12

@@ -27,7 +27,7 @@ def recall(feat, edges, k, metric):
 @pytest.fixture(params=["exact", "cells"])
 def route(request, monkeypatch):
     if request.param == "cells":
-        sizes = {"MAX_ROWS_FOR_EXACT": 20, "_CELL_SIZE": 50, "_QUERIES_AT_ONCE": 128}
+        sizes = {"MAX_ROWS_FOR_EXACT": 20, "_CELL_SIZE": 50, "_SCORES_AT_ONCE": 2000}
         for name, size in sizes.items():
             monkeypatch.setattr(search, name, size)
         monkeypatch.setattr(neighbours, "_MAX_DENSE_COPY", 0)

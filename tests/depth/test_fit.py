@@ -93,14 +93,6 @@ def test_refitting_goes_on_and_drops_the_old_calibration():
     assert not torch.equal(before, model.hop_probabilities())
 
 
-@pytest.mark.filterwarnings("ignore:Encountered")
-def test_a_diverging_fit_raises_and_still_predicts():
-    model, problem = scrambled().float(), tiny()
-    with pytest.raises(FloatingPointError, match="epoch 2"):
-        model.fit(*problem, lr=1e30, progress=False)
-    assert model.predict(problem.graph, problem.feat).isfinite().all()
-
-
 def test_calibration_recovers_a_known_temperature():
     torch.manual_seed(0)
     logits = 2 * torch.randn(20_000, 3)

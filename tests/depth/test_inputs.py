@@ -4,15 +4,28 @@ import copy
 
 import dgl
 import pytest
-import scipy.sparse
 import torch
 
 from dgl_bayes_gsl import DepthGNN
 from tests.depth.reference import scrambled, tiny
+from tests.real_inputs import RealInputs
 
 GRAPH, FEAT, LABELS, TRAIN = tiny()
 CLEAN = {"graph": GRAPH, "feat": FEAT, "labels": LABELS, "train_mask": TRAIN}
 N_EDGES = GRAPH.num_edges()
+
+
+class TestWholeGraph(RealInputs):
+    def make(self, in_feats, n_classes):
+        return DepthGNN(in_feats, n_classes, 2, hidden=8, n_samples=2)
+
+
+class TestInBatches(TestWholeGraph):
+    epochs = 1
+
+    def fit(self, inputs, model=None, **options):
+        sampler = dgl.dataloading.NeighborSampler([2, 2])
+        return super().fit(inputs, model, sampler=sampler, batch_size=10, **options)
 
 
 def fit_and_predict(model, **changes):
@@ -24,17 +37,9 @@ def fit_and_predict(model, **changes):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"graph": GRAPH.int()},
-        {"graph": dgl.to_bidirected(GRAPH).add_self_loop()},
-        {"graph": dgl.graph(tuple(ends.flip(0) for ends in GRAPH.edges()[::-1]), num_nodes=12)},
         {"graph": dgl.add_edges(GRAPH, 11, 0), "edge_weight": torch.arange(N_EDGES + 1) < N_EDGES},
-        {"feat": FEAT.numpy()},
-        {"feat": scipy.sparse.csr_matrix(FEAT.numpy())},
-        {"feat": FEAT.clone().requires_grad_()},
         {"feat": FEAT * torch.logspace(-6, 6, 5)},
         {"feat": FEAT + 1000},
-        {"labels": LABELS.float().where(TRAIN, torch.nan)[:, None]},
-        {"train_mask": TRAIN.nonzero()[:, 0]},
     ],
 )
 def test_same_result_as_clean_input(changes):
@@ -63,26 +68,13 @@ def test_degenerate_input_gives_finite_results(changes, hop):
     assert model.active_hops(graph, feat).max() <= 3
 
 
-def test_inputs_are_left_unchanged():
-    graph, feat = copy.deepcopy(GRAPH), FEAT * (FEAT > 1.6)
-    before = feat.clone()
-    fit_and_predict(scrambled(hop="convolution"), graph=graph, feat=feat)
-    assert torch.equal(feat, before)
-    assert (graph.num_edges(), graph.ndata, graph.edata) == (N_EDGES, {}, {})
-
-
 @pytest.mark.parametrize(
     ("options", "changes", "message"),
     [
-        ({}, {"feat": FEAT[:, :4]}, "in_feats"),
-        ({}, {"feat": FEAT / 0}, "NaN or infinite"),
-        ({}, {"labels": LABELS + 5}, "labels is"),
         ({}, {"labels": torch.eye(3)[LABELS]}, "one-hot"),
         ({}, {"labels": torch.full((12, 3), 0.5)}, "0 or 1"),
         ({"multilabel": True}, {}, "multi-label"),
-        ({}, {"val_mask": TRAIN}, "share"),
-        ({}, {"edge_weight": -torch.ones(N_EDGES)}, "negative"),
-        ({}, {"lr": 0}, "lr"),
+        ({}, {"val_every": 0}, "val_every"),
         ({}, {"consistency": -1}, "consistency"),
         ({"kernel": "edge_weight"}, {}, "needs an edge_weight"),
         ({"kernel": lambda a, b: a @ b.T}, {}, "one value for each"),

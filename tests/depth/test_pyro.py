@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import dgl
 import pyro
 import pytest
 import torch
@@ -44,6 +45,29 @@ def test_particles_train_every_parameter(hop, vectorised):
     losses = train(model, tiny(), 2, Trace_ELBO(3, vectorize_particles=vectorised), program)
     assert losses.isfinite().all()
     assert all(changed(model, before))
+
+
+@pytest.mark.parametrize("beta_process", [False, True])
+@pytest.mark.parametrize("hop", ["diffusion", "convolution"])
+def test_vectorised_particles_without_edges(hop, beta_process):
+    model = scrambled(hop=hop, beta_process=beta_process)
+    problem = tiny()._replace(graph=dgl.graph(([], []), num_nodes=12))
+    loss = Trace_ELBO(4, vectorize_particles=True).loss(model.model, model.guide, *problem)
+    assert torch.tensor(loss).isfinite()
+    if hop == "diffusion" and not beta_process:  # Nothing is random.
+        assert loss == pytest.approx(Trace_ELBO().loss(model.model, model.guide, *problem))
+
+
+def test_a_new_dtype_or_scale_is_seen_between_steps():
+    model, (graph, feat, *_) = scrambled(dropout=0, feature_noise=False).train(), tiny()
+    for change in (
+        lambda: model.scaler.adapt(feat + 1),
+        lambda: model.scaler.is_set.fill_(False),
+        model.float,
+    ):
+        model(graph, feat)
+        change()
+        assert torch.equal(model(graph, feat), copy.deepcopy(model)(graph, feat))
 
 
 def test_vectorised_particles_estimate_the_same_loss():

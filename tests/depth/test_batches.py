@@ -1,0 +1,191 @@
+"""Mini-batches and several processes, against the whole graph."""
+
+import datetime
+import os
+import sys
+
+import dgl
+import numpy as np
+import pytest
+import torch
+from dgl.dataloading import MultiLayerFullNeighborSampler, NeighborSampler, ShaDowKHopSampler
+
+from dgl_bayes_gsl import DepthGNN
+from dgl_bayes_gsl.depth import Consistency
+from dgl_bayes_gsl.depth.batches import Batches
+from dgl_bayes_gsl.depth.kernels import make_kernel, take_census
+from dgl_bayes_gsl.depth.steps import BatchSteps, Step
+from dgl_bayes_gsl.graph.inputs import Labelled
+from dgl_bayes_gsl.training import descend
+from tests import real_inputs
+from tests.depth import reference
+from tests.depth.reference import planted, scrambled, tiny
+
+FULL = MultiLayerFullNeighborSampler(3)
+PROBLEM = tiny(n_nodes=30, n_edges=35)
+TRAIN = Labelled(PROBLEM.train.nonzero()[:, 0], PROBLEM.labels[PROBLEM.train])
+VARIANTS = [{}, {"skip": False}, {"hop": "convolution"}, {"alpha": 0.1, "kernel": "polynomial"}]
+
+
+def loss_and_gradient(model, step):
+    torch.manual_seed(1)
+    loss = step.loss(model.program, 1)
+    grads = torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
+    return torch.cat([loss.detach()[None], *(grad.flatten() for grad in grads)])
+
+
+@pytest.mark.parametrize("options", VARIANTS)
+def test_full_neighbourhoods_predict_as_the_whole_graph_does(options):
+    model = scrambled(n_samples=3, **options)
+    inputs = PROBLEM.graph, PROBLEM.feat, torch.rand(PROBLEM.graph.num_edges())
+    for method in (model.predict, model.predict_samples, model.uncertainty, model.scope):
+        batched = method(*inputs, seed=4, sampler=FULL, batch_size=11)
+        torch.testing.assert_close(batched, method(*inputs, seed=4))
+
+
+def test_sparse_features_in_batches():
+    model = DepthGNN(80, 3, 3, n_samples=2).double()
+    inputs = real_inputs.graph_of(), real_inputs.WORDS.to_sparse()
+    torch.testing.assert_close(model.predict(*inputs, sampler=FULL), model.predict(*inputs))
+
+
+@pytest.mark.parametrize("batch_size", [2, 100])
+@pytest.mark.parametrize("options", VARIANTS)
+def test_an_epochs_batches_average_to_the_whole_elbo_and_its_gradient(options, batch_size):
+    model = scrambled(**options)
+    graph = model._reader.read(*PROBLEM[:2], torch.rand(PROBLEM.graph.num_edges()))
+    steps = BatchSteps(Batches(graph, FULL, batch_size, 3), TRAIN, consistent=True, shared=False)
+    parts = [loss_and_gradient(model, step) for step in steps.epoch(Consistency(15, strength=0))]
+    whole = loss_and_gradient(model, Step(graph, TRAIN, Consistency(15, strength=0)))
+    torch.testing.assert_close(torch.stack(parts).mean(dim=0), whole)
+
+
+def test_parts_of_the_consistency_term_add_up_to_the_whole():
+    whole, parts = Consistency(2, warm_up=1), Consistency(2, warm_up=1)
+    for epoch, logits in enumerate(torch.randn(3, 50, 4).double()):
+        batches = torch.randperm(50).split(20)
+        total, expected = sum(parts.of_part(logits[b], b, 50, 50) for b in batches), whole(logits)
+        # The first epoch holds the warm-up.
+        assert epoch == 0 or total.item() == pytest.approx(expected.item(), rel=1e-12)
+
+
+def test_a_sampled_hop_is_unbiased():
+    torch.manual_seed(0)
+    model, (graph, feat, *_) = scrambled(truncation=1), tiny(n_edges=60)
+    weight = torch.rand(graph.num_edges())
+    batches = Batches(model._reader.read(graph, feat, weight), NeighborSampler([2]), None, 1)
+    with torch.no_grad():
+        draws = torch.stack(
+            [model.program(batches.sample(torch.arange(12))[0]) for _ in range(300)]
+        )
+        error = (draws.mean(dim=0) - model(graph, feat, weight)).abs()
+    assert draws.std(dim=0).max() > 0.01
+    assert (error <= 5 * draws.std(dim=0) / 300**0.5 + 1e-12).all()
+
+
+@pytest.mark.parametrize("name", ["rbf", "polynomial"])
+def test_the_census_gives_the_mean_of_many_edges(name):
+    kernel, measured = make_kernel(name).double(), -14 * torch.rand(100_000).double() ** 3
+    census = take_census(measured)
+    assert len(census.values) < 20_000
+    torch.testing.assert_close(
+        kernel(measured[:99], census), kernel(measured)[:99], rtol=1e-6, atol=0
+    )
+
+
+def test_a_fit_in_batches_learns_the_labels():
+    torch.manual_seed(0)
+    problem, model, sampler = planted(1), DepthGNN(4, 2, 2), NeighborSampler([5, 5])
+    options = {"sampler": sampler, "batch_size": 128, "val_every": 15, "progress": False}
+    history = model.fit(*problem, ~problem.train, epochs=40, lr=0.03, **options)
+    assert [r["epoch"] for r in history if not np.isnan(r["val_loss"])] == [15, 30, 40]
+    assert [r["epoch"] for r in history if r["kept"]] in ([15], [30], [40])
+    state = torch.get_rng_state()
+    probs, again = (model.predict(*problem[:2], sampler=sampler) for _ in range(2))
+    assert torch.equal(state, torch.get_rng_state())
+    assert torch.equal(probs, again)
+    assert (probs.argmax(dim=1) == problem.labels).float().mean() > 0.8
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"batch_size": 4}, "needs a sampler"),
+        ({"sampler": FULL, "batch_size": 0}, "batch_size"),
+        ({"sampler": NeighborSampler([2, 2])}, "2 layers, but truncation is 3"),
+        ({"sampler": NeighborSampler([2] * 3, prob="p")}, "uniformly"),
+        ({"sampler": ShaDowKHopSampler([2] * 3)}, "block samplers"),
+        ({"sampler": FULL, "distributed": True}, "init_process_group"),
+    ],
+)
+def test_bad_batching_is_refused(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        scrambled().fit(*PROBLEM, **options)
+
+
+@pytest.mark.parametrize("sampler", [None, MultiLayerFullNeighborSampler(1)])
+def test_a_hub_with_100_000_neighbours(sampler):
+    torch.manual_seed(0)
+    leaves = torch.arange(1, 100_001)
+    graph, feat = dgl.graph((0 * leaves, leaves)), torch.randn(100_001, 2)
+    model = DepthGNN(2, 2, 1, hidden=2, kernel=None, beta_process=False, n_samples=1)
+    options = {"sampler": sampler, "batch_size": sampler and 50_000}
+    model.fit(
+        graph, feat, (feat[:, 0] > 0).long(), leaves[:9] - 1, epochs=1, progress=False, **options
+    )
+    network = model.program.network
+    weights = {name: value.double().numpy() for name, value in network.state_dict().items()}
+    hidden = np.maximum(
+        reference.scaled(feat.double()) @ weights["encoder.weight"] + weights["encoder.bias"], 0
+    )
+    scores = hidden @ weights["head.weight"].T
+    hub = scores[0] / 100_001 + scores[1:].sum(axis=0) / (2 * 100_001) ** 0.5 + weights["head.bias"]
+    prepared = model._reader.source(model._reader.read(graph, feat, None), sampler, None)
+    logits = model.program.sample_logits(prepared, torch.tensor([0]), seed=0).detach()
+    np.testing.assert_allclose(logits[0, 0], hub, rtol=2e-3, atol=1e-2)
+
+
+def _work(rank, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    store, patience = f"file://{folder}/store", datetime.timedelta(seconds=120)
+    torch.distributed.init_process_group("gloo", store, patience, world_size=2, rank=rank)
+    model = scrambled()
+    batches = Batches(model._reader.read(*PROBLEM[:2], None), FULL, None, 3)
+    (step,) = BatchSteps(batches, TRAIN, consistent=True, shared=True).epoch(Consistency(15, 0))
+    torch.manual_seed(1)
+    loss = descend(torch.optim.SGD(model.parameters(), 0), step.loss(model.program, 1), True)
+    grads = [torch.zeros_like(p) if p.grad is None else p.grad for p in model.parameters()]
+    first = torch.cat([grads[0].new_tensor([loss]), *(grad.flatten() for grad in grads)])
+
+    model = scrambled(seed=rank)
+    options = {
+        "sampler": NeighborSampler([2] * 3),
+        "batch_size": 1,
+        "distributed": True,
+        "progress": False,
+    }
+    # Three nodes leave one process an empty last batch.
+    history = model.fit(
+        *PROBLEM[:3],
+        [0, 2, 4],
+        [1, 3],
+        epochs=2,
+        consistency=0,
+        checkpoint=f"{folder}/fit{rank}",
+        **options,
+    )
+    with pytest.raises(ValueError, match="disagree"):
+        model.fit(*PROBLEM[:3], [0, 2 + rank], **options)
+    torch.save((first, history, model.state_dict()), f"{folder}/{rank}")
+    torch.distributed.destroy_process_group()
+
+
+def test_two_processes_take_the_step_of_one_and_end_alike(tmp_path):
+    # Forking spares two imports of torch, but is safe only without its thread pools.
+    can_fork = sys.platform == "linux" and torch.get_num_threads() == 1
+    method = "fork" if can_fork and not torch.cuda.is_available() else "spawn"
+    torch.multiprocessing.start_processes(_work, (tmp_path,), nprocs=2, start_method=method)
+    results, model = [torch.load(tmp_path / str(rank)) for rank in range(2)], scrambled()
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+    step = Step(model._reader.read(*PROBLEM[:2], None), TRAIN, Consistency(15, 0))
+    torch.testing.assert_close(results[0][0], loss_and_gradient(model, step))

@@ -17,6 +17,10 @@ from dgl_bayes_gsl.depth.sites import factor
 from dgl_bayes_gsl.distributed import own_share, rank_and_size
 from dgl_bayes_gsl.graph.inputs import Labelled
 
+# Fixed, so that all processes and a resumed fit agree. A common seed could give the very
+# permutation that chose the user's training nodes.
+_SAMPLE_SEED = 0x5EED_C0DE
+
 
 class Step(NamedTuple):
     """``labelled`` holds rows of the logits. ``weight`` scales their likelihood and ``reward``."""
@@ -60,7 +64,8 @@ class BatchSteps:
     def __init__(self, batches: Batches, train: Labelled, consistent: bool, shared: bool) -> None:
         self._batches, self._labels = batches, train.labels
         self._n_sampled = len(train.ids) if consistent else 0
-        everyone = torch.randperm(batches.whole.n_nodes, generator=torch.Generator().manual_seed(0))
+        generator = torch.Generator().manual_seed(_SAMPLE_SEED)
+        everyone = torch.randperm(batches.whole.n_nodes, generator=generator)
         sample = everyone[: self._n_sampled].to(train.ids)
         nodes, places = torch.cat([train.ids, sample]).unique(return_inverse=True)
         # A row a node: its id, its place among the labels and its place in the sample, or -1.

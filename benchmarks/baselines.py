@@ -58,14 +58,20 @@ def train(
     lr: float = 0.01,
     weight_decay: float = 5e-4,
     patience: int = 50,
+    every: int = 1,
 ) -> Tensor:
-    """Leave ``model`` in eval mode at its best validation accuracy, and return its logits."""
+    """Leave ``model`` in eval mode at its best validation accuracy, and return its logits.
+
+    That accuracy is measured after ``every`` so many epochs.
+    """
     optimiser = torch.optim.Adam(model.parameters(), lr, weight_decay=weight_decay)
     best, best_epoch, best_state = (-1.0, 0.0), 0, model.state_dict()
     for epoch in range(epochs):
         optimiser.zero_grad()
         F.cross_entropy(model.train()(graph, feat)[split.train], labels[split.train]).backward()
         optimiser.step()
+        if (epoch + 1) % every:
+            continue
         with torch.no_grad():
             logits = model.eval()(graph, feat)
         val_loss = float(F.cross_entropy(logits[split.val], labels[split.val]))

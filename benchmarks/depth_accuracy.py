@@ -14,13 +14,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from benchmarks import baselines
-from benchmarks.datasets import Dataset, Split, load
+from benchmarks.datasets import Dataset, Split, load, per_class_split
 from benchmarks.depth_baselines import GCN
 from benchmarks.records import RESULTS, Records, mean_and_error, print_table
 from dgl_bayes_gsl import DepthGNN
-from dgl_bayes_gsl.depth.calibration import fit_logit_scale
-from dgl_bayes_gsl.depth.targets import Classes
+from dgl_bayes_gsl.calibration import fit_logit_scale
 from dgl_bayes_gsl.metrics import calibration_error
+from dgl_bayes_gsl.targets import Classes
 
 RECORDS = Records(RESULTS / "depth_accuracy.jsonl")
 SEEDS = {"cora": 10, "citeseer": 10, "coauthor_cs": 3, "coauthor_physics": 3}
@@ -43,15 +43,7 @@ VARIANTS["no consistency"] = {"consistency": 0.0}
 
 
 def split_of(data: Dataset, seed: int) -> Split:
-    """The public split, or 20 random labels a class, 500 to validate and the rest to test."""
-    if data.standard_splits:
-        return data.standard_splits[0]
-    order = torch.randperm(len(data.labels), generator=torch.Generator().manual_seed(seed))
-    train, val = torch.zeros(2, len(order), dtype=torch.bool)
-    for label in range(data.n_classes):
-        train[order[data.labels[order] == label][:20]] = True
-    val[order[~train[order]][:500]] = True
-    return Split(train, val, ~train & ~val)
+    return data.standard_splits[0] if data.standard_splits else per_class_split(data.labels, seed)
 
 
 def score(probs: Tensor, data: Dataset, split: Split, suffix: str = "") -> dict[str, float]:

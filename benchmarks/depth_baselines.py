@@ -6,8 +6,7 @@ import torch.nn.functional as F
 from dgl.nn import GraphConv
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.depth.sparse import SparseProduct
-from dgl_bayes_gsl.graph.features import compress
+from dgl_bayes_gsl.graph.features import compress, multiply, with_values
 
 
 class Input(nn.Module):
@@ -15,14 +14,14 @@ class Input(nn.Module):
 
     def __init__(self, feat: Tensor, hidden: int, dropout: float) -> None:
         super().__init__()
-        feat = compress(feat)
-        self.values, self.multiply, self.dropout = feat, torch.mm, 0.0
-        if feat.is_sparse_csr:
-            self.values, self.multiply, self.dropout = feat.values(), SparseProduct(feat), dropout
+        self.feat, self.dropout = compress(feat), dropout
         self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(feat.shape[1], hidden)))
 
     def forward(self) -> Tensor:
-        return self.multiply(F.dropout(self.values, self.dropout, self.training), self.weight)
+        feat = self.feat
+        if feat.is_sparse_csr:
+            feat = with_values(feat, F.dropout(feat.values(), self.dropout, self.training))
+        return multiply(feat, self.weight)
 
 
 class GCN(nn.Module):

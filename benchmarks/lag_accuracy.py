@@ -20,6 +20,7 @@ from benchmarks import paper_settings as paper
 from benchmarks.datasets import Dataset, Split
 from benchmarks.records import RESULTS, Records, mean_and_error, print_table
 from dgl_bayes_gsl import LAG
+from dgl_bayes_gsl.graph.edges import read_edges
 from dgl_bayes_gsl.graph.features import compress
 from dgl_bayes_gsl.graph.neighbours import nearest_neighbours
 from dgl_bayes_gsl.structure.gcn import GCN
@@ -34,12 +35,24 @@ def figures(scores: Tensor, data: Dataset, split: Split) -> dict[str, float]:
     return {key: round(baselines.accuracy(scores, data.labels, m), 2) for key, m in masks.items()}
 
 
+def share_of_pairs(data: Dataset, start: str, options: dict[str, Any]) -> float:
+    """The candidates' share of all pairs. Those from kNN include the starting edges."""
+    if options["candidates"] == "all":
+        return 1.0
+    search = options["candidates"], options["symmetric"], options["metric"]
+    keys = nearest_neighbours(data.feat, *search).keys
+    if start == "given":
+        given = read_edges(data.graph, data.feat, None, options["symmetric"])
+        keys = torch.cat([keys, given.keys]).unique()
+    return len(keys) / (len(data.feat) * (len(data.feat) - 1))
+
+
 def run_lag(data: Dataset, split: Split, start: str, name: str, objective: str, **changes: Any):
     """One fit, read at two checkpoints: the best objective, and the least validation loss."""
     options = paper.model_options(start, name)
     model = LAG(data.feat.shape[1], data.n_classes, objective=objective, **options)
     graph = data.graph if start == "given" else None
-    fit_options = paper.fit_options(start, name) | changes
+    fit_options = paper.fit_options(start, name, share_of_pairs(data, start, options)) | changes
     best = {"val_loss": math.inf}
 
     def watch(record: dict[str, float]) -> None:

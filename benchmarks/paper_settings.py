@@ -20,6 +20,13 @@ _FIT = {
     ("knn", "wisconsin"): (600, 10, 500, 20, 5e-4, 0.005, 10),
 }
 
+_CANDIDATES = {
+    ("given", "cora"): 2,
+    ("given", "citeseer"): 2,
+    ("knn", "cora"): 10,
+    ("knn", "citeseer"): 4,
+}
+
 PUBLISHED_LAG = {"given": (88.4, 74.9, 68.9, 71.1, 75.5), "knn": (75.5, 72.7, 74.0, 80.7, 83.2)}
 
 
@@ -27,7 +34,7 @@ def model_options(start: str, name: str) -> dict[str, Any]:
     is_webkb = name in WEBKB
     return {
         "edges": "binary",
-        "candidates": "all" if is_webkb else {"given": 2, "knn": 4}[start],
+        "candidates": "all" if is_webkb else _CANDIDATES[start, name],
         "symmetric": (start, name) != ("knn", "cora"),
         "metric": "euclidean" if (start, name) == ("knn", "cora") else "cosine",
         "hidden": 128 if name in ("texas", "wisconsin") else 64,
@@ -36,8 +43,11 @@ def model_options(start: str, name: str) -> dict[str, Any]:
     }
 
 
-def fit_options(start: str, name: str) -> dict[str, Any]:
+def fit_options(start: str, name: str, share_of_pairs: float = 1.0) -> dict[str, Any]:
+    """For candidates that are this share of all pairs."""
     # The paper prints no decay. On WebKB ours was chosen on validation: docs/benchmarks.md.
     edge_decay = 5e-2 if name in WEBKB else 5e-4
     shared = {"steps": 10, "edge_momentum": 0.9, "edge_decay": edge_decay, "progress": False}
-    return dict(zip(_COLUMNS, _FIT[start, name], strict=True)) | shared
+    options = dict(zip(_COLUMNS, _FIT[start, name], strict=True)) | shared
+    # The paper's γ is the length of a step over all pairs. This keeps its size for one pair.
+    return options | {"edge_lr": options["edge_lr"] * share_of_pairs**0.5}

@@ -23,3 +23,15 @@ def fit_logit_scale(logits: Tensor, labels: Tensor, target: Target) -> float:
 
     bounds = -_MAX_LOG_SCALE, _MAX_LOG_SCALE
     return math.exp(scipy.optimize.minimize_scalar(loss, bounds=bounds).x)
+
+
+def match_confidence(logits: Tensor, confidence: float) -> float:
+    """The factor on ``(n, C)`` logits that brings their mean confidence nearest this one."""
+
+    def loss(log_scale: float) -> float:
+        reached = (logits.double() * math.exp(log_scale)).softmax(dim=1).amax(dim=1).mean()
+        # The second term decides when every factor does equally well.
+        return (float(reached) - confidence) ** 2 + 1e-8 * log_scale**2
+
+    bounds = -_MAX_LOG_SCALE, _MAX_LOG_SCALE
+    return math.exp(scipy.optimize.minimize_scalar(loss, bounds=bounds).x)

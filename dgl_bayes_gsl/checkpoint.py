@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl import saving
+from dgl_bayes_gsl.distributed import mean_over_processes, summed
 from dgl_bayes_gsl.graph.inputs import check_count
 
 
@@ -30,7 +31,7 @@ class Checkpoint:
         check_count("checkpoint_every", every)
         self.path, self.every = saving.writable(path), every
         self._kind = f"{learner} checkpoint"
-        self._digests = {name: _digest(value) for name, value in depends_on.items()}
+        self._digests = {name: digest(value) for name, value in depends_on.items()}
         #: What the file held at the start, if there was one.
         self.found: dict[str, Any] | None = None
         if self.path.exists():
@@ -46,7 +47,16 @@ class Checkpoint:
         saving.write(self.path, self._kind, self._digests, state)
 
 
-def _digest(value: Any) -> str:
+def check_same_epoch(checkpoint: Checkpoint | None, device: torch.device) -> None:
+    """Refuse, on every process at once, checkpoints from which they would not go on together."""
+    found = None if checkpoint is None else checkpoint.found
+    done = torch.tensor(0 if found is None else len(found["history"]), device=device)
+    if summed((done != mean_over_processes(done)).long()):
+        raise ValueError("The processes' checkpoints are of different epochs. Delete them all.")
+
+
+def digest(value: Any) -> str:
+    """A short text that differs whenever the content of ``value`` does."""
     if isinstance(value, np.generic | Tensor) and value.ndim == 0:
         value = value.item()
     if isinstance(value, Tensor) and value.is_sparse_csr:
@@ -57,7 +67,7 @@ def _digest(value: Any) -> str:
     if isinstance(value, Mapping):
         value = list(value.items())
     if isinstance(value, list | tuple):
-        return hashlib.sha256(repr([_digest(item) for item in value]).encode()).hexdigest()
+        return hashlib.sha256(repr([digest(item) for item in value]).encode()).hexdigest()
     if isinstance(value, int | float):
         return repr(float(value))
     if value is None or isinstance(value, str):

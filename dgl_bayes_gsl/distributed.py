@@ -34,6 +34,10 @@ def summed(tensor: Tensor) -> Tensor:
     return total
 
 
+def mean_over_processes(tensor: Tensor) -> Tensor:
+    return summed(tensor) / rank_and_size()[1]
+
+
 def average_gradients(parameters: Iterable[Tensor]) -> None:
     """Replace each ``.grad`` by its mean over the processes, as DistributedDataParallel does.
 

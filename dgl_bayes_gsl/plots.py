@@ -1,7 +1,11 @@
-"""Plots of depth and calibration. Each draws on ``ax``, or a new figure, and returns the axes."""
+"""Plots of learned graphs, depth and calibration. Each draws on the axes given, or new ones."""
 
+import math
 from collections.abc import Mapping, Sequence
 
+import dgl
+import networkx
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,14 +13,93 @@ try:
     from matplotlib import colormaps, pyplot
     from matplotlib.axes import Axes
     from matplotlib.cm import ScalarMappable
-    from matplotlib.colors import Normalize
+    from matplotlib.collections import LineCollection
+    from matplotlib.colors import Normalize, to_rgba_array
     from matplotlib.ticker import MaxNLocator
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError('Plots need matplotlib: pip install "dgl-bayes-gsl[plot]"') from error
 
+from dgl_bayes_gsl.graph.edges import check_graph
 from dgl_bayes_gsl.metrics import calibration_error, pavpu, reliability
 
-__all__ = ["plot_hop_history", "plot_pavpu", "plot_reliability", "plot_truncation"]
+__all__ = [
+    "plot_edge_history",
+    "plot_graph_change",
+    "plot_hop_history",
+    "plot_pavpu",
+    "plot_reliability",
+    "plot_truncation",
+]
+
+MAX_NODES_DRAWN = 500
+_OBSERVED, _ADDED = "dimgrey", "tab:green"
+
+
+def plot_edge_history(history: Sequence[Mapping[str, float]], ax: Axes | None = None) -> Axes:
+    """The objective over the epochs of ``LAG.fit``, and on a second axis the edges changed."""
+    if not history or "edges_added" not in history[0]:
+        raise ValueError("history has no edge counts. Pass what LAG.fit returned.")
+    name, ax = "evidence" if "evidence" in history[0] else "likelihood", _axes(ax)
+    measured = [record for record in history if not math.isnan(record[name])]
+    ax.plot(
+        *zip(*((r["epoch"], r[name]) for r in measured), strict=True), "o-", label=f"Log {name}"
+    )
+    counts, epochs = ax.twinx(), [record["epoch"] for record in history]
+    for kind, colour in (("added", _ADDED), ("removed", "tab:red")):
+        edges = [record[f"edges_{kind}"] for record in history]
+        counts.plot(epochs, edges, color=colour, label=f"Edges {kind}")
+    ax.set(xlabel="Epoch", ylabel=f"Log {name}")
+    counts.set(ylabel="Directed edges")
+    counts.legend(handles=[*ax.lines, *counts.lines], loc="lower right")
+    return ax
+
+
+def plot_graph_change(
+    graph: dgl.DGLGraph,
+    learned: dgl.DGLGraph,
+    labels: Tensor | None = None,
+    axes: Sequence[Axes] | None = None,
+) -> Sequence[Axes]:
+    """A small graph beside what ``learned_graph`` made of it, with nodes in the same places.
+
+    Heavier edges are darker, added ones are green, and ``labels`` colour the nodes.
+    """
+    n_nodes = learned.num_nodes()
+    check_graph(graph, n_nodes)
+    if not {"weight", "observed"} <= set(learned.edata):
+        raise ValueError("learned lacks weight or observed. Pass what learned_graph returned.")
+    if n_nodes > MAX_NODES_DRAWN:
+        raise ValueError(
+            f"graph has {n_nodes:,} nodes, and up to {MAX_NODES_DRAWN} can be drawn. "
+            "Pass the same dgl.node_subgraph of both graphs."
+        )
+    learned = learned.cpu().remove_self_loop()
+    weight = learned.edata["weight"].numpy()
+    places = _layout(learned)
+    axes = (
+        pyplot.subplots(1, 2, figsize=(9, 4.5), layout="constrained")[1] if axes is None else axes
+    )
+    colours = [_OBSERVED if observed else _ADDED for observed in learned.edata["observed"]]
+    panels = [
+        ("Given", graph.cpu(), to_rgba_array(_OBSERVED, 0.5)),
+        ("Learned", learned, to_rgba_array(colours, 0.5 * weight / weight.max(initial=1e-30))),
+    ]
+    for ax, (title, shown, edge_colours) in zip(axes, panels, strict=True):
+        ends = torch.stack(shown.edges(), dim=1).numpy()
+        ax.add_collection(LineCollection(list(places[ends]), colors=edge_colours, linewidths=0.8))
+        classes = None if labels is None else torch.as_tensor(labels).flatten().cpu()
+        ax.scatter(*places.T, s=25, c=classes, edgecolors="white", linewidths=0.5, zorder=2)
+        ax.set(title=title, aspect="equal")
+        ax.set_axis_off()
+    return axes
+
+
+def _layout(graph: dgl.DGLGraph) -> np.ndarray:
+    springs = networkx.Graph()
+    springs.add_nodes_from(range(graph.num_nodes()))
+    parts = (part.tolist() for part in (*graph.edges(), graph.edata["weight"]))
+    springs.add_weighted_edges_from(zip(*parts, strict=True))
+    return np.array(list(networkx.spring_layout(springs, seed=0).values()))
 
 
 def plot_hop_history(history: Sequence[Mapping[str, float]], ax: Axes | None = None) -> Axes:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from dgl_bayes_gsl.checkpoint import Checkpoint
-from dgl_bayes_gsl.distributed import average_gradients, rank_and_size, summed
+from dgl_bayes_gsl.distributed import average_gradients, mean_over_processes
 
 Record = dict[str, float]
 
@@ -59,7 +59,7 @@ def descend(optimiser: torch.optim.Optimizer, loss: Tensor, distributed: bool = 
     parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
     if distributed:
         average_gradients(parameters)
-        loss = summed(loss) / rank_and_size()[1]
+        loss = mean_over_processes(loss)
     grads = (parameter.grad for parameter in parameters if parameter.grad is not None)
     if not sum((grad.sum() for grad in grads), loss.detach()).isfinite():
         raise FloatingPointError("The loss or its gradient is not finite. Lower lr.")

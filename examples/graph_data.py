@@ -41,12 +41,13 @@ def load(source: str | None) -> dgl.DGLGraph:
 
 
 def corrupted_digits() -> dgl.DGLGraph:
-    """scikit-learn's digits, each joined to its two nearest neighbours and two random digits."""
+    """scikit-learn's digits, each joined to its two nearest neighbours and four random digits."""
     pixels, digits = load_digits(return_X_y=True)
     n_nodes = len(digits)
     graph = dgl.from_scipy(kneighbors_graph(pixels, 2))
-    graph.add_edges(torch.arange(n_nodes).repeat(2), torch.randint(n_nodes, (2 * n_nodes,)))
+    graph.add_edges(torch.arange(n_nodes).repeat(4), torch.randint(n_nodes, (4 * n_nodes,)))
     graph.ndata.update(feat=torch.as_tensor(pixels / 16), label=torch.as_tensor(digits))
+    graph.ndata["train_mask"] = torch.rand(n_nodes) < 0.1
     return graph
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 
-import dgl
 import torch
 from graph_data import DATA_HELP, load
 
@@ -10,7 +9,8 @@ from dgl_bayes_gsl import LAG
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", help=DATA_HELP)
-parser.add_argument("--epochs", type=int, default=200)
+parser.add_argument("--edges", choices=["scored", "binary"], default="scored")
+parser.add_argument("--epochs", type=int)
 parser.add_argument("--seed", type=int, default=0)
 arguments = parser.parse_args()
 
@@ -21,28 +21,24 @@ train_mask, test_mask = graph.ndata["train_mask"], graph.ndata["test_mask"]
 print(f"{graph.num_nodes():,} nodes, {graph.num_edges():,} edges, {train_mask.sum():,} labels")
 
 
-def fit_and_report(title: str, **options: object) -> dgl.DGLGraph:
+def fit_and_report(title: str, candidates: int | None = None, **options: object) -> dict:
     torch.manual_seed(arguments.seed)
-    model = LAG(feat.shape[1], int(labels.max()) + 1, edges="binary")
+    model = LAG(feat.shape[1], int(labels.max()) + 1, edges=arguments.edges, candidates=candidates)
     history = model.fit(graph, feat, labels, train_mask, epochs=arguments.epochs, **options)
+    kept = next(record for record in history if record["kept"])
 
     correct = model.predict(graph, feat).argmax(dim=1) == labels
-    evidence = torch.tensor([record["evidence"] for record in history]).nan_to_num(-torch.inf).max()
     learned = model.learned_graph(graph, feat).remove_self_loop()
-    src, dst = learned.edges()
+    (src, dst), weight = learned.edges(), learned.edata["weight"]
     print(
         f"{title}: test accuracy {correct[test_mask].float().mean():.1%}, "
-        f"log evidence {evidence:,.0f}, {learned.num_edges() // 2:,} undirected edges, "
-        f"{(labels[src] == labels[dst]).float().mean():.0%} within a class"
+        f"log evidence {kept['evidence']:,.0f}, "
+        f"{weight[labels[src] == labels[dst]].sum() / weight.sum():.0%} of the weight within a class"
     )
-    return learned
+    return kept
 
 
-# With no graph update, LAG is a plain GCN: the same network and training, on the given graph.
-before = fit_and_report("Given graph", cut_off=0, progress=False)
-after = fit_and_report("Learned graph")
-kept = int(before.has_edges_between(*after.edges()).sum())
-print(
-    f"Edges added: {(after.num_edges() - kept) // 2:,}, "
-    f"removed: {(before.num_edges() - kept) // 2:,}"
-)
+# The same network and training, first with nothing to add and no update of the graph.
+fit_and_report("Given graph", candidates=0, cut_off=0, progress=False)
+kept = fit_and_report("Learned graph")
+print(f"Edges added: {kept['edges_added'] // 2:,}, removed: {kept['edges_removed'] // 2:,}")

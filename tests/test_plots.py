@@ -1,3 +1,4 @@
+import dgl
 import numpy as np
 import pytest
 import torch
@@ -46,3 +47,29 @@ def test_reliability_draws_on_the_given_axes():
 def test_pavpu_sweeps_the_range_of_the_uncertainty():
     ax = plots.plot_pavpu(PROBS, LABELS, torch.tensor([1.0, 5.0, 2.0]))
     np.testing.assert_allclose(points(ax, 0)[1, [0, 25, 50]], [2 / 3, 1, 2 / 3])
+
+
+def test_edge_history_skips_epochs_without_evidence():
+    history = [
+        {"epoch": epoch, "evidence": evidence, "edges_added": epoch, "edges_removed": 0}
+        for epoch, evidence in enumerate([np.nan, -9.0, np.nan, -4.0], start=1)
+    ]
+    ax = plots.plot_edge_history(history)
+    np.testing.assert_allclose(points(ax, 0), [[2, 4], [-9, -4]])
+    np.testing.assert_allclose(points(ax.figure.axes[1], 0), [[1, 2, 3, 4]] * 2)
+    with pytest.raises(ValueError, match="no edge counts"):
+        plots.plot_edge_history([])
+
+
+def test_graph_change_shades_edges_by_weight_and_kind():
+    graph, learned = dgl.graph(([0], [1]), num_nodes=3), dgl.graph(([0, 1, 2], [1, 2, 2]))
+    with pytest.raises(ValueError, match="learned_graph returned"):
+        plots.plot_graph_change(graph, learned)
+    learned.edata["weight"] = torch.tensor([0.1, 0.4, 1.0])
+    learned.edata["observed"] = torch.tensor([True, False, False])
+    before, after = (ax.collections[0] for ax in plots.plot_graph_change(graph, learned, LABELS))
+    np.testing.assert_allclose(before.get_segments(), after.get_segments()[:1])
+    observed, added = after.get_colors()
+    assert added[3] == pytest.approx(4 * observed[3])
+    assert added[1] > added[0]
+    assert observed[1] == observed[0]

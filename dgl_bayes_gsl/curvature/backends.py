@@ -20,7 +20,7 @@ Curvature = TypeVar("Curvature")
 
 
 class GraphCurvature(CurvatureInterface):
-    """What the two backends share: everything but the root."""
+    """What the backends share: everything but the root."""
 
     # log_evidence sets this. A fitted Laplace must hold no graph, or it cannot be tuned or copied.
     differentiable = False
@@ -119,6 +119,14 @@ class GraphCurvature(CurvatureInterface):
                 )
         return y.to(outputs) if likelihood.is_gaussian or y.is_floating_point() else y
 
+    def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        loss = self.factor * self.likelihood.loss(outputs, targets)
+        if loss.isnan():
+            raise FloatingPointError(
+                "The loss is not finite. Check the features, edge weights, targets and parameters."
+            )
+        return loss
+
     def _measure(
         self,
         x: Any,
@@ -129,12 +137,7 @@ class GraphCurvature(CurvatureInterface):
         outputs = self._outputs(x)
         y = self._targets(y, outputs)
         with torch.set_grad_enabled(self.differentiable):
-            loss = self.factor * self.likelihood.loss(outputs, y)
-            if loss.isnan():
-                raise FloatingPointError(
-                    "The loss is NaN. Check the features, edge weights, targets and parameters."
-                )
-            return loss, quantity(
+            return self._loss(outputs, y), quantity(
                 Engine(outputs, self.params, root(outputs, y), self.memory_budget)
             )
 

@@ -15,17 +15,19 @@ _TWICE_DIFFERENTIABLE = (
     "GSDDMMBackward",
     "BackwardHookFunctionBackward",
     "SparseProductBackward",
+    "WeightedSumBackward",
 )
 
 
-def _check_twice_differentiable(nodes: list[Node]) -> None:
+def check_twice_differentiable(nodes: list[Node], remedy: str) -> None:
+    """Refuse operations whose backward pass may have a wrong gradient."""
     for node in nodes:
         if function_of(node) is not None and node.name() not in _TWICE_DIFFERENTIABLE:
             raise NotImplementedError(
                 f"This model's curvature has no trustworthy gradient: it runs {node.name()}, whose "
                 "second derivative may be silently wrong, as it is for DGL's edge_softmax and so "
-                "for GATConv. Use layers without it, or give it a rule with register_rule. The "
-                "value alone is available under torch.no_grad()."
+                f"for GATConv. Use layers without it, or {remedy}. The value alone is available "
+                "under torch.no_grad()."
             )
 
 
@@ -36,7 +38,7 @@ class Backprop:
         self._outputs, self._parameters = outputs, parameters
         nodes = nodes_between(parameters, outputs)
         if torch.is_grad_enabled():
-            _check_twice_differentiable(nodes)
+            check_twice_differentiable(nodes, "give it a rule with register_rule")
         self._pass_size = sum(
             torch.Size(result.shape).numel() for node in nodes for result in node._input_metadata
         )

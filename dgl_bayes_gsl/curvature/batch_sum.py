@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.utils.checkpoint import get_device_states, set_device_states
 
-from dgl_bayes_gsl.distributed import rank_and_size, summed
+from dgl_bayes_gsl.distributed import mean_over_processes, summed
 
 
 @dataclass(eq=False)
@@ -58,7 +58,7 @@ class _Total(torch.autograd.Function):
         # Unpacking raises if a source was changed in place since the forward pass.
         totals = [torch.zeros_like(source) for source in ctx.saved_tensors]
         if terms.distributed:
-            upstream = tuple(summed(part) / rank_and_size()[1] for part in upstream)
+            upstream = tuple(map(mean_over_processes, upstream))
         # Sampled neighbours and probes must be drawn as they were for the value.
         with torch.random.fork_rng(devices):
             torch.set_rng_state(state)

@@ -11,13 +11,15 @@ from dgl.dataloading import BlockSampler
 from torch import Tensor
 
 from dgl_bayes_gsl.depth.kernels import Census, take_census
-from dgl_bayes_gsl.depth.noise import seeded
 from dgl_bayes_gsl.depth.prepared import PreparedGraph
-from dgl_bayes_gsl.graph.batches import check_sampler, sample_batch
+from dgl_bayes_gsl.graph.batches import (
+    DEFAULT_BATCH_SIZE,
+    count_blocks,
+    sample_batch,
+    sampler_settings,
+)
 from dgl_bayes_gsl.graph.features import take_rows
-from dgl_bayes_gsl.graph.inputs import check_count
-
-_BATCH_SIZE = 1024
+from dgl_bayes_gsl.noise import seeded
 
 
 class Layer:
@@ -76,15 +78,13 @@ class Batches:
     ) -> None:
         # DGL's samplers hold on to their last graph.
         self.whole, self._sampler = whole, copy.copy(sampler)
-        self.size = _BATCH_SIZE if size is None else int(size)
-        options = (getattr(sampler, name, None) for name in ("fanouts", "replace"))
-        self.settings = type(sampler), *options, self.size
+        self.size = DEFAULT_BATCH_SIZE if size is None else int(size)
+        self.settings = sampler_settings(sampler), self.size
         src, dst = whole.edges.src.cpu(), whole.edges.dst.cpu()
         ends = torch.cat([src, dst]), torch.cat([dst, src])
         self._graph = dgl.graph(ends, num_nodes=whole.n_nodes)
         self._census = take_census(whole.measured)
-        with seeded(0):
-            n_layers = len(sample_batch(self._graph, src.new_zeros(1), self._sampler).blocks)
+        n_layers = count_blocks(sampler)
         if n_layers != n_hops:
             raise ValueError(
                 f"sampler has {n_layers} layers, but truncation is {n_hops}. Give it one a hop."
@@ -104,21 +104,6 @@ class Batches:
             with seeded(seed + number):
                 view = self.sample(batch)
             yield view
-
-
-def check_batching(sampler: BlockSampler | None, batch_size: int | None) -> None:
-    if sampler is None:
-        if batch_size is not None:
-            raise ValueError("batch_size needs a sampler, such as DGL's NeighborSampler.")
-        return
-    check_sampler(sampler)
-    if getattr(sampler, "prob", None) or getattr(sampler, "importance_sampling", 0):
-        raise ValueError(
-            "sampler must pick neighbours uniformly, or sums over them would be biased. "
-            "Leave out its prob, mask and importance_sampling."
-        )
-    if batch_size is not None:
-        check_count("batch_size", batch_size)
 
 
 #: What one pass of the network runs on.

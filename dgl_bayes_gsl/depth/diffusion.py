@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from dgl_bayes_gsl.depth.prefetch import prefetch
 from dgl_bayes_gsl.graph.edges import Edges
+from dgl_bayes_gsl.graph.prefetch import prefetch
 
 # How many edges ahead rows are fetched. Waiting for them is most of a hop's time.
 _AHEAD = 24

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from dgl_bayes_gsl.depth.masks import MIN_KEEP
-from dgl_bayes_gsl.depth.noise import random_bits
+from dgl_bayes_gsl.noise import random_bits
 
 # Whole powers below 2 to this are taken by multiplying, which vectorises.
 _POWER_BITS = 5

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.depth.noise import flip_signs, zero_some
 from dgl_bayes_gsl.depth.sticks import PACE
 from dgl_bayes_gsl.graph.features import multiply, with_values
+from dgl_bayes_gsl.noise import flip_signs, zero_some
 
 # Even one feature can memorise labels through the hidden layer, so it counts as this many more.
 _EXTRA_FEATURES = 16

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 
 from dgl_bayes_gsl.calibration import fit_logit_scale
-from dgl_bayes_gsl.checkpoint import Checkpoint
+from dgl_bayes_gsl.checkpoint import Checkpoint, check_same_epoch
 from dgl_bayes_gsl.consistency import Consistency
 from dgl_bayes_gsl.depth.batches import Batches, Source
 from dgl_bayes_gsl.depth.prepared import PreparedGraph
 from dgl_bayes_gsl.depth.program import Program
 from dgl_bayes_gsl.depth.steps import BatchSteps, WholeGraphSteps
-from dgl_bayes_gsl.distributed import check_same, rank_and_size, summed
+from dgl_bayes_gsl.distributed import check_same, mean_over_processes, rank_and_size
 from dgl_bayes_gsl.graph.inputs import Labelled, check_count, check_positive, check_range
 from dgl_bayes_gsl.training import Record, Run, descend
 
@@ -127,7 +127,7 @@ class Fit(Run):
         )
         if self._schedule.distributed:
             # Every process must keep the same epoch, whatever its rounding.
-            figures = summed(figures) / rank_and_size()[1]
+            figures = mean_over_processes(figures)
         return figures.tolist()
 
 
@@ -149,7 +149,4 @@ def describe(
 def check_agreement(graph: PreparedGraph, train: Labelled, checkpoint: Checkpoint | None) -> None:
     """Refuse processes whose steps would not match up."""
     check_same("the graph or the labels", [graph.degree, graph.measured, *train], train.ids.device)
-    found = None if checkpoint is None else checkpoint.found
-    done = train.ids.new_tensor(0 if found is None else len(found["history"]))
-    if summed((done != summed(done) / rank_and_size()[1]).long()):
-        raise ValueError("The processes' checkpoints are of different epochs. Delete them all.")
+    check_same_epoch(checkpoint, train.ids.device)

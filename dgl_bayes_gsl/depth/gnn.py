@@ -11,12 +11,12 @@ from torch import Tensor
 
 from dgl_bayes_gsl import saving, training
 from dgl_bayes_gsl.checkpoint import Checkpoint
-from dgl_bayes_gsl.depth.batches import check_batching
 from dgl_bayes_gsl.depth.fitting import Fit, Schedule, check_agreement, describe
 from dgl_bayes_gsl.depth.kernels import KernelFunction
 from dgl_bayes_gsl.depth.options import Options
 from dgl_bayes_gsl.depth.posterior import Posterior
 from dgl_bayes_gsl.distributed import broadcast_parameters
+from dgl_bayes_gsl.graph.batches import check_batching
 from dgl_bayes_gsl.graph.inputs import as_node_ids, as_split, as_tensor, check_callback
 from dgl_bayes_gsl.targets import Target, looks_multilabel, target_for
 
@@ -185,10 +185,8 @@ class DepthGNN(Posterior):
         """
         epochs = 300 if epochs is None else epochs
         schedule = Schedule(epochs, lr, n_particles, consistency, val_every, distributed)
-        check_batching(sampler, batch_size)
+        check_batching(sampler, batch_size, distributed)
         check_callback(callback)
-        if distributed and (sampler is None or not torch.distributed.is_initialized()):
-            raise ValueError("distributed=True needs a sampler, and init_process_group before it.")
         edges, feat = self._reader.check(graph, feat, edge_weight)
         train_ids, val_ids = as_split(train_mask, val_mask, len(feat))
         target = self._target_of(labels, train_ids, len(feat))

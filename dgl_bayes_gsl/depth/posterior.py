@@ -9,11 +9,12 @@ from dgl.dataloading import BlockSampler
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.curvature.node_model import eval_mode
-from dgl_bayes_gsl.depth.batches import Source, check_batching
+from dgl_bayes_gsl.depth.batches import Source
 from dgl_bayes_gsl.depth.masks import count_active_hops
 from dgl_bayes_gsl.depth.options import Options
 from dgl_bayes_gsl.depth.program import Program
 from dgl_bayes_gsl.depth.reader import Reader
+from dgl_bayes_gsl.graph.batches import check_batching
 from dgl_bayes_gsl.graph.inputs import check_range
 from dgl_bayes_gsl.graph.scaling import FeatureScaler
 from dgl_bayes_gsl.metrics import Uncertainty, uncertainty

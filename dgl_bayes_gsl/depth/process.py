@@ -13,10 +13,10 @@ from dgl_bayes_gsl.depth.batches import View
 from dgl_bayes_gsl.depth.draws import draw_mask
 from dgl_bayes_gsl.depth.kernels import make_kernel
 from dgl_bayes_gsl.depth.masks import MaskLogits, keep_probabilities, mean_keep_probabilities
-from dgl_bayes_gsl.depth.noise import fresh_seed, seeded
 from dgl_bayes_gsl.depth.options import Options
 from dgl_bayes_gsl.depth.prepared import PreparedGraph
 from dgl_bayes_gsl.depth.sticks import Sticks, break_sticks
+from dgl_bayes_gsl.noise import fresh_seed, seeded
 
 # Draws of π behind the summaries that have no closed form.
 _N_STICK_DRAWS = 20_000

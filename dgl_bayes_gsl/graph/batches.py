@@ -11,6 +11,11 @@ from dgl.dataloading import BlockSampler
 from dgl.heterograph import DGLBlock
 from torch import Tensor
 
+from dgl_bayes_gsl.graph.inputs import check_count
+from dgl_bayes_gsl.noise import seeded
+
+DEFAULT_BATCH_SIZE = 1024
+
 
 class Block(DGLBlock):
     """A block that reports the whole graph's degrees, so that layers normalise as they do there.
@@ -148,6 +153,39 @@ def check_sampler(sampler: Any) -> None:
         )
     if getattr(sampler, "edge_dir", "in") != "in":
         raise ValueError('Messages arrive on incoming edges: give the sampler edge_dir="in".')
+
+
+def check_batching(
+    sampler: BlockSampler | None, batch_size: int | None, distributed: bool = False
+) -> None:
+    """Refuse a learner's options for batches unless they go together."""
+    if distributed and (sampler is None or not torch.distributed.is_initialized()):
+        raise ValueError("distributed=True needs a sampler, and init_process_group before it.")
+    if sampler is None:
+        if batch_size is not None:
+            raise ValueError("batch_size needs a sampler, such as DGL's NeighborSampler.")
+        return
+    check_sampler(sampler)
+    if getattr(sampler, "prob", None) or getattr(sampler, "importance_sampling", 0):
+        raise ValueError(
+            "sampler must pick neighbours uniformly, or sums over them would be biased. "
+            "Leave out its prob, mask and importance_sampling."
+        )
+    if batch_size is not None:
+        check_count("batch_size", batch_size)
+
+
+def count_blocks(sampler: BlockSampler) -> int:
+    """The blocks that ``sampler`` makes for a batch."""
+    loop, ids = dgl.graph(([0], [0])), torch.zeros(1, dtype=torch.long)
+    with seeded(0):
+        # DGL's samplers hold on to their last graph.
+        return len(sample_batch(loop, ids, copy.copy(sampler)).blocks)
+
+
+def sampler_settings(sampler: BlockSampler) -> tuple:
+    """What tells one sampler from another, for a checkpoint."""
+    return type(sampler), getattr(sampler, "fanouts", None), getattr(sampler, "replace", None)
 
 
 def sample_batch(graph: dgl.DGLGraph, ids: Tensor, sampler: BlockSampler) -> Batch:

@@ -1,127 +1,118 @@
 """Algorithm 1: train the network, and now and then move the graph up the evidence."""
 
-import copy
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
-from tqdm.auto import tqdm
+from torch import Tensor
 
-from dgl_bayes_gsl.curvature.node_model import eval_mode
-from dgl_bayes_gsl.graph.inputs import Labelled, check_count
-from dgl_bayes_gsl.structure.binary import BinaryEdges
-from dgl_bayes_gsl.structure.learned import LearnedGraph
-from dgl_bayes_gsl.structure.objective import Objective, layer_norms_frozen
-
-Record = dict[str, float]
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """When things happen, with epochs counted from 1."""
-
-    epochs: int
-    burn_in: int
-    cut_off: int
-    update_every: int
-    steps: int
-
-    def __post_init__(self) -> None:
-        for name in ("epochs", "update_every", "steps"):
-            check_count(name, getattr(self, name))
-        check_count("burn_in", self.burn_in, low=0)
-        check_count("cut_off", self.cut_off, low=0)
-
-    def evaluates(self, epoch: int) -> bool:
-        return epoch % self.update_every == 0 or epoch == self.epochs
-
-    def updates(self, epoch: int) -> bool:
-        # After the last epoch, no training would adapt the network to the new graph.
-        in_window = self.burn_in <= epoch <= min(self.cut_off, self.epochs - 1)
-        return in_window and epoch % self.update_every == 0
+from dgl_bayes_gsl.consistency import Consistency
+from dgl_bayes_gsl.distributed import mean_over_processes
+from dgl_bayes_gsl.graph.inputs import Labelled
+from dgl_bayes_gsl.structure.base import EdgeLearner
+from dgl_bayes_gsl.structure.network import layer_norms_frozen
+from dgl_bayes_gsl.structure.objective import Objective
+from dgl_bayes_gsl.structure.settings import Settings
+from dgl_bayes_gsl.training import Record, Run, descend
+from dgl_bayes_gsl.visits import Visits
 
 
-@dataclass
-class Bilevel:
-    """One fit. ``maximise`` names the method of ``objective`` that learns the graph."""
+class Bilevel(Run):
+    """One fit of LAG."""
 
-    learned: LearnedGraph
-    edges: BinaryEdges
-    objective: Objective
-    maximise: str
-    optimiser: torch.optim.Optimizer
-    schedule: Schedule
-    validation: Labelled | None
-
-    def run(
-        self, keep: str, progress: bool, callback: Callable[[Record], None] | None
-    ) -> list[Record]:
-        """Train, and leave the network and the graph at the best checkpoint, even on an error."""
-        state = nn.ModuleList([self.objective.gnn, self.learned])
-        best, best_merit = copy.deepcopy(state.state_dict()), -math.inf
-        history: list[Record] = []
+    def __init__(
+        self,
+        edges: EdgeLearner,
+        objective: Objective,
+        validation: Labelled | None,
+        settings: Settings,
+    ) -> None:
+        self._edges, self._objective, self._validation = edges, objective, validation
+        self._network, self._settings, self._best_merit = objective.network, settings, -math.inf
+        self._name, n_labels = objective.options.objective, len(objective.train.ids)
+        weight_decay = settings.weight_decay
+        if weight_decay is None:  # Beside the mean loss, this is the evidence's own prior.
+            weight_decay = objective.options.prior_precision / n_labels
+        self._optimiser = torch.optim.Adam(
+            self._network.gnn.parameters(), settings.lr, weight_decay=weight_decay
+        )
+        self._visits = None
+        if size := self._network.nodes_a_batch:
+            sharing = settings.consistency > 0, settings.distributed
+            self._visits = Visits(objective.train, len(objective.feat), size, *sharing)
+        n_steps = settings.epochs * (1 if self._visits is None else self._visits.n_steps)
+        self._consistency = Consistency(n_labels, settings.consistency, max(1, n_steps // 2))
         self._adopt_edges()
-        try:
-            with tqdm(range(1, self.schedule.epochs + 1), "LAG", disable=not progress) as bar:
-                for epoch in bar:
-                    record = {"epoch": epoch, "loss": self._train(epoch), **self._measure(epoch)}
-                    history.append(record)
-                    merit = record[self.maximise] if keep == "objective" else -record["val_loss"]
-                    # During burn-in the latest state is kept, whatever its merit.
-                    if epoch <= self.schedule.burn_in or merit > best_merit:
-                        best = copy.deepcopy(state.state_dict())
-                        best_merit = merit if epoch > self.schedule.burn_in else -math.inf
-                    if callback is not None:
-                        callback(record)
-                    if self.schedule.evaluates(epoch):
-                        shown = ("loss", self.maximise, "edges_added", "edges_removed")
-                        bar.set_postfix({key: record[key] for key in shown})
-                    if self.schedule.updates(epoch):
-                        self._update_graph()
-        finally:
-            state.load_state_dict(best)
-        return history
 
-    def _update_graph(self) -> None:
-        with layer_norms_frozen(self.objective.gnn):
-            for _ in range(self.schedule.steps):
-                self.edges.step(getattr(self.objective, self.maximise))
+    def epoch(self, epoch: int) -> Record:
+        self._optimiser.param_groups[0]["lr"] = self._settings.lr_at(epoch)
+        losses = [descend(self._optimiser, x, self._settings.distributed) for x in self._losses()]
+        record = {"loss": sum(losses) / len(losses), self._name: math.nan, **self._changes}
+        record["probes"] = self._objective.options.n_probes
+        self._nodes.eval()
+        with torch.no_grad(), layer_norms_frozen(self._network.gnn):
+            if self._settings.measures(epoch):
+                record[self._name] = float(self._objective(*self._learned[:2]))
+            if self._validation is not None:
+                record["val_loss"], record["val_accuracy"] = self._validate(self._validation)
+        return record
+
+    def keeps(self, record: Record) -> bool:
+        # During burn-in the latest state is kept, whatever its merit.
+        if self._settings.keep == "last" or record["epoch"] <= self._settings.burn_in:
+            return True
+        merit = record[self._name] if self._settings.keep == "objective" else -record["val_loss"]
+        is_best = merit > self._best_merit
+        self._best_merit = merit if is_best else self._best_merit
+        return is_best
+
+    def after_epoch(self, epoch: int) -> None:
+        if self._settings.updates(epoch):
+            with layer_norms_frozen(self._network.gnn):
+                for _ in range(self._settings.steps):
+                    self._edges.step(self._objective, epoch)
+            self._adopt_edges()
+
+    def shown(self, record: Record) -> Record:
+        keys = "loss", self._name, "edges_added", "edges_removed"
+        return {key: record[key] for key in keys if not math.isnan(record[key])}
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = self._optimiser, self._edges, self._consistency
+        return {"parts": [part.state_dict() for part in parts], "best_merit": self._best_merit}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        parts = self._optimiser, self._edges, self._consistency
+        for part, saved in zip(parts, state["parts"], strict=True):
+            part.load_state_dict(saved)
+        self._best_merit = state["best_merit"]
         self._adopt_edges()
 
     def _adopt_edges(self) -> None:
-        self.learned.update(self.edges.current())
-        self._graph, self._weights = self.learned.for_network()
-        self._changes = self.edges.changes()
+        self._learned, self._changes = self._edges.current(), self._edges.changes()
+        self._nodes = self._network.on(self._learned)
 
-    def _logits(self) -> Tensor:
-        return self.objective.gnn(self._graph.local_var(), self.objective.feat, **self._weights)
+    def _losses(self) -> Iterator[Tensor]:
+        """For each step, the mean cross-entropy less the consistency reward, or an estimate."""
+        (ids, labels), term = self._objective.train, self._consistency
+        if self._visits is not None:
+            for visit in self._visits:
+                logits = self._nodes(visit.ids)
+                loss = F.cross_entropy(logits[visit.is_labelled], visit.labels, reduction="sum")
+                sizes = self._visits.n_sampled, len(self._objective.feat)
+                reward = term.of_part(logits[visit.is_sampled], visit.sample_places, *sizes)
+                yield (loss - reward) * self._visits.weight / len(ids)
+        elif self._settings.consistency > 0:
+            logits = self._network.logits(self._nodes)
+            yield F.cross_entropy(logits[ids], labels) - term(logits) / len(ids)
+        else:
+            yield F.cross_entropy(self._nodes(ids), labels)
 
-    def _train(self, epoch: int) -> float:
-        ids, labels = self.objective.train
-        self.objective.gnn.train()
-        loss = F.cross_entropy(self._logits()[ids], labels)
-        if not loss.isfinite():
-            raise FloatingPointError(
-                f"The loss is not finite at epoch {epoch}. Lower lr, or rescale feat."
-            )
-        self.optimiser.zero_grad()
-        loss.backward()
-        self.optimiser.step()
-        return loss.item()
-
-    @torch.no_grad()
-    def _measure(self, epoch: int) -> Record:
-        record: Record = {self.maximise: math.nan, **self._changes}
-        if self.schedule.evaluates(epoch):
-            score = getattr(self.objective, self.maximise)
-            record[self.maximise] = float(score(*self.learned.with_self_loops()))
-        if self.validation is not None:
-            with eval_mode(self.objective.gnn):
-                logits = self._logits()[self.validation.ids]
-            labels = self.validation.labels
-            record["val_loss"] = float(F.cross_entropy(logits, labels))
-            record["val_accuracy"] = float((logits.argmax(dim=1) == labels).double().mean())
-        return record
+    def _validate(self, validation: Labelled) -> list[float]:
+        logits, labels = self._network.logits(self._nodes, validation.ids), validation.labels
+        accuracy = (logits.argmax(dim=1) == labels).double().mean()
+        figures = torch.stack([F.cross_entropy(logits, labels).double(), accuracy])
+        # Every process must keep the same epoch, whatever neighbours it sampled.
+        return (mean_over_processes(figures) if self._settings.distributed else figures).tolist()

@@ -1,51 +1,25 @@
-"""The network that LAG uses when it is given none."""
+"""The network of binary LAG, when it is given none."""
 
 from collections.abc import Callable
 from typing import Any
 
 import dgl
-import scipy.sparse
 import torch
 import torch.nn.functional as F
 from dgl.nn import GraphConv
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.curvature import register_rule
+from dgl_bayes_gsl.graph.features import multiply
 from dgl_bayes_gsl.graph.normalisation import degree_scale
 
 # From this share of all pairs on, a dense product beats DGL's weighted kernel.
 _DENSE_SHARE = 0.5
 
 
-class _SparseProduct(torch.autograd.Function):
-    """Constant CSR features times a weight. SciPy's gradient is 3 times faster than torch's."""
-
-    @staticmethod
-    def forward(ctx: Any, feat: Tensor, weight: Tensor) -> Tensor:
-        ctx.save_for_backward(feat)
-        parts = feat.values(), feat.col_indices(), feat.crow_indices()
-        ctx.matrix = scipy.sparse.csr_array(tuple(part.numpy() for part in parts), feat.shape)
-        return torch.as_tensor(ctx.matrix @ weight.detach().numpy())
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor]:
-        if torch.is_grad_enabled():  # A backend of the user's may differentiate this in turn.
-            return None, ctx.saved_tensors[0].t() @ upstream
-        return None, torch.as_tensor(ctx.matrix.T @ upstream.numpy())
-
-
-register_rule(_SparseProduct, lambda op: op.matrix_parameter(1, op.node.saved_tensors[0]))
-
-
-def _product(feat: Tensor, weight: Tensor) -> Tensor:
-    on_scipy = feat.layout == torch.sparse_csr and feat.is_cpu
-    return _SparseProduct.apply(feat, weight) if on_scipy else feat @ weight
-
-
 def _aggregation(graph: dgl.DGLGraph, edge_weight: Tensor | None) -> Callable[[Tensor], Tensor]:
     """What ``GraphConv`` does between its weight and its bias."""
     n_nodes = graph.num_nodes()
-    if edge_weight is None or graph.num_edges() < _DENSE_SHARE * n_nodes**2:
+    if edge_weight is None or graph.is_block or graph.num_edges() < _DENSE_SHARE * n_nodes**2:
         convolve = GraphConv(1, 1, weight=False, bias=False)
         return lambda hidden: convolve(graph, hidden, edge_weight=edge_weight)
     src, dst = graph.edges()
@@ -59,6 +33,8 @@ class GCN(nn.Module):
 
     The residual is a linear map of the input, added to the first layer before its LayerNorm.
     """
+
+    hops = 2
 
     def __init__(
         self,
@@ -82,12 +58,14 @@ class GCN(nn.Module):
         self.second_weight = weight(hidden, n_classes)
         self.second_bias = nn.Parameter(torch.zeros(n_classes))
 
-    def forward(
-        self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None
-    ) -> Tensor:
-        aggregate = _aggregation(graph, edge_weight)
-        hidden = aggregate(_product(feat, self.first_weight)) + self.first_bias
+    def forward(self, graph: Any, feat: Tensor, edge_weight: Any = None) -> Tensor:
+        """Logits on a graph, or on a list of two blocks with a list of their weights."""
+        if isinstance(graph, list):
+            first, second = map(_aggregation, graph, edge_weight or [None] * 2)
+        else:
+            first = second = _aggregation(graph, edge_weight)
+        hidden = first(multiply(feat, self.first_weight)) + self.first_bias
         if self.residual_weight is not None:
-            hidden = hidden + _product(feat, self.residual_weight)
+            hidden = hidden + multiply(feat, self.residual_weight)[: len(hidden)]
         hidden = self.dropout(F.relu(self.norm(hidden)))
-        return aggregate(hidden @ self.second_weight) + self.second_bias
+        return second(hidden @ self.second_weight) + self.second_bias

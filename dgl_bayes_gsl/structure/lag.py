@@ -1,63 +1,61 @@
 """LAG, the user's handle on structure learning."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, Literal
 
 import dgl
-import torch
+from dgl.dataloading import BlockSampler
 from laplace.curvature import CurvatureInterface
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.curvature.backends import GraphGGN
-from dgl_bayes_gsl.curvature.evidence import STRUCTURES
-from dgl_bayes_gsl.curvature.node_model import eval_mode
-from dgl_bayes_gsl.graph.candidates import CandidateChoice, candidate_edges
-from dgl_bayes_gsl.graph.edges import Edges, read_edges
-from dgl_bayes_gsl.graph.features import compress
-from dgl_bayes_gsl.graph.inputs import (
-    Labelled,
-    as_features,
-    as_split,
-    check_choice,
-    check_count,
-    check_positive,
-    check_range,
-    class_labels_at,
-)
-from dgl_bayes_gsl.graph.neighbours import nearest_neighbours
-from dgl_bayes_gsl.structure.bilevel import Bilevel, Record, Schedule
-from dgl_bayes_gsl.structure.binary import BinaryEdges
-from dgl_bayes_gsl.structure.gcn import GCN
-from dgl_bayes_gsl.structure.learned import LearnedGraph
+from dgl_bayes_gsl import saving, training
+from dgl_bayes_gsl.checkpoint import Checkpoint, check_same_epoch
+from dgl_bayes_gsl.distributed import broadcast_parameters, check_same, rank_and_size
+from dgl_bayes_gsl.graph.batches import count_blocks, sampler_settings
+from dgl_bayes_gsl.graph.candidates import CandidateChoice, CandidateFunction
+from dgl_bayes_gsl.graph.inputs import Labelled, as_split, check_callback, class_labels_at
+from dgl_bayes_gsl.structure import files
+from dgl_bayes_gsl.structure.base import Given
+from dgl_bayes_gsl.structure.bilevel import Bilevel
+from dgl_bayes_gsl.structure.find_norm import find_norm
+from dgl_bayes_gsl.structure.network import Network, layer_norms_frozen
 from dgl_bayes_gsl.structure.objective import Objective
-from dgl_bayes_gsl.structure.probe import find_norm
+from dgl_bayes_gsl.structure.options import Options
+from dgl_bayes_gsl.structure.predictor import Predictor
+from dgl_bayes_gsl.structure.settings import Settings
 
 
-class LAG(nn.Module):
+class LAG(Predictor):
     """A node classifier that learns its graph by maximising the Laplace evidence.
 
-    Yang, Möllenhoff, Kawarabayashi and Khan, "Learning Graph Structure for GNNs via Marginal
-    Likelihood".
+    After Yang, Möllenhoff, Kawarabayashi and Khan, "Learning Graph Structure for GNNs via Marginal
+    Likelihood". Where two defaults are named, the first is for scored and the second for binary
+    edges.
 
     Args:
         in_feats: The number of features a node.
         n_classes: The number of classes.
         gnn: Your own network, called as ``gnn(graph, feat, edge_weight=w)`` and trained in place.
-            By default, a two-layer GCN.
-        edges: ``"binary"``: every candidate edge is on or off, as in the paper.
-        candidates: What may be added to the starting edges: this many nearest neighbours of each
-            node, ``"all"`` for every pair, or the edges of a graph.
+        edges: ``"scored"``: a small scorer weighs every candidate edge, on any graph.
+            ``"binary"``: each is on or off, on one graph, as in the paper.
+        candidates: What may be added to the given edges: this many nearest neighbours of each
+            node (10, 5), ``"all"`` for every pair, the edges of a graph, or a function from
+            ``(graph, feat)`` to such a graph.
+        scorer: Your own module from ``structure.Pairs`` to one logit a pair. If it has a
+            ``log_prior()``, that joins the evidence.
         symmetric: Whether the graph is undirected. If so, an edge listed one way counts both ways.
-        k: The nearest neighbours a node starts with when there is no graph.
-        metric: scikit-learn's name for the distance between features.
-        hidden: The built-in GCN's width.
+        metric: scikit-learn's name for the distance between nearest neighbours.
+        hidden: The built-in network's width (32, 64).
         dropout: Its dropout rate.
-        residual: Whether it adds a linear map of the input to its first layer.
-        layer_norm: Whether it normalises its first layer.
+        hops: Scored: the hops over which it spreads class scores (4).
+        residual: Binary: whether it adds a linear map of the input to its first layer.
+        layer_norm: Binary: whether it normalises its first layer.
+        k: Binary: the nearest neighbours a node starts with when there is no graph (3).
         objective: ``"evidence"``, or ``"likelihood"`` for the ablation without the Occam term.
-        prior_precision: As in ``log_evidence``, like the three below.
+        prior_precision: As in ``log_evidence`` (0.1, 1), like the three below.
         hessian_structure: The structure of the curvature.
-        backend: A laplace-torch curvature backend.
+        backend: ``curvature.GraphProbes`` for scored edges under ``"diag"``, else ``GraphGGN``.
         backend_kwargs: Its options.
     """
 
@@ -66,50 +64,44 @@ class LAG(nn.Module):
         in_feats: int,
         n_classes: int,
         gnn: nn.Module | None = None,
-        edges: Literal["binary"] = "binary",
+        edges: Literal["scored", "binary"] = "scored",
         *,
-        candidates: CandidateChoice = 5,
+        candidates: CandidateChoice | CandidateFunction | None = None,
+        scorer: nn.Module | None = None,
         symmetric: bool = True,
-        k: int = 3,
         metric: str = "cosine",
-        hidden: int = 64,
+        hidden: int | None = None,
         dropout: float = 0.5,
+        hops: int | None = None,
         residual: bool = False,
         layer_norm: bool = False,
+        k: int | None = None,
         objective: Literal["evidence", "likelihood"] = "evidence",
-        prior_precision: float = 1.0,
+        prior_precision: float | None = None,
         hessian_structure: str = "diag",
-        backend: type[CurvatureInterface] = GraphGGN,
+        backend: type[CurvatureInterface] | None = None,
         backend_kwargs: dict[str, Any] | None = None,
     ) -> None:
-        super().__init__()
-        check_count("in_feats", in_feats)
-        check_count("n_classes", n_classes, low=2)
-        check_choice("edges", edges, ["binary"])
-        if isinstance(candidates, str):
-            check_choice("candidates", candidates, ["all"])
-        elif not isinstance(candidates, dgl.DGLGraph):
-            check_count("candidates", candidates, low=0)
-        check_count("k", k, low=0)
-        check_count("hidden", hidden)
-        check_range("dropout", dropout, 0, 1)
-        check_choice("objective", objective, ["evidence", "likelihood"])
-        check_positive("prior_precision", prior_precision)
-        check_choice("hessian_structure", hessian_structure, STRUCTURES)
-        if gnn is None:
-            gnn = GCN(in_feats, hidden, n_classes, dropout, residual, layer_norm)
-        elif residual or layer_norm:
-            raise ValueError("residual and layer_norm shape the built-in GCN, not your own gnn.")
-        self.in_feats, self.n_classes, self.gnn = in_feats, n_classes, gnn
-        self._candidates, self._symmetric, self._k, self._metric = candidates, symmetric, k, metric
-        self._objective = objective
-        self._laplace_options = {
-            "prior_precision": prior_precision,
-            "hessian_structure": hessian_structure,
-            "backend": backend,
-            "backend_kwargs": backend_kwargs,
-        }
-        self._learned = LearnedGraph().to(next(gnn.parameters()))
+        options = Options.of(
+            edges,
+            in_feats=in_feats,
+            n_classes=n_classes,
+            candidates=candidates,
+            symmetric=symmetric,
+            metric=metric,
+            hidden=hidden,
+            dropout=dropout,
+            hops=hops,
+            residual=residual,
+            layer_norm=layer_norm,
+            k=k,
+            objective=objective,
+            prior_precision=prior_precision,
+            hessian_structure=hessian_structure,
+            backend=backend,
+            backend_kwargs=backend_kwargs,
+        )
+        super().__init__(options, gnn, scorer)
 
     def fit(
         self,
@@ -121,135 +113,188 @@ class LAG(nn.Module):
         *,
         edge_weight: Tensor | None = None,
         epochs: int | None = None,
-        lr: float = 0.01,
-        weight_decay: float = 5e-4,
+        lr: float | None = None,
+        weight_decay: float | None = None,
+        consistency: float | None = None,
         burn_in: int = 10,
         cut_off: int | None = None,
-        update_every: int = 20,
-        steps: int = 10,
-        edge_lr: float = 1.0,
-        edge_momentum: float = 0.9,
-        edge_decay: float = 5e-4,
-        keep: Literal["objective", "val_loss"] = "objective",
+        update_every: int | None = None,
+        steps: int | None = None,
+        edge_lr: float | None = None,
+        edge_momentum: float | None = None,
+        edge_decay: float | None = None,
+        keep: Literal["last", "objective", "val_loss"] | None = None,
+        calibrate: bool | None = None,
+        sampler: BlockSampler | None = None,
+        batch_size: int | None = None,
+        distributed: bool = False,
+        checkpoint: saving.FilePath | None = None,
+        checkpoint_every: int = 10,
         progress: bool = True,
-        callback: Callable[[Record], None] | None = None,
-    ) -> list[Record]:
-        """Learn the network and the graph, and end in eval mode at the best checkpoint.
+        callback: Callable[[training.Record], None] | None = None,
+    ) -> list[training.Record]:
+        """Learn the network and the graph, and end in eval mode.
 
-        A second call goes on from the present parameters, and starts the graph afresh.
+        A second call goes on from the present network and scorer; binary edges start afresh.
 
         Args:
-            graph: The graph to start from, or None for the ``k`` nearest neighbours.
+            graph: The graph to start from, or None to start from nearest neighbours.
             feat: ``(N, in_feats)`` features.
             labels: ``(N,)`` classes, read only under the masks.
             train_mask: A boolean mask or node ids.
-            val_mask: Nodes to report validation figures on.
+            val_mask: Nodes to report validation figures on, and to calibrate with.
             edge_weight: ``(E,)`` strengths of the edges of ``graph``; only their ratios matter.
-            epochs: Adam steps on the network; 200 by default.
-            lr: Adam's learning rate.
-            weight_decay: Adam's weight decay, beside the mean cross-entropy.
+            epochs: Passes over the training labels (150, 200). Without a ``sampler``, each is one
+                Adam step.
+            lr: Adam's learning rate (0.02, which falls to 0 at the end; 0.01).
+            weight_decay: Beside the mean cross-entropy (``prior_precision`` over the number of
+                labels, 5e-4).
+            consistency: The strength of the network's ``Consistency`` term (2, 0).
             burn_in: No graph update comes before this epoch (the paper's B).
-            cut_off: Nor after this one (C).
-            update_every: Epochs between graph updates (F).
-            steps: Steps in each update (K).
-            edge_lr: The length of each step (γ).
-            edge_momentum: The steps' momentum.
-            edge_decay: Weight decay on the edges' scores.
-            keep: What picks the checkpoint after burn-in.
+            cut_off: Nor after this one (C; 80 % of the epochs, all).
+            update_every: Epochs between graph updates (F; 3, 20).
+            steps: Steps in each update (K; 1, 10).
+            edge_lr: Adam's learning rate for the scorer (0.1), or the length of a step (γ; 1).
+            edge_momentum: Binary: the steps' momentum (0.9).
+            edge_decay: Binary: weight decay on the edges' scores (5e-4).
+            keep: The epoch to end with: the last, or the best after burn-in by the objective or by
+                the validation loss (``"last"``, ``"objective"``).
+            calibrate: Whether to rescale the logits so that the probabilities are calibrated
+                (True, False).
+            sampler: One of DGL's block samplers, with one block a layer or hop, to fit in batches.
+            batch_size: The most nodes that a batch computes, on each process; 1,024 by default.
+            distributed: Whether the processes of ``torch.distributed`` share the batches. Each must
+                make this call with the same data, and all end with the same model.
+            checkpoint: A file to write the fit's state to. If it exists, the fit goes on from it.
+            checkpoint_every: The epochs between those writes.
             progress: Whether to show a progress bar.
             callback: Called with each epoch's record, while the model is in that epoch's state.
 
         Returns:
-            One flat record an epoch: ``epoch``, ``loss``, ``evidence`` (NaN but for every
-            ``update_every``-th epoch and the last), ``edges_added``, ``edges_removed`` and, with a
-            ``val_mask``, ``val_loss`` and ``val_accuracy``.
+            One flat record an epoch: ``epoch``, ``loss``, ``evidence`` (NaN where not measured),
+            the ``probes`` behind it (0 if exact), ``edges_added``, ``edges_removed``, whether it
+            was ``kept`` and, with a ``val_mask``, ``val_loss`` and ``val_accuracy``.
         """
-        epochs = 200 if epochs is None else epochs
-        cut_off = epochs if cut_off is None else cut_off
-        schedule = Schedule(epochs, burn_in, cut_off, update_every, steps)
-        check_positive("lr", lr)
-        check_range("weight_decay", weight_decay, 0)
-        check_positive("edge_lr", edge_lr)
-        check_range("edge_momentum", edge_momentum, 0, 1)
-        check_range("edge_decay", edge_decay, 0)
-        check_choice("keep", keep, ["objective", "val_loss"])
+        settings = Settings.of(
+            self.options.edges,
+            epochs=epochs,
+            lr=lr,
+            weight_decay=weight_decay,
+            consistency=consistency,
+            burn_in=burn_in,
+            cut_off=cut_off,
+            update_every=update_every,
+            steps=steps,
+            edge_lr=edge_lr,
+            edge_momentum=edge_momentum,
+            edge_decay=edge_decay,
+            keep=keep,
+            calibrate=calibrate,
+            sampler=sampler,
+            batch_size=batch_size,
+            distributed=distributed,
+        )
+        check_callback(callback)
         if keep == "val_loss" and val_mask is None:
             raise ValueError('keep="val_loss" needs a val_mask.')
+        if distributed and self.options.objective != "evidence":
+            raise ValueError('distributed=True needs objective="evidence".')
+        given = self._read(graph, feat, edge_weight)
+        train, validation = self._read_labels(given, labels, train_mask, val_mask)
+        file = None
+        if checkpoint is not None:
+            facts = self._describe(given, train, validation, settings)
+            file = Checkpoint(checkpoint, checkpoint_every, "LAG", facts)
+        if distributed:
+            check_same("the labels", list(train), train.ids.device)
+            check_same_epoch(file, train.ids.device)
 
-        feat, given = self._read(graph, feat, edge_weight)
-        train_ids, val_ids = as_split(train_mask, val_mask, len(feat))
-
-        def labelled(ids: Tensor) -> Labelled:
-            return class_labels_at(labels, ids.to(feat.device), len(feat), self.n_classes)
-
-        train, validation = labelled(train_ids), None if val_ids is None else labelled(val_ids)
-        start = given or nearest_neighbours(feat, self._k, self._symmetric, self._metric)
-        candidates = candidate_edges(start, feat, self._candidates, self._symmetric, self._metric)
-        if isinstance(self.gnn, GCN):
-            norm, feat = "both", compress(feat)
-        else:
-            norm = find_norm(self.gnn, candidates, feat, self.n_classes)
-
-        objective = Objective(self.gnn, norm, feat, train, self._laplace_options)
-        if self._objective == "evidence":
-            objective.rehearse(start)
-
-        self._learned.begin(given, start, norm)
-        bilevel = Bilevel(
-            self._learned,
-            BinaryEdges(candidates, self._symmetric, edge_lr, edge_momentum, edge_decay),
-            objective,
-            self._objective,
-            torch.optim.Adam(self.gnn.parameters(), lr, weight_decay=weight_decay),
-            schedule,
-            validation,
+        run, network = self._begin(given, train, validation, settings)
+        history = training.train(
+            self,
+            run,
+            name="LAG",
+            epochs=settings.epochs,
+            progress=progress,
+            callback=callback,
+            checkpoint=file,
         )
+        del run
+        self._finish(network, given, train, validation, settings)
+        return history
+
+    def save(self, path: saving.FilePath) -> None:
+        """Write the options and all that was learned to one file, atomically."""
+        saving.save_model(path, "LAG", files.to_saved(self.options, self._own_parts), self)
+
+    @classmethod
+    def load(
+        cls,
+        path: saving.FilePath,
+        gnn: nn.Module | None = None,
+        *,
+        scorer: nn.Module | None = None,
+        candidates: CandidateFunction | None = None,
+        backend: type[CurvatureInterface] | None = None,
+    ) -> "LAG":
+        """The saved model, on the CPU and in eval mode. No code in the file is run.
+
+        Args:
+            path: A file that ``save`` wrote.
+            gnn: A network built like the saved one, if that was your own. It gets the weights.
+            scorer: The same for a scorer of your own.
+            candidates: The model's candidates, if they were a function.
+            backend: Its backend, if that was your own.
+        """
+        parts = {"gnn": gnn, "scorer": scorer, "candidates": candidates, "backend": backend}
+        return saving.load_model(path, "LAG", lambda saved: cls(**files.from_saved(saved, parts)))
+
+    def _read_labels(
+        self, given: Given, labels: Tensor, train_mask: Tensor, val_mask: Tensor | None
+    ) -> tuple[Labelled, Labelled | None]:
+        shape = len(given.feat), self.options.n_classes
+        train_ids, val_ids = as_split(train_mask, val_mask, len(given.feat))
+        train = class_labels_at(labels, train_ids.to(given.feat.device), *shape)
+        if val_ids is None:
+            return train, None
+        return train, class_labels_at(labels, val_ids.to(given.feat.device), *shape)
+
+    def _describe(
+        self, given: Given, train: Labelled, validation: Labelled | None, settings: Settings
+    ) -> dict[str, Any]:
+        """What a checkpoint of this fit depends on."""
+        return {
+            **files.to_saved(self.options, self._own_parts),
+            **vars(settings),
+            "sampler": settings.sampler and sampler_settings(settings.sampler),
+            "graph or edge_weight": (given.edges, given.parts),
+            "feat": given.feat,
+            "labels or masks": (train, validation),
+            "rank or number of processes": rank_and_size() if settings.distributed else None,
+        }
+
+    def _begin(
+        self, given: Given, train: Labelled, validation: Labelled | None, settings: Settings
+    ) -> tuple[Bilevel, Network]:
+        """Set a fit up. Whatever refuses it leaves the model as it was."""
+        n_blocks = 0 if settings.sampler is None else count_blocks(settings.sampler)
+        if "gnn" in self._own_parts:
+            norm = find_norm(self.gnn, given.feat, self.options.n_classes, n_blocks)
+        else:
+            norm = "normalised" if settings.is_scored else "both"
+        network = self._network(norm, settings.sampler, settings.batch_size)
+        before = copy.deepcopy(self.state_dict())
         try:
-            with torch.enable_grad():
-                return bilevel.run(keep, progress, callback)
-        finally:
-            self.eval()
-
-    def forward(
-        self, graph: dgl.DGLGraph | None, feat: Tensor, edge_weight: Tensor | None = None
-    ) -> Tensor:
-        """``(N, n_classes)`` logits on the learned graph. Pass the graph that ``fit`` was given."""
-        feat = self._read_fitted(graph, feat, edge_weight)
-        learned, weights = self._learned.for_network()
-        return self.gnn(learned, feat, **weights)
-
-    @torch.no_grad()
-    def predict(
-        self, graph: dgl.DGLGraph | None, feat: Tensor, edge_weight: Tensor | None = None
-    ) -> Tensor:
-        """``(N, n_classes)`` class probabilities, without dropout."""
-        with eval_mode(self):
-            return self(graph, feat, edge_weight).softmax(dim=1)
-
-    def learned_graph(
-        self, graph: dgl.DGLGraph | None, feat: Tensor, edge_weight: Tensor | None = None
-    ) -> dgl.DGLGraph:
-        """The graph that predictions use, with a self-loop a node and ``edata["weight"]``."""
-        self._read_fitted(graph, feat, edge_weight)
-        learned, weight = self._learned.with_self_loops()
-        learned.edata["weight"] = weight
-        return learned
-
-    def _read(
-        self, graph: dgl.DGLGraph | None, feat: Tensor, edge_weight: Tensor | None
-    ) -> tuple[Tensor, Edges | None]:
-        feat = as_features(feat, self.in_feats, next(self.gnn.parameters()))
-        if graph is None:
-            if edge_weight is not None:
-                raise ValueError("edge_weight needs a graph, but graph is None.")
-            return feat, None
-        given = read_edges(graph, feat, edge_weight, self._symmetric)
-        # Self-loops and added edges have weight 1, so the given ones average 1 too.
-        return feat, given._replace(weight=given.weight / given.weight.mean())
-
-    def _read_fitted(
-        self, graph: dgl.DGLGraph | None, feat: Tensor, edge_weight: Tensor | None
-    ) -> Tensor:
-        feat, given = self._read(graph, feat, edge_weight)
-        self._learned.check_same(given, len(feat))
-        return feat
+            if settings.distributed:
+                broadcast_parameters(nn.ParameterList(self.parameters()))
+            self.structure.eval()
+            edges = self.structure.begin(given, settings)
+            graph, weight, feat = edges.current()
+            objective = Objective(network, feat, train, self.options, settings.distributed)
+            with layer_norms_frozen(self.gnn):
+                objective.rehearse(graph, weight)
+        except BaseException:
+            self.load_state_dict(before)
+            raise
+        self._note_fit(given, norm, n_blocks)
+        return Bilevel(edges, objective, validation, settings), network

@@ -1,73 +1,69 @@
 """What the outer loop maximises over graphs."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 import dgl
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from dgl_bayes_gsl.curvature.backends import GraphEF, GraphGGN
 from dgl_bayes_gsl.curvature.evidence import log_evidence
-from dgl_bayes_gsl.curvature.node_model import NodeModel, eval_mode
-from dgl_bayes_gsl.graph.edges import Edges
+from dgl_bayes_gsl.curvature.node_model import eval_mode
+from dgl_bayes_gsl.curvature.probes import GraphProbes
+from dgl_bayes_gsl.distributed import own_share
 from dgl_bayes_gsl.graph.inputs import Labelled
-from dgl_bayes_gsl.graph.normalisation import reweight_for_norm
+from dgl_bayes_gsl.noise import seeded
+from dgl_bayes_gsl.structure.base import Learned
+from dgl_bayes_gsl.structure.network import Network
+from dgl_bayes_gsl.structure.options import Options
 
 _REHEARSAL_LABELS = 16
 
 
-@contextmanager
-def layer_norms_frozen(gnn: nn.Module) -> Iterator[None]:
-    """Keep LayerNorm out of the posterior: a prior centred on zero does not suit its gain.
-
-    It must span the gradient too, for which a chunked evidence is computed again.
-    """
-    norms = [module for module in gnn.modules() if isinstance(module, nn.LayerNorm)]
-    frozen = [p for norm in norms for p in norm.parameters() if p.requires_grad]
-    for parameter in frozen:
-        parameter.requires_grad_(False)
-    try:
-        yield
-    finally:
-        for parameter in frozen:
-            parameter.requires_grad_(True)
-
-
-@dataclass
+@dataclass(frozen=True)
 class Objective:
-    """Scores of a weighted graph at the network's present parameters, without dropout."""
+    """The evidence or the likelihood of a graph, at the network's present parameters."""
 
-    gnn: nn.Module
-    norm: str
+    network: Network
     feat: Tensor
     train: Labelled
-    laplace_options: dict[str, Any]
+    options: Options
+    distributed: bool
 
-    def evidence(self, graph: dgl.DGLGraph, edge_weight: Tensor) -> Tensor:
-        with layer_norms_frozen(self.gnn):
-            return log_evidence(
-                self._nodes(graph, edge_weight), *self.train, **self.laplace_options
-            )
-
-    def likelihood(self, graph: dgl.DGLGraph, edge_weight: Tensor) -> Tensor:
-        with eval_mode(self.gnn):
-            logits = self._nodes(graph, edge_weight)(self.train.ids)
-        return -F.cross_entropy(logits, self.train.labels, reduction="sum")
+    def __call__(self, graph: dgl.DGLGraph, weight: Tensor) -> Tensor:
+        options, nodes = self.options, self.network.on(Learned(graph, weight, self.feat))
+        ids, labels = self.train
+        if options.objective == "likelihood":
+            with eval_mode(nodes):
+                return -F.cross_entropy(self.network.logits(nodes, ids), labels, reduction="sum")
+        return log_evidence(
+            nodes,
+            own_share(ids) if self.distributed else ids,
+            own_share(labels) if self.distributed else labels,
+            options.prior_precision,
+            options.hessian_structure,
+            options.backend,
+            backend_kwargs=options.backend_kwargs,
+            batch_size=self.network.nodes_a_batch,
+            distributed=self.distributed,
+        )
 
     @torch.enable_grad()
-    def rehearse(self, edges: Edges) -> None:
+    def rehearse(self, graph: dgl.DGLGraph, weight: Tensor) -> None:
         """Meet any refusal of the backend or the model now, on a few labels, not after burn-in."""
-        graph, weight = edges.with_self_loops()
         few = Labelled(*(part[:_REHEARSAL_LABELS] for part in self.train))
-        trial = replace(self, train=few)
-        trial.evidence(graph, weight.requires_grad_())
-        if self.laplace_options["backend"] not in (GraphGGN, GraphEF):
-            precise = replace(trial, gnn=copy.deepcopy(self.gnn).double(), feat=self.feat.double())
+        trial = replace(self, train=few, distributed=False)
+        weight = weight.detach().requires_grad_()
+        with seeded(0):
+            value = trial(graph, weight)
+            if self.network.sampler is not None:
+                # In batches, only the gradient's pass asks for second derivatives.
+                torch.autograd.grad(value, weight)
+        if self.options.backend not in (GraphGGN, GraphEF, GraphProbes):
+            network = replace(self.network, gnn=copy.deepcopy(self.network.gnn).double())
+            precise = replace(trial, network=network, feat=self.feat.double())
             precise._check_gradient(graph, weight.detach().double())
 
     def _check_gradient(self, graph: dgl.DGLGraph, weight: Tensor) -> None:
@@ -75,21 +71,15 @@ class Objective:
         direction = weight * torch.arange(len(weight)).to(weight).sin()
 
         def along(step: Tensor) -> Tensor:
-            with torch.random.fork_rng():
-                torch.manual_seed(0)  # A stochastic backend must draw the same at each step.
-                return self.evidence(graph, weight + step * direction)
+            with seeded(0):  # A stochastic backend must draw the same at each step.
+                return self(graph, weight + step * direction)
 
         step = weight.new_zeros((), requires_grad=True)
-        with layer_norms_frozen(self.gnn):
-            (slope,) = torch.autograd.grad(along(step), step)
+        (slope,) = torch.autograd.grad(along(step), step)
         measured = (along(step + 1e-7) - along(step - 1e-7)) / 2e-7
         if not torch.isclose(slope, measured, rtol=1e-2, atol=1e-4):
             raise ValueError(
-                f"{self.laplace_options['backend'].__name__} gives the evidence a slope of "
-                f"{slope:.4g} where it is {measured:.4g}, so part of its curvature is detached. "
-                "Take its derivatives with create_graph=True."
+                f"{self.options.backend.__name__} gives the evidence a slope of {slope:.4g} where "
+                f"it is {measured:.4g}, so part of its curvature is detached. Take its derivatives "
+                "with create_graph=True."
             )
-
-    def _nodes(self, graph: dgl.DGLGraph, edge_weight: Tensor) -> NodeModel:
-        weight = reweight_for_norm(graph, edge_weight, self.norm)
-        return NodeModel(self.gnn, graph, self.feat, weight)

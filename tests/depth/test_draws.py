@@ -7,7 +7,7 @@ from scipy import stats
 
 from dgl_bayes_gsl.depth.draws import draw_mask
 from dgl_bayes_gsl.depth.encoder import Encoder
-from dgl_bayes_gsl.depth.noise import flip_signs
+from dgl_bayes_gsl.noise import flip_signs
 
 HALF = torch.tensor([0.5], dtype=torch.float64)
 

@@ -2,7 +2,7 @@ import dgl
 import pytest
 import torch
 
-from dgl_bayes_gsl.graph.candidates import candidate_edges
+from dgl_bayes_gsl.graph.candidates import candidate_edges, resolved
 from dgl_bayes_gsl.graph.edges import read_edges
 from dgl_bayes_gsl.graph.neighbours import nearest_neighbours
 
@@ -45,7 +45,5 @@ def test_candidates_add_to_the_start_with_weight_zero():
 
 
 def test_every_pair_of_a_large_graph_is_refused():
-    feat = torch.ones(4001, 1)
-    start = read_edges(dgl.graph(([0], [4000])), feat, None, True)
     with pytest.raises(ValueError, match="16,004,000 edges"):
-        candidate_edges(start, feat, "all", True, "cosine")
+        resolved("all", None, torch.ones(4001, 1))

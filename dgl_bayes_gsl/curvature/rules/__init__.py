@@ -6,6 +6,7 @@ from dgl_bayes_gsl.curvature.autograd_graph import Node, function_of
 from dgl_bayes_gsl.curvature.operation import RESHAPES, Rule
 from dgl_bayes_gsl.curvature.rules import elementwise, layout, linear, messages, normalisation
 from dgl_bayes_gsl.graph.features import SparseProduct
+from dgl_bayes_gsl.graph.propagation import WeightedSum
 
 _RULES: dict[str | type, Rule] = {
     **dict.fromkeys(elementwise.ACTIVATIONS, elementwise.activation),
@@ -27,6 +28,7 @@ _RULES: dict[str | type, Rule] = {
     "SliceBackward0": layout.slice_,
     "SubBackward0": elementwise.subtract,
     SparseProduct: linear.sparse_product,
+    WeightedSum: messages.weighted_sum,
 }
 
 

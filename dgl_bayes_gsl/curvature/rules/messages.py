@@ -17,3 +17,8 @@ def aggregate(op: Operation) -> None:
             raise NoFastRule
         weight = weight.flatten().index_select(0, ids)
     op.pass_along_edges(0, src, dst, weight)
+
+
+def weighted_sum(op: Operation) -> None:
+    _, weight, src, dst = op.node.saved_tensors
+    op.pass_along_edges(0, src, dst, weight)

@@ -3,9 +3,7 @@ import math
 import pickle
 
 import dgl
-import numpy as np
 import pytest
-import scipy.sparse
 import torch
 import torch.nn.functional as F
 from dgl.nn import APPNPConv, GATConv, GINConv, GraphConv, SAGEConv
@@ -14,6 +12,7 @@ from torch import nn
 
 from dgl_bayes_gsl import LAG, GraphEF, GraphGGN
 from tests import models, reference
+from tests.real_inputs import RealInputs
 
 N, D, C = 30, 6, 3
 QUICK = {"epochs": 9, "burn_in": 2, "update_every": 3, "steps": 2, "edge_lr": 2, "progress": False}
@@ -31,7 +30,7 @@ def planted(n_nodes=N, n_edges=45):
 
 def fit(data, options=(), **fit_options):
     torch.manual_seed(1)
-    model = LAG(D, C, **{"hidden": 8} | dict(options))
+    model = LAG(D, C, edges="binary", **{"hidden": 8} | dict(options))
     return model, model.fit(**data, **QUICK | fit_options)
 
 
@@ -48,7 +47,10 @@ def test_follows_algorithm_1_on_dense_matrices(symmetric):
     labels, identity = data["labels"][ids], torch.eye(n).double()
     gnn = models.two_layers(GraphConv(D, 4), GraphConv(4, C)).double()
     theta = [parameter.detach().clone().requires_grad_() for parameter in gnn.parameters()]
-    model, seen = LAG(D, C, gnn, candidates="all", symmetric=symmetric, prior_precision=2.0), []
+    model, seen = (
+        LAG(D, C, gnn, "binary", candidates="all", symmetric=symmetric, prior_precision=2.0),
+        [],
+    )
     history = model.fit(
         **data,
         **QUICK | {"epochs": 13, "burn_in": 4, "cut_off": 9, "edge_lr": 1.3, "edge_decay": 0.05},
@@ -107,7 +109,7 @@ def test_ends_at_the_best_checkpoint_after_burn_in(keep, key, sign):
     # Wrong validation labels put the least validation loss well before the end.
     data["labels"] = data["labels"].where(data["train_mask"], (data["labels"] + 1) % C)
     torch.manual_seed(0)
-    model, arguments = LAG(D, C, hidden=8), (data["graph"], data["feat"])
+    model, arguments = LAG(D, C, edges="binary", hidden=8), (data["graph"], data["feat"])
     history = model.fit(
         **data,
         **QUICK | {"epochs": 18, "lr": 0.3, "burn_in": 3},
@@ -119,9 +121,8 @@ def test_ends_at_the_best_checkpoint_after_burn_in(keep, key, sign):
     assert best["epoch"] < 18
     assert torch.equal(model.predict(*arguments), states[best["epoch"] - 1])
     assert torch.equal(model(*arguments).softmax(1), model.predict(*arguments))
-    assert {tuple(record) for record in history} == {
-        ("epoch", "loss", "evidence", "edges_added", "edges_removed", "val_loss", "val_accuracy")
-    }
+    assert [record["epoch"] for record in history if record["kept"]] == [best["epoch"]]
+    assert {record["probes"] for record in history} == {0}
 
 
 @pytest.mark.parametrize(
@@ -205,7 +206,7 @@ def appnp():
     ],
 )
 def test_unfit_parts_are_refused_before_any_training(options, message):
-    model = LAG(D, C, **options())
+    model = LAG(D, C, edges="binary", **options())
     before = copy.deepcopy(model.state_dict())
     with pytest.raises((ValueError, TypeError), match=message):
         model.fit(**planted(), **QUICK)
@@ -241,46 +242,18 @@ def test_given_weights_are_used_by_their_ratios():
     assert not torch.allclose(logits(weight), logits(None), atol=1e-3)
 
 
-def messy(graph):
-    src, dst = graph.edges()
-    graph = dgl.graph((torch.cat([dst, src[:9]]), torch.cat([src, dst[:9]])), num_nodes=N)
-    graph = graph.add_self_loop().int()
-    graph.ndata["h"], graph.edata["weight"] = torch.ones(N), torch.zeros(graph.num_edges())
-    return graph
+class TestRealInputs(RealInputs):
+    def make(self, in_feats, n_classes):
+        return LAG(in_feats, n_classes, edges="binary", hidden=4)
 
-
-@pytest.mark.parametrize(
-    ("key", "change"),
-    [
-        ("graph", messy),
-        ("feat", lambda feat: feat.double().numpy()),
-        ("feat", lambda feat: scipy.sparse.csr_matrix(feat.numpy())),
-        ("feat", lambda feat: feat.clone().requires_grad_()),
-        ("labels", lambda labels: labels.int()[:, None]),
-        ("labels", lambda labels: labels.float().index_fill(0, torch.arange(18, N), np.nan)),
-        ("train_mask", lambda mask: mask.byte()),
-        ("train_mask", lambda mask: mask.nonzero()[:, 0].flip(0).tolist()),
-    ],
-)
-def test_input_as_users_have_it(key, change):
-    data = planted()
-    changed = data | {key: change(data[key])}
-    expected = fit(data)[0].predict(data["graph"], data["feat"])
-    assert torch.equal(fit(changed)[0].predict(changed["graph"], changed["feat"]), expected)
+    def fit(self, inputs, model=None, **options):
+        return super().fit(inputs, model, **{"burn_in": 1, "update_every": 1, "steps": 1} | options)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"feat": torch.full((N, D), math.nan)}, "NaN"),
-        ({"feat": torch.ones(N, D + 1)}, "in_feats"),
-        ({"graph": dgl.graph(([0], [1]))}, "2 nodes"),
         ({"graph": None, "edge_weight": torch.ones(3)}, "needs a graph"),
-        ({"edge_weight": -torch.ones(45)}, "negative"),
-        ({"labels": torch.full((N,), C)}, "node 0"),
-        ({"train_mask": torch.zeros(N, dtype=torch.bool)}, "no node"),
-        ({"train_mask": torch.ones(N, 2, dtype=torch.bool)}, "several splits"),
-        ({"val_mask": torch.ones(N, dtype=torch.bool)}, "share 18 nodes"),
         ({"keep": "val_loss"}, "val_mask"),
         ({"epochs": 0}, "epochs"),
         ({"edge_lr": -1}, "edge_lr"),
@@ -288,7 +261,7 @@ def test_input_as_users_have_it(key, change):
 )
 def test_bad_input(change, message):
     with pytest.raises(ValueError, match=message):
-        LAG(D, C).fit(**planted() | QUICK | change)
+        LAG(D, C, edges="binary").fit(**planted() | QUICK | change)
 
 
 def test_predicts_only_on_the_fitted_graph():
@@ -312,7 +285,7 @@ def test_a_graph_without_edges_gains_some():
 def test_copies_predict_alike():
     data = planted()
     model, _ = fit(data)
-    loaded = LAG(D, C, hidden=8)
+    loaded = LAG(D, C, edges="binary", hidden=8)
     loaded.load_state_dict(model.state_dict())
     expected = model.predict(data["graph"], data["feat"])
     for other in (loaded, pickle.loads(pickle.dumps(model)), copy.deepcopy(model).double()):
@@ -321,7 +294,7 @@ def test_copies_predict_alike():
 
 def test_an_interrupted_fit_keeps_its_best_state():
     data, states = planted(), []
-    model = LAG(D, C, hidden=8)
+    model = LAG(D, C, edges="binary", hidden=8)
 
     def interrupt(record):
         states.append(model.predict(data["graph"], data["feat"]))

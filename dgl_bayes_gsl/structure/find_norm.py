@@ -5,11 +5,14 @@ import inspect
 
 import dgl
 import torch
+from dgl.dataloading import MultiLayerFullNeighborSampler
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.graph.edges import Edges
+from dgl_bayes_gsl.curvature.node_model import NodeModel
+from dgl_bayes_gsl.graph.edges import merge_edges
 from dgl_bayes_gsl.graph.normalisation import DEGREE_POWERS, reweight_for_norm
 
+_TRIAL_NODES = 256
 _REMEDY = (
     "LAG needs an edge of weight 0 to act as no edge. Pass edge_weight to every graph layer, and "
     'use layers that all divide by degree alike (GraphConv, SAGEConv("mean")) or not at all. To '
@@ -18,8 +21,11 @@ _REMEDY = (
 
 
 @torch.no_grad()
-def find_norm(gnn: nn.Module, candidates: Edges, feat: Tensor, n_classes: int) -> str:
-    """The ``norm`` for ``reweight_for_norm`` that makes zero weights equal missing edges."""
+def find_norm(gnn: nn.Module, feat: Tensor, n_classes: int, n_blocks: int) -> str:
+    """The ``norm`` for ``reweight_for_norm`` that makes zero weights equal missing edges.
+
+    ``gnn`` takes a list of ``n_blocks`` blocks, or a graph if that is 0.
+    """
     arguments = inspect.signature(gnn.forward).parameters.values()
     if not any(a.name == "edge_weight" or a.kind is a.VAR_KEYWORD for a in arguments):
         raise TypeError(f"gnn.forward must take an edge_weight argument. {_REMEDY}")
@@ -30,19 +36,26 @@ def find_norm(gnn: nn.Module, candidates: Edges, feat: Tensor, n_classes: int) -
     for parameter in network.parameters():
         parameter.add_(torch.randn(parameter.shape, generator=generator).to(parameter), alpha=0.05)
 
-    keep = (torch.rand(len(candidates.src), generator=generator) < 0.3).to(feat.device)
-    kept_graph, _ = candidates.where(keep).with_self_loops()
-    graph, switches = candidates._replace(weight=keep.to(feat.dtype)).with_self_loops()
-    expected = network(kept_graph, feat)
-    if expected.shape != (len(feat), n_classes):
+    # Random edges among some nodes, of which two in three are off.
+    ids = torch.randperm(len(feat), generator=generator)[:_TRIAL_NODES].to(feat.device)
+    src, dst = ids[torch.randint(len(ids), (2, 8 * len(ids)), generator=generator)]
+    edges = merge_edges(src, dst, src.to(feat.dtype), len(feat), symmetric=False)
+    is_on = torch.arange(len(edges.src), device=feat.device) % 3 == 1
+    graph, switches = edges._replace(weight=is_on.to(feat.dtype)).with_self_loops()
+    sampler = MultiLayerFullNeighborSampler(n_blocks) if n_blocks else None
+
+    def outputs(graph: dgl.DGLGraph, weight: Tensor | None) -> Tensor:
+        return NodeModel(network, graph, feat, weight, sampler=sampler)(ids)
+
+    expected = outputs(edges.where(is_on).with_self_loops()[0], None)
+    if expected.shape[1] != n_classes:
         raise ValueError(
-            f"gnn must return logits of shape {(len(feat), n_classes)}, "
-            f"not {tuple(expected.shape)}."
+            f"gnn must return logits of shape (N, {n_classes}), not (N, {expected.shape[1]})."
         )
 
     def mismatch(norm: str) -> float:
-        outputs = network(graph, feat, edge_weight=reweight_for_norm(graph, switches, norm))
-        return float((outputs - expected).abs().max().nan_to_num(torch.inf))
+        difference = outputs(graph, reweight_for_norm(graph, switches, norm)) - expected
+        return float(difference.abs().max().nan_to_num(torch.inf))
 
     tolerance = 1e3 * torch.finfo(feat.dtype).eps * float(expected.abs().max())
     try:
@@ -53,7 +66,6 @@ def find_norm(gnn: nn.Module, candidates: Edges, feat: Tensor, n_classes: int) -
         raise ValueError(f"Edges of weight 0 change the output of gnn. {_REMEDY}")
     weight = torch.ones_like(switches).requires_grad_()
     with torch.enable_grad():
-        total = network(graph, feat, edge_weight=weight).sum()
-        if torch.autograd.grad(total, weight, allow_unused=True)[0] is None:
+        if torch.autograd.grad(outputs(graph, weight).sum(), weight, allow_unused=True)[0] is None:
             raise ValueError(f"The output of gnn does not depend on edge_weight. {_REMEDY}")
     return norm

@@ -1,0 +1,122 @@
+"""Time, peak memory and accuracy from ten thousand to a million nodes, beside a GCN.
+
+python -m benchmarks.scale DATA_DIR
+"""
+
+import argparse
+import itertools
+import multiprocessing
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from laplace import Laplace
+from matplotlib import pyplot
+from torch.utils.data import DataLoader, TensorDataset
+
+from benchmarks import baselines, datasets
+from benchmarks.planted import planted
+from benchmarks.records import RESULTS, Records, print_table
+from dgl_bayes_gsl import LAG, DepthGNN, GraphGGN, NodeModel
+
+SIZES = ("10000", "100000", "1000000")
+GRAPHS = (*SIZES, "coauthor_cs", "coauthor_physics")
+METHODS = ("GCN", "LAG", "DepthGNN", "diagonal GGN")
+EPOCHS = 100
+
+
+def work(method: str, data: Any, split: datasets.Split, epochs: int) -> torch.Tensor | None:
+    """Fit and predict. Only the GCN gets validation labels, to choose its epoch."""
+    graph, feat, labels = data.graph, data.feat, data.labels
+    if method in ("LAG", "DepthGNN"):
+        model = (LAG if method == "LAG" else DepthGNN)(feat.shape[1], data.n_classes)
+        model.fit(graph, feat, labels, split.train, epochs=epochs, progress=False)
+        return model.predict(graph, feat)
+    gcn, graph = baselines.StockGCN(feat.shape[1], 64, data.n_classes), graph.add_self_loop()
+    if method == "GCN":
+        return baselines.train(gcn, graph, feat, labels, split, epochs, patience=epochs, every=5)
+    ids = split.train.nonzero().flatten()
+    la = Laplace(NodeModel(gcn, graph, feat), "classification", "all", "diag", backend=GraphGGN)
+    la.fit(DataLoader(TensorDataset(ids, labels[ids]), batch_size=len(ids)))
+    return None
+
+
+def peak_gib() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def measure(folder: Path, graph: str, method: str) -> dict[str, Any]:
+    # Weight decay drives unused weights into the denormal range, where arithmetic crawls.
+    torch.set_flush_denormal(True)
+    small = planted(500)
+    work(method, small, small.standard_splits[0], 15)  # Loads the compiled loops.
+    idle = peak_gib()
+    if graph in SIZES:
+        data = planted(int(graph))
+        split = data.standard_splits[0]
+    else:
+        data = datasets.load(folder / f"{graph}.npz", dense=method in ("GCN", "diagonal GGN"))
+        split = datasets.per_class_split(data.labels, 0)
+    torch.manual_seed(0)
+    start = time.process_time()
+    scores = work(method, data, split, EPOCHS)
+    seconds = time.process_time() - start
+    accuracy = None if scores is None else baselines.accuracy(scores, data.labels, split.test)
+    return {"seconds": seconds, "peak": peak_gib(), "idle": idle, "accuracy": accuracy}
+
+
+def in_new_process(*arguments: Any) -> dict[str, Any]:
+    """So that the peak memory is this run's own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(measure, *arguments).result()
+
+
+def report(records: Records, figure: Path) -> None:
+    runs = {(run["graph"], run["method"]): run for run in records.select()}
+    rows = []
+    for graph, method in (key for key in itertools.product(GRAPHS, METHODS) if key in runs):
+        run, gcn, smaller = (
+            runs.get(key) for key in ((graph, method), (graph, "GCN"), (graph[:-1], method))
+        )
+        cells = [f"{run['seconds']:.3g}", f"{run['seconds'] / gcn['seconds']:.2f}" if gcn else ""]
+        cells += [f"{run['peak']:.2f}", f"{run['accuracy']:.1f}" if run["accuracy"] else ""]
+        growth = [
+            f"{run[key] / smaller[key]:.1f}" if smaller else "" for key in ("seconds", "peak")
+        ]
+        rows.append([graph, method, *cells, *growth])
+    header = "CPU seconds", "GCN fits", "Peak GiB", "Accuracy, %", "Time growth", "Memory growth"
+    print_table(["Graph", "", *header], rows)
+
+    _, axes = pyplot.subplots(1, 3, figsize=(11, 3.3), layout="constrained")
+    panels = {"seconds": "CPU seconds", "peak": "Peak memory, GiB", "accuracy": "Accuracy, %"}
+    for ax, (key, label) in zip(axes, panels.items(), strict=True):
+        for method in METHODS:
+            points = {int(n): runs[n, method][key] for n in SIZES if (n, method) in runs}
+            ax.plot(list(points), list(points.values()), "o-", label=method)
+        ax.set(xlabel="Nodes", ylabel=label, xscale="log")
+    axes[0].set_yscale("log")
+    axes[1].legend()
+    pyplot.savefig(figure, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder of npz graphs")
+    parser.add_argument("--graphs", nargs="*", default=GRAPHS)
+    parser.add_argument("--methods", nargs="*", default=METHODS)
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    parser.add_argument("--figure", type=Path, default=Path("docs/images/scale.png"))
+    arguments = parser.parse_args()
+    records = Records(arguments.results / "scale.jsonl")
+    for graph, method in itertools.product(arguments.graphs, arguments.methods):
+        run = partial(in_new_process, arguments.data, graph, method)
+        records.ensure(run, graph=graph, method=method)
+    report(records, arguments.figure)
+
+
+if __name__ == "__main__":
+    main()

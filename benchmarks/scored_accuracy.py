@@ -1,0 +1,129 @@
+"""The default LAG, with one setting and no validation labels, beside tuned baselines.
+
+python -m benchmarks.scored_accuracy DATA_DIR
+"""
+
+import argparse
+import statistics
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from sklearn.metrics import roc_auc_score
+
+from benchmarks import baselines, scored_baselines
+from benchmarks import paper_settings as paper
+from benchmarks.records import RESULTS, Records, mean_and_error, print_table
+from benchmarks.scored_rows import ROWS, Row, figures, load, split_of
+from dgl_bayes_gsl import LAG, DepthGNN
+from dgl_bayes_gsl.graph.neighbours import nearest_neighbours
+
+METHODS = ("MLP", "GCN", "likelihood only", "LAG")
+PRIORS = {f"prior {precision}": precision for precision in (0.01, 0.03, 0.3, 1.0)}
+DEPTHS = ("DepthGNN, given", "DepthGNN, learned")
+# The side studies run on these rows, with fewer seeds.
+SIDE_ROWS, SIDE_SEEDS = ("cora public", "cora attacked 25", "citeseer knn", "wisconsin given"), 3
+DEPTH_ROWS = ("cora public", "cora attacked 25", "citeseer attacked 25", "wisconsin given")
+
+
+def run(folder: Path, row: Row, method: str, seed: int) -> dict[str, Any]:
+    data = load(folder, row.source)
+    split, sizes = split_of(row, data, seed), (data.feat.shape[1], data.n_classes)
+    graph, feat, weight = None if row.k else data.graph, data.feat, None
+    torch.manual_seed(seed)
+    if method == "MLP":
+        return scored_baselines.searched(data, None, split)
+    if method == "GCN" and row.k:
+        graph, _ = nearest_neighbours(feat, row.k, True, "cosine").with_self_loops()
+    if method == "GCN":
+        return scored_baselines.searched(data, baselines.undirected_with_loops(graph), split)
+
+    objective = "likelihood" if method == "likelihood only" else "evidence"
+    model = LAG(*sizes, objective=objective, prior_precision=PRIORS.get(method))
+    if method != "DepthGNN, given":
+        model.fit(graph, feat, data.labels, split.train, progress=False)
+    if method == "DepthGNN, learned":
+        graph = model.learned_graph(graph, feat)
+        weight = graph.edata["weight"]
+    if method in DEPTHS:
+        model = DepthGNN(*sizes)
+        model.fit(graph, feat, data.labels, split.train, edge_weight=weight, progress=False)
+    result = figures(model.predict(graph, feat, weight), data.labels, split)
+    if "_meta_" in row.source and method in METHODS:
+        clean = load(folder, row.source.rpartition("_")[0] + "_0").graph
+        _, src, dst, trust = model.suspicious_edges(graph, feat)
+        result["edge_auc"] = round(roc_auc_score(clean.has_edges_between(src, dst), trust), 4)
+    return result
+
+
+def key_of(name: str, method: str) -> dict[str, str]:
+    """An MLP sees no graph, so rows that differ only in theirs share its runs."""
+    if method == "MLP" and "attacked" in name:
+        name = name.rpartition(" ")[0] + " 5"
+    return {"row": name.replace("knn", "given") if method == "MLP" else name, "method": method}
+
+
+def report(records: Records) -> None:
+    def column(name: str, method: str, figure: str = "test") -> list[float]:
+        runs = sorted(records.select(**key_of(name, method)), key=lambda run: run["seed"])
+        return [run[figure] for run in runs]
+
+    def gaps(first: list[float], second: list[float]) -> list[float]:
+        return [a - b for a, b in zip(first, second, strict=False)]
+
+    published = {
+        f"{name} {start}": figure
+        for start, figures in paper.PUBLISHED_LAG.items()
+        for name, figure in zip(paper.GRAPHS, figures, strict=True)
+    }
+    table, means = [], []
+    for name in (name for name in ROWS if all(column(name, method) for method in METHODS)):
+        mlp, gcn, ablation, lag = (column(name, method) for method in METHODS)
+        better = max(mlp, gcn, key=statistics.mean)
+        cells = [mlp, gcn, ablation, lag, gaps(lag, better), gaps(lag, ablation)]
+        cells.append(column(name, "LAG", "ece"))
+        means.append(list(map(statistics.mean, cells)))
+        table.append([name, *map(mean_and_error, cells), str(published.get(name, ""))])
+    table.append(["Average", *(f"{statistics.mean(c):.1f}" for c in zip(*means, strict=True)), ""])
+    extra = (
+        "LAG − better baseline",
+        "LAG − likelihood only",
+        "LAG's calibration error",
+        "Paper's LAG",
+    )
+    print_table(["", *METHODS, *extra], table)
+
+    attacked = [name for name in ROWS if "attacked" in name]
+    aucs = [
+        [m, *(mean_and_error(column(n, m, "edge_auc"), 3) for n in attacked)] for m in METHODS[2:]
+    ]
+    print_table(["ROC AUC", *attacked], aucs)
+    for names, methods in ((SIDE_ROWS, ("LAG", *PRIORS)), (DEPTH_ROWS, ("LAG", *DEPTHS))):
+        cells = [[m, *(mean_and_error(column(n, m)[:SIDE_SEEDS]) for n in names)] for m in methods]
+        print_table(["", *names], cells)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder of npz graphs")
+    parser.add_argument("--methods", nargs="*", default=[*METHODS, *PRIORS, *DEPTHS])
+    parser.add_argument("--rows", nargs="*", default=list(ROWS))
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    arguments = parser.parse_args()
+    # Weight decay drives unused weights into the denormal range, where arithmetic crawls.
+    torch.set_flush_denormal(True)
+    records = Records(arguments.results / "scored_accuracy.jsonl")
+    for name in arguments.rows:
+        for method in arguments.methods:
+            n_seeds = ROWS[name].n_seeds
+            if method not in METHODS:
+                n_seeds = SIDE_SEEDS * (name in (SIDE_ROWS if method in PRIORS else DEPTH_ROWS))
+            for seed in range(n_seeds):
+                work = partial(run, arguments.data, ROWS[name], method, seed)
+                records.ensure(work, **key_of(name, method), seed=seed)
+    report(records)
+
+
+if __name__ == "__main__":
+    main()

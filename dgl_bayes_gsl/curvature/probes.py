@@ -1,0 +1,59 @@
+"""An estimate of the GGN's diagonal whose cost does not depend on receptive fields."""
+
+from typing import Any, NoReturn
+
+import torch
+from laplace.curvature import GGNInterface
+from torch import Tensor
+
+from dgl_bayes_gsl.curvature.autograd_graph import nodes_between
+from dgl_bayes_gsl.curvature.backends import GraphCurvature
+from dgl_bayes_gsl.curvature.backprop import check_twice_differentiable
+from dgl_bayes_gsl.curvature.roots import hessian_root, probed
+from dgl_bayes_gsl.graph.inputs import check_count
+
+DEFAULT_PROBES = 2
+
+
+class GraphProbes(GraphCurvature, GGNInterface):
+    """An unbiased diagonal GGN from ``n_probes`` plain backward passes, on any model.
+
+    Each pass gives every node and class a random sign, so that the terms between nodes cancel on
+    average. The log determinant of the estimate is too low, the more so the fewer the probes.
+    """
+
+    def __init__(self, *args: Any, n_probes: int = DEFAULT_PROBES, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        check_count("n_probes", n_probes)
+        self.n_probes = n_probes
+
+    def diag(self, x: Any, y: Tensor, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        outputs = self._outputs(x)
+        y = self._targets(y, outputs)
+        if self.differentiable:
+            check_twice_differentiable(
+                nodes_between(self.params, outputs), "give it a rule and pass backend=GraphGGN"
+            )
+        with torch.set_grad_enabled(self.differentiable):
+            loss = self._loss(outputs, y)
+            probes = probed(hessian_root(self.likelihood, outputs, y), self.n_probes)
+            squares = (self._gradient(outputs, probe).square() for probe in probes.unbind(dim=1))
+            diagonal = sum(squares, next(squares))
+        subset = self.subnetwork_indices
+        return loss, diagonal if subset is None else diagonal[subset]
+
+    def full(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ValueError('GraphProbes gives hessian_structure="diag" alone. Use GraphGGN.')
+
+    kron = full
+
+    def _gradient(self, outputs: Tensor, probe: Tensor) -> Tensor:
+        gradients = torch.autograd.grad(
+            outputs,
+            self.params,
+            probe,
+            retain_graph=True,
+            create_graph=self.differentiable,
+            materialize_grads=True,
+        )
+        return torch.cat([gradient.to_dense().flatten() for gradient in gradients])

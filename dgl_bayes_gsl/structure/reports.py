@@ -1,0 +1,60 @@
+"""A learned graph set beside the given one."""
+
+from typing import NamedTuple
+
+import dgl
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl.graph.edges import Edges, merge_edges
+from dgl_bayes_gsl.structure.base import Given, Learned
+
+
+class SuspiciousEdges(NamedTuple):
+    """Edges of the user's graph, the least trusted first.
+
+    Attributes:
+        ids: Their ids in that graph, ready for ``dgl.remove_edges``.
+        src: Their sources.
+        dst: Their destinations.
+        trust: The share of its given strength that each keeps, from 0 to 1.
+    """
+
+    ids: Tensor
+    src: Tensor
+    dst: Tensor
+    trust: Tensor
+
+
+def as_graph(learned: Learned, given: Given, min_weight: float) -> dgl.DGLGraph:
+    src, dst = learned.graph.edges()
+    keep = (learned.weight >= min_weight) | (src == dst)
+    src, dst = src[keep], dst[keep]
+    graph = dgl.graph((src, dst), num_nodes=len(given.feat))
+    graph.edata["weight"] = learned.weight[keep]
+    observed = torch.zeros_like(src) if given.edges is None else _weights(given.edges, src, dst)
+    graph.edata["observed"] = observed > 0
+    return graph
+
+
+def least_trusted(learned: Learned, given: Given, k: int | None) -> SuspiciousEdges:
+    assert given.graph is not None
+    assert given.edges is not None
+    src, dst = (ends.to(given.edges.src) for ends in given.graph.edges())
+    strength = _weights(given.edges, src, dst)
+    edges = merge_edges(*learned.graph.edges(), learned.weight, len(given.feat), symmetric=False)
+    ids = strength.nonzero().flatten()
+    trust = (_weights(edges, src[ids], dst[ids]) / strength[ids]).clamp(max=1)
+    order = trust.argsort(stable=True)[:k]
+    found = (part.to(given.graph.device, given.graph.idtype) for part in (ids, src[ids], dst[ids]))
+    ids, src, dst = (part[order.to(part.device)] for part in found)
+    return SuspiciousEdges(ids, src, dst, trust[order])
+
+
+def _weights(edges: Edges, src: Tensor, dst: Tensor) -> Tensor:
+    """The weight that ``edges`` has between these ends, or 0."""
+    if len(edges.src) == 0:
+        return edges.weight.new_zeros(len(src))
+    keys, wanted = edges.keys, src * edges.n_nodes + dst
+    places = torch.searchsorted(keys, wanted).clamp(max=len(keys) - 1)
+    return edges.weight[places] * (keys[places] == wanted)

@@ -1,0 +1,78 @@
+"""LAG on DGL's blocks, in one process and in two."""
+
+import datetime
+import os
+import sys
+
+import pytest
+import torch
+import torch.distributed as dist
+from dgl.dataloading import MultiLayerFullNeighborSampler, NeighborSampler
+from dgl.nn import GraphConv
+from torch import nn
+
+from dgl_bayes_gsl import LAG, GraphGGN
+from tests.structure.data import C, D, fit, inputs, planted
+
+EXACT = {"backend": GraphGGN, "dropout": 0.0}
+PLAIN = {"consistency": 0, "calibrate": False, "keep": "last"}
+
+
+class OnBlocks(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = GraphConv(D, 4), GraphConv(4, C)
+
+    def forward(self, blocks, x, edge_weight=(None, None)):
+        hidden = self.first(blocks[0], x, edge_weight=edge_weight[0]).relu()
+        return self.second(blocks[1], hidden, edge_weight=edge_weight[1])
+
+
+@pytest.mark.parametrize("options", [{"hops": 2}, {"edges": "binary", "residual": True}])
+def test_full_neighbourhoods_give_the_whole_graphs_fit(options):
+    data, sampler = planted(), MultiLayerFullNeighborSampler(2)
+    whole, expected = fit(data, EXACT | options, **PLAIN)
+    batched, history = fit(data, EXACT | options, **PLAIN, sampler=sampler)
+    assert history[-1] == pytest.approx(expected[-1], rel=1e-4)
+    actual = batched.predict(*inputs(data), sampler=sampler, batch_size=7)
+    torch.testing.assert_close(actual, whole.predict(*inputs(data)), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("gnn", [lambda: None, OnBlocks])
+def test_learns_from_sampled_neighbours(gnn):
+    data = planted(150, 0.1, noise=0.2)
+    batches = {"sampler": NeighborSampler([3, 3]), "batch_size": 32}
+    model, _ = fit(data, {"gnn": gnn(), "hops": 2, "dropout": 0.1}, epochs=16, lr=0.05, **batches)
+    assert (model.predict(*inputs(data)).argmax(1) == data["labels"]).float().mean() > 0.8
+    assert torch.equal(*(model.predict(*inputs(data), **batches) for _ in range(2)))
+    assert model.uncertainty(*inputs(data), n_samples=2, **batches).entropy.isfinite().all()
+
+
+def test_a_sampler_of_another_depth_is_refused():
+    with pytest.raises(ValueError, match="2 blocks, but the network has 4 hops"):
+        fit(planted(), sampler=NeighborSampler([3, 3]))
+
+
+def fit_together(seed, distributed):
+    data = planted()
+    torch.manual_seed(seed)
+    model = LAG(D, C, hops=2, hidden=5, **EXACT).double()
+    batches = {"sampler": MultiLayerFullNeighborSampler(2), "distributed": distributed}
+    history = model.fit(**data, **PLAIN, **batches, epochs=4, burn_in=1, progress=False)
+    return model.predict(*inputs(data)), history[-1]["evidence"]
+
+
+def work(rank, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    torch.set_num_threads(1)
+    wait = datetime.timedelta(seconds=120)
+    dist.init_process_group("gloo", f"file://{folder}/store", wait, world_size=2, rank=rank)
+    torch.save(fit_together(rank, True), folder / str(rank))
+    dist.destroy_process_group()
+
+
+def test_two_processes_give_the_fit_of_one(tmp_path):
+    torch.multiprocessing.spawn(work, (tmp_path,), nprocs=2)
+    expected = fit_together(0, False)
+    for rank in range(2):
+        torch.testing.assert_close(torch.load(tmp_path / str(rank)), expected)

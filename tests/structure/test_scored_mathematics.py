@@ -1,0 +1,128 @@
+"""Scored LAG's parts against dense float64 formulas."""
+
+import copy
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+from sklearn.feature_extraction.text import TfidfTransformer
+
+from dgl_bayes_gsl import LAG, GraphGGN
+from dgl_bayes_gsl.graph.edges import merge_edges
+from dgl_bayes_gsl.graph.features import compress
+from dgl_bayes_gsl.structure import posterior
+from dgl_bayes_gsl.structure.embedding import Embedding
+from dgl_bayes_gsl.structure.signals import pair_signals
+from tests import reference
+from tests.structure.data import C, D, dense, dense_logits, inputs, planted
+
+
+def test_signals_follow_their_definitions():
+    torch.manual_seed(0)
+    z = F.normalize(torch.randn(9, 5).double()) * (torch.arange(9) > 0)[:, None]
+    edges = merge_edges(*torch.randint(8, (2, 9)), torch.rand(9).double(), 9, True)
+    A = torch.zeros(9, 9).double().index_put((edges.src, edges.dst), edges.weight)
+    smooth = F.normalize(A @ z + z)
+    smooth, expected = F.normalize(A @ smooth + smooth), []
+    pairs = list(itertools.permutations(range(9), 2))
+    for i, j in pairs:
+        rest = A.clone()
+        rest[i, j] = rest[j, i] = 0
+        sums, degree = F.normalize(rest @ z), (A > 0).sum(1).double()
+        across = (sums[i] @ z[j] + sums[j] @ z[i]) / 2
+        cosines = z[i] @ z[j], sums[i] @ sums[j], across, smooth[i] @ smooth[j]
+        expected.append([*cosines, A[i] @ A[j] > 0, degree[[i, j]].log1p().sum()])
+    actual = pair_signals(*torch.tensor(pairs).T, z, edges)
+    torch.testing.assert_close(actual, torch.tensor(expected, dtype=torch.float64))
+
+
+@pytest.mark.parametrize(("width", "layout"), [(50, compress), (300, compress), (300, torch.clone)])
+def test_embedding_of_few_rows_keeps_centred_tf_idf_cosines(width, layout):
+    torch.manual_seed(0)
+    words = torch.randint(1, 4, (20, width)).double() * (torch.rand(20, width) < 0.08)
+    words[0] = 0
+    rows = torch.tensor(TfidfTransformer().fit_transform(words.numpy()).toarray())
+    expected = F.normalize(rows - rows.mean(0)) * words.any(1, keepdim=True)
+    embedding = Embedding(width).double()
+    embedding.adapt(layout(words))
+    actual = embedding(layout(words))
+    torch.testing.assert_close(actual @ actual.T, expected @ expected.T)
+
+
+def fitted(**options):
+    data = planted(12)
+    data["edge_weight"] = torch.rand(24).double() + 0.5
+    model = LAG(D, C, hidden=3, candidates=2, **options).double()
+    model.fit(**data, epochs=3, progress=False)
+    return model, data, model.structure.scaler(data["feat"].double())
+
+
+@pytest.mark.parametrize("symmetric", [True, False])
+def test_predictions_are_the_documented_network_on_the_learned_graph(symmetric):
+    model, data, feat = fitted(symmetric=symmetric)
+    learned = model.learned_graph(*inputs(data))
+    adjacency = dense(learned, learned.edata["weight"])
+    assert torch.equal(adjacency, adjacency.T) == symmetric
+    expected = dense_logits(adjacency, feat, model.gnn.parameters()) * model.logit_scale
+    assert reference.relative_error(model(*inputs(data)), expected) < 1e-8
+
+
+def test_the_scorer_climbs_the_evidence_and_its_prior():
+    model, data, feat = fitted(backend=GraphGGN, prior_precision=0.7)
+    with torch.no_grad():
+        for parameter in model.structure.parameters():
+            parameter.add_(torch.randn_like(parameter))
+    twins, gradients = [], []
+
+    def watch(record):
+        twins.append(copy.deepcopy(model))
+        gradients.append([parameter.grad for parameter in model.structure.parameters()])
+
+    schedule = {"epochs": 2, "burn_in": 1, "update_every": 1, "progress": False}
+    history = model.fit(**data, **schedule, callback=watch)
+    labels = data["labels"][data["train_mask"]]
+
+    def evidence(twin):
+        graph, weight, _ = twin.structure(twin._read(*inputs(data)))
+        theta = list(twin.gnn.parameters())
+        outputs = dense_logits(dense(graph, weight), feat, theta)[data["train_mask"]]
+        H = reference.curvature(outputs, theta, labels, "classification", create_graph=True)
+        return reference.log_evidence(
+            outputs, theta, labels, "classification", H.diag().diag(), 0.7
+        )
+
+    loop, slope, bias = parameters = list(twins[0].structure.parameters())
+    means = torch.tensor([0.2, 0.2, 0.2, 0.2, 0, 0], dtype=torch.float64)
+    penalty = 10 * (slope - means).square().sum() + bias[0] ** 2 + (bias[1] + 3) ** 2 + loop @ loop
+    expected = torch.autograd.grad(penalty / 2 - evidence(twins[0]), parameters)
+    for pair in zip(gradients[1], expected, strict=True):
+        assert reference.relative_error(*pair) < 1e-8
+    assert history[1]["evidence"] == pytest.approx(evidence(twins[1]).item(), rel=1e-8)
+
+
+def test_posterior_draws_have_the_cooled_linearised_variance(monkeypatch):
+    monkeypatch.setattr(posterior, "_PROBES", 400)
+    model, data, feat = fitted()
+    learned, theta = model.learned_graph(*inputs(data)), list(model.gnn.parameters())
+    outputs, mask = (
+        dense_logits(dense(learned, learned.edata["weight"]), feat, theta),
+        data["train_mask"],
+    )
+    H = reference.curvature(outputs[mask], theta, data["labels"][mask], "classification")
+    variance = 1 / (H.diag() + 0.1)
+    torch.testing.assert_close(model.deviations**2, variance, rtol=0.3, atol=0)
+
+    network, nodes = model._nodes(*inputs(data), None, None)
+    _, errors = posterior._logit_draws(network, nodes, torch.arange(12), variance.sqrt(), 500)
+    expected = 0.18**2 * reference.jacobian(outputs, theta).square() @ variance
+    torch.testing.assert_close(errors.var(0), expected, rtol=0.3, atol=0)
+
+
+def test_centred_samples_average_to_the_prediction():
+    torch.manual_seed(0)
+    mean = 3 * torch.randn(40, 4).double()
+    goal = (0.7 * mean).softmax(1)
+    samples = posterior._centred(mean + 2 * torch.randn(32, 40, 4), goal)
+    torch.testing.assert_close(samples.mean(0), goal, atol=1e-4, rtol=0)
+    torch.testing.assert_close(samples.sum(2), torch.ones(32, 40).double())

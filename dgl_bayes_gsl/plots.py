@@ -50,7 +50,7 @@ def plot_edge_history(history: Sequence[Mapping[str, float]], ax: Axes | None = 
         counts.plot(epochs, edges, color=colour, label=f"Edges {kind}")
     ax.set(xlabel="Epoch", ylabel=f"Log {name}")
     counts.set(ylabel="Directed edges")
-    counts.legend(handles=[*ax.lines, *counts.lines], loc="lower right")
+    counts.legend(handles=[*ax.lines, *counts.lines], loc="best")
     return ax
 
 
@@ -88,7 +88,8 @@ def plot_graph_change(
         ends = torch.stack(shown.edges(), dim=1).numpy()
         ax.add_collection(LineCollection(list(places[ends]), colors=edge_colours, linewidths=0.8))
         classes = None if labels is None else torch.as_tensor(labels).flatten().cpu()
-        ax.scatter(*places.T, s=25, c=classes, edgecolors="white", linewidths=0.5, zorder=2)
+        x, y = places.T
+        ax.scatter(x, y, s=25, c=classes, edgecolors="white", linewidths=0.5, zorder=2)
         ax.set(title=title, aspect="equal")
         ax.set_axis_off()
     return axes

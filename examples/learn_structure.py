@@ -33,7 +33,7 @@ def fit_and_report(title: str, candidates: int | None = None, **options: object)
     print(
         f"{title}: test accuracy {correct[test_mask].float().mean():.1%}, "
         f"log evidence {kept['evidence']:,.0f}, "
-        f"{weight[labels[src] == labels[dst]].sum() / weight.sum():.0%} of the weight within a class"
+        f"{weight[labels[src] == labels[dst]].sum() / weight.sum():.0%} of its weight in a class"
     )
     return kept
 

@@ -13,12 +13,12 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--plot", help="a file to draw the fit in; this needs the plot extra")
 arguments = parser.parse_args()
 
-# Three classes, on a graph in which half of the edges join random nodes.
+# Three classes, on a graph in which most edges join random nodes.
 torch.manual_seed(0)
 labels = torch.arange(240) % 3
 feat = F.one_hot(labels, 8) + 0.45 * torch.randn(240, 8)
-src, dst = torch.randint(240, (2, 700))
-dst[350:] += labels[src[350:]] - labels[dst[350:]]
+src, dst = torch.randint(240, (2, 900))
+dst[600:] += labels[src[600:]] - labels[dst[600:]]
 graph, train = dgl.graph((src, dst), num_nodes=240), torch.arange(240) < 60
 
 lag = LAG(8, 3)

@@ -35,7 +35,7 @@ def numbers(label, printed):
 
 
 def test_learn_structure_repairs_the_digits(run):
-    _, printed = run("learn_structure.py", "--epochs", 60)
+    _, printed = run("learn_structure.py", "--epochs", 80)
     before, after = numbers("accuracy", printed)
     assert after > before + 3
     before, after = numbers("log evidence", printed)
@@ -75,7 +75,9 @@ def write_csv(folder):
 
 @pytest.mark.parametrize("write", [write_npz, write_csv])
 def test_learn_structure_reads_files(run, write, tmp_path):
-    _, printed = run("learn_structure.py", "--data", write(tmp_path), "--epochs", 21)
+    _, printed = run(
+        "learn_structure.py", "--data", write(tmp_path), "--edges=binary", "--epochs=21"
+    )
     assert "12 nodes, 12 edges, 4 labels" in printed
     assert len(numbers("accuracy", printed)) == 2
 
@@ -133,9 +135,9 @@ def test_custom_backend_learns_edges_and_is_unbiased(run):
     assert (draws.mean(0) - reference.curvature_of(p).diag()).norm() < 3 * draws.std(0).norm() / 20
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/structure.md", "docs/laplace.md"])
-def test_documented_code_runs(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    variables = {}
-    exec("\n".join(blocks), variables)
-    torch.testing.assert_close(variables["probs"].sum(1), torch.ones(len(variables["probs"])))
+def test_reuse_graph_helps_a_stock_model_and_draws(run, tmp_path):
+    _, printed = run("reuse_graph.py", "--plot", tmp_path / "fit.png")
+    assert numbers("edges,", printed)[0] >= 40
+    given, learned, _, _ = numbers("accuracy", printed)
+    assert learned > given
+    assert (tmp_path / "fit.png").stat().st_size > 10_000

@@ -24,9 +24,9 @@ def _add_scaled(_: Any, total: Any, i: Any, state: Any, j: Any, column: Any, fac
     """``total[i] += factor * state[j]`` in these columns."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        *places, first_column, scalar = arguments
-        into = _pointer(context, builder, total, *places[:2], first_column)
-        row = builder.load(_pointer(context, builder, state, *places[2:], first_column), align=1)
+        into_array, into_row, from_array, from_row, start, scalar = arguments
+        into = _pointer(context, builder, total, into_array, into_row, start)
+        row = builder.load(_pointer(context, builder, state, from_array, from_row, start), align=1)
         factors = row.type(None)
         for lane in range(LANES):
             factors = builder.insert_element(factors, scalar, ir.IntType(32)(lane))
@@ -41,8 +41,8 @@ def _dot(_: Any, first: Any, i: Any, second: Any, j: Any, column: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         a, b = (
-            builder.load(_pointer(context, builder, kind, *place, arguments[4]), align=1)
-            for kind, place in ((first, arguments[:2]), (second, arguments[2:4]))
+            builder.load(_pointer(context, builder, kind, array, row, arguments[4]), align=1)
+            for kind, (array, row) in ((first, arguments[:2]), (second, arguments[2:4]))
         )
         products = builder.fmul(a, b)
         p, q, r, s = (builder.extract_element(products, ir.IntType(32)(k)) for k in range(LANES))

@@ -43,9 +43,9 @@ class WeightedSum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Tensor) -> Tensor:
         ctx.save_for_backward(*inputs)
-        state, *edges = map(_array, inputs)
+        state, weight, src, dst = map(_array, inputs)
         total, width = inputs[0].new_zeros(state.shape), inputs[0].shape[1]
-        _weighted_sum(state, *edges, total.numpy())
+        _weighted_sum(state, weight, src, dst, total.numpy())
         return total[:, :width].clone() if width % LANES else total
 
     @staticmethod
@@ -66,8 +66,9 @@ class _EdgeProducts(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Tensor) -> Tensor:
         ctx.save_for_backward(*inputs)
-        products = inputs[0].new_empty(len(inputs[2]))
-        _edge_products(*map(_array, inputs), products.numpy())
+        at_src, at_dst, src, dst = map(_array, inputs)
+        products = inputs[0].new_empty(len(src))
+        _edge_products(at_src, at_dst, src, dst, products.numpy())
         return products
 
     @staticmethod

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse
+from sklearn import config_context
 from sklearn.metrics.pairwise import paired_euclidean_distances
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
@@ -24,6 +25,7 @@ _CELL_SIZE, _CELLS_VISITED = 500, 40
 _PROJECTED_WIDTH, _SHORTLIST = 128, 8
 # A block of scores stays in the cache between the product and the heaps.
 _SCORES_AT_ONCE, _ENTRIES_AT_ONCE = 2**17, 2**24
+_MEBIBYTES_AT_ONCE = 32
 
 
 def search(rows: Rows, k: int, metric: str) -> np.ndarray:
@@ -37,7 +39,8 @@ def search(rows: Rows, k: int, metric: str) -> np.ndarray:
     is_small = n_rows <= (MAX_WIDE_ROWS_FOR_EXACT if is_wide else MAX_ROWS_FOR_EXACT)
     if is_small or metric not in ("cosine", "euclidean", "l2"):
         index = NearestNeighbors(n_neighbors=k, metric=metric).fit(rows)
-        return index.kneighbors(return_distance=False)
+        with config_context(working_memory=_MEBIBYTES_AT_ONCE):
+            return index.kneighbors(return_distance=False)
     # Between rows of length one, the two metrics rank alike.
     rows = normalize(rows) if metric == "cosine" else rows
     if not is_wide:

@@ -11,6 +11,7 @@ from torch import Tensor
 from dgl_bayes_gsl.consistency import Consistency
 from dgl_bayes_gsl.distributed import mean_over_processes
 from dgl_bayes_gsl.graph.inputs import Labelled
+from dgl_bayes_gsl.noise import seeded
 from dgl_bayes_gsl.structure.base import EdgeLearner
 from dgl_bayes_gsl.structure.network import layer_norms_frozen
 from dgl_bayes_gsl.structure.objective import Objective
@@ -54,7 +55,8 @@ class Bilevel(Run):
         self._nodes.eval()
         with torch.no_grad(), layer_norms_frozen(self._network.gnn):
             if self._settings.measures(epoch):
-                record[self._name] = float(self._objective(*self._learned[:2]))
+                with seeded(0):  # The same probes each time make the epochs comparable.
+                    record[self._name] = float(self._objective(*self._learned[:2]))
             if self._validation is not None:
                 record["val_loss"], record["val_accuracy"] = self._validate(self._validation)
         return record
@@ -80,13 +82,17 @@ class Bilevel(Run):
         return {key: record[key] for key in keys if not math.isnan(record[key])}
 
     def state_dict(self) -> dict[str, Any]:
-        parts = self._optimiser, self._edges, self._consistency
-        return {"parts": [part.state_dict() for part in parts], "best_merit": self._best_merit}
+        return {
+            "optimiser": self._optimiser.state_dict(),
+            "edges": self._edges.state_dict(),
+            "consistency": self._consistency.state_dict(),
+            "best_merit": self._best_merit,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        parts = self._optimiser, self._edges, self._consistency
-        for part, saved in zip(parts, state["parts"], strict=True):
-            part.load_state_dict(saved)
+        self._optimiser.load_state_dict(state["optimiser"])
+        self._edges.load_state_dict(state["edges"])
+        self._consistency.load_state_dict(state["consistency"])
         self._best_merit = state["best_merit"]
         self._adopt_edges()
 

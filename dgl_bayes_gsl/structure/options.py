@@ -50,7 +50,7 @@ class Options:
                 raise ValueError(f'{name} belongs to edges="{owner}".')
         # A few shared parameters average out the probes' noise. One parameter an edge does not.
         uses_probes = edges == "scored" and chosen["hessian_structure"] == "diag"
-        backend = {"backend": GraphProbes if uses_probes else GraphGGN}
+        backend: dict[str, Any] = {"backend": GraphProbes if uses_probes else GraphGGN}
         chosen = {name: value for name, value in chosen.items() if value is not None}
         return cls(edges=edges, **_DEFAULTS[edges] | backend | chosen)
 

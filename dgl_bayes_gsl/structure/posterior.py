@@ -1,5 +1,7 @@
 """A diagonal Laplace posterior on the network's weights, and what it says of the predictions."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.func import functional_call
@@ -86,7 +88,7 @@ def _logit_draws(
     """The ``(n, C)`` logits of these nodes, and ``(n_samples, n, C)`` draws of their error."""
     named, sampling_seed = dict(nodes.named_parameters()), fresh_seed()
 
-    def logits(parameters: dict[str, Tensor]) -> Tensor:
+    def logits(parameters: dict[str, Any]) -> Tensor:
         with seeded(sampling_seed):  # A difference needs the same neighbours on both sides.
             batches = network.batches(ids)
             return torch.cat([functional_call(nodes, parameters, batch) for batch in batches])

@@ -42,7 +42,8 @@ def least_trusted(learned: Learned, given: Given, k: int | None) -> SuspiciousEd
     assert given.edges is not None
     src, dst = (ends.to(given.edges.src) for ends in given.graph.edges())
     strength = _weights(given.edges, src, dst)
-    edges = merge_edges(*learned.graph.edges(), learned.weight, len(given.feat), symmetric=False)
+    learned_src, learned_dst = learned.graph.edges()
+    edges = merge_edges(learned_src, learned_dst, learned.weight, len(given.feat), symmetric=False)
     ids = strength.nonzero().flatten()
     trust = (_weights(edges, src[ids], dst[ids]) / strength[ids]).clamp(max=1)
     order = trust.argsort(stable=True)[:k]

@@ -110,7 +110,7 @@ class ScoredGraph(Structure):
         return Learned(candidates.graph, torch.cat([*directions, loops]), candidates.pairs.feat)
 
     def log_prior(self) -> Tensor:
-        of_scorer = self.scorer.log_prior() if hasattr(self.scorer, "log_prior") else 0
+        of_scorer = getattr(self.scorer, "log_prior", lambda: 0)()
         return of_scorer - self.loop.square().sum() / 2
 
     def _key(self, given: Given, choice: CandidateChoice) -> str:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from benchmarks import baselines, datasets
@@ -50,6 +51,8 @@ def share_of_pairs(data: Dataset, start: str, options: dict[str, Any]) -> float:
 def run_lag(data: Dataset, split: Split, start: str, name: str, objective: str, **changes: Any):
     """One fit, read at two checkpoints: the best objective, and the least validation loss."""
     options = paper.model_options(start, name)
+    if (start, name) in paper.UNIT_LENGTH_FEATURES:
+        data = data._replace(feat=F.normalize(data.feat))
     model = LAG(data.feat.shape[1], data.n_classes, objective=objective, **options)
     graph = data.graph if start == "given" else None
     fit_options = paper.fit_options(start, name, share_of_pairs(data, start, options)) | changes

@@ -27,6 +27,9 @@ _CANDIDATES = {
     ("knn", "citeseer"): 4,
 }
 
+# The paper does not say how it scales features. Unit length was chosen here on validation labels.
+UNIT_LENGTH_FEATURES = {("knn", "citeseer")}
+
 PUBLISHED_LAG = {"given": (88.4, 74.9, 68.9, 71.1, 75.5), "knn": (75.5, 72.7, 74.0, 80.7, 83.2)}
 
 

@@ -4,6 +4,7 @@ python -m benchmarks.scored_accuracy DATA_DIR
 """
 
 import argparse
+import math
 import statistics
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,7 @@ from dgl_bayes_gsl.graph.neighbours import nearest_neighbours
 
 METHODS = ("MLP", "GCN", "likelihood only", "LAG")
 PRIORS = {f"prior {precision}": precision for precision in (0.01, 0.03, 0.3, 1.0)}
+UNTRAINED = "untrained scorer"
 DEPTHS = ("DepthGNN, given", "DepthGNN, learned")
 # The side studies run on these rows, with fewer seeds.
 SIDE_ROWS, SIDE_SEEDS = ("cora public", "cora attacked 25", "citeseer knn", "wisconsin given"), 3
@@ -42,7 +44,8 @@ def run(folder: Path, row: Row, method: str, seed: int) -> dict[str, Any]:
     objective = "likelihood" if method == "likelihood only" else "evidence"
     model = LAG(*sizes, objective=objective, prior_precision=PRIORS.get(method))
     if method != "DepthGNN, given":
-        model.fit(graph, feat, data.labels, split.train, progress=False)
+        cut_off = 0 if method == UNTRAINED else None
+        model.fit(graph, feat, data.labels, split.train, cut_off=cut_off, progress=False)
     if method == "DepthGNN, learned":
         graph = model.learned_graph(graph, feat)
         weight = graph.edata["weight"]
@@ -50,7 +53,7 @@ def run(folder: Path, row: Row, method: str, seed: int) -> dict[str, Any]:
         model = DepthGNN(*sizes)
         model.fit(graph, feat, data.labels, split.train, edge_weight=weight, progress=False)
     result = figures(model.predict(graph, feat, weight), data.labels, split)
-    if "_meta_" in row.source and method in METHODS:
+    if "_meta_" in row.source and method not in DEPTHS:
         clean = load(folder, row.source.rpartition("_")[0] + "_0").graph
         _, src, dst, trust = model.suspicious_edges(graph, feat)
         result["edge_auc"] = round(roc_auc_score(clean.has_edges_between(src, dst), trust), 4)
@@ -82,6 +85,7 @@ def report(records: Records) -> None:
         mlp, gcn, ablation, lag = (column(name, method) for method in METHODS)
         better = max(mlp, gcn, key=statistics.mean)
         cells = [mlp, gcn, ablation, lag, gaps(lag, better), gaps(lag, ablation)]
+        cells.append(gaps(lag, column(name, UNTRAINED)) or [math.nan])
         cells.append(column(name, "LAG", "ece"))
         means.append(list(map(statistics.mean, cells)))
         table.append([name, *map(mean_and_error, cells), str(published.get(name, ""))])
@@ -89,6 +93,7 @@ def report(records: Records) -> None:
     extra = (
         "LAG − better baseline",
         "LAG − likelihood only",
+        "LAG − untrained scorer",
         "LAG's calibration error",
         "Paper's LAG",
     )
@@ -96,18 +101,26 @@ def report(records: Records) -> None:
 
     attacked = [name for name in ROWS if "attacked" in name]
     aucs = [
-        [m, *(mean_and_error(column(n, m, "edge_auc"), 3) for n in attacked)] for m in METHODS[2:]
+        [m, *(mean_and_error(column(n, m, "edge_auc"), 3) for n in attacked)]
+        for m in (UNTRAINED, *METHODS[2:])
     ]
     print_table(["ROC AUC", *attacked], aucs)
-    for names, methods in ((SIDE_ROWS, ("LAG", *PRIORS)), (DEPTH_ROWS, ("LAG", *DEPTHS))):
-        cells = [[m, *(mean_and_error(column(n, m)[:SIDE_SEEDS]) for n in names)] for m in methods]
-        print_table(["", *names], cells)
+    for names, methods, figure in (
+        (SIDE_ROWS, ("LAG", *PRIORS), "test"),
+        (SIDE_ROWS, ("LAG", *PRIORS), "ece"),
+        (DEPTH_ROWS, ("LAG", *DEPTHS), "test"),
+    ):
+        cells = [
+            [m, *(mean_and_error(column(n, m, figure)[:SIDE_SEEDS]) for n in names)]
+            for m in methods
+        ]
+        print_table([figure, *names], cells)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of npz graphs")
-    parser.add_argument("--methods", nargs="*", default=[*METHODS, *PRIORS, *DEPTHS])
+    parser.add_argument("--methods", nargs="*", default=[*METHODS, UNTRAINED, *PRIORS, *DEPTHS])
     parser.add_argument("--rows", nargs="*", default=list(ROWS))
     parser.add_argument("--results", type=Path, default=RESULTS)
     arguments = parser.parse_args()
@@ -118,7 +131,8 @@ def main() -> None:
         for method in arguments.methods:
             n_seeds = ROWS[name].n_seeds
             if method not in METHODS:
-                n_seeds = SIDE_SEEDS * (name in (SIDE_ROWS if method in PRIORS else DEPTH_ROWS))
+                names = SIDE_ROWS if method in PRIORS else DEPTH_ROWS if method in DEPTHS else ROWS
+                n_seeds = SIDE_SEEDS * (name in names)
             for seed in range(n_seeds):
                 work = partial(run, arguments.data, ROWS[name], method, seed)
                 records.ensure(work, **key_of(name, method), seed=seed)

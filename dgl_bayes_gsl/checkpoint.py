@@ -1,15 +1,16 @@
 """The file from which an interrupted fit goes on."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dgl_bayes_gsl import saving
-from dgl_bayes_gsl.distributed import mean_over_processes, summed
+from dgl_bayes_gsl.distributed import mean_over_processes, rank_and_size, summed
 from dgl_bayes_gsl.graph.inputs import check_count
 
 
@@ -22,14 +23,23 @@ class Checkpoint:
         learner: The name of the learner.
         depends_on: The data and options that decide the fit, by the names that users know. Each
             is a tensor, a number, a string, None, a function or class, or a tuple, list or dict of
-            those. Functions and classes are compared by name.
+            those. Functions and classes are compared by name, and modules by their repr.
+        distributed: Whether each process keeps a file of its own, beside ``path``.
     """
 
     def __init__(
-        self, path: saving.FilePath, every: int, learner: str, depends_on: Mapping[str, Any]
+        self,
+        path: saving.FilePath,
+        every: int,
+        learner: str,
+        depends_on: Mapping[str, Any],
+        distributed: bool = False,
     ) -> None:
         check_count("checkpoint_every", every)
         self.path, self.every = saving.writable(path), every
+        if distributed:
+            rank, size = rank_and_size()
+            self.path = self.path.with_name(f"{self.path.name}.{rank}-of-{size}")
         self._kind = f"{learner} checkpoint"
         self._digests = {name: digest(value) for name, value in depends_on.items()}
         #: What the file held at the start, if there was one.
@@ -72,6 +82,10 @@ def digest(value: Any) -> str:
         return repr(float(value))
     if value is None or isinstance(value, str):
         return repr(value)
+    if isinstance(value, nn.Module):
+        return digest(
+            [re.sub(r" at 0x\w+", "", repr(value)), [p.shape for p in value.parameters()]]
+        )
     if callable(value):
         return getattr(value, "__qualname__", type(value).__qualname__)
     raise TypeError(f"A checkpoint cannot tell one {type(value).__name__} from another.")

@@ -55,7 +55,7 @@ def plot_edge_history(history: Sequence[Mapping[str, float]], ax: Axes | None = 
 
 
 def plot_graph_change(
-    graph: dgl.DGLGraph,
+    graph: dgl.DGLGraph | None,
     learned: dgl.DGLGraph,
     labels: Tensor | None = None,
     axes: Sequence[Axes] | None = None,
@@ -65,6 +65,7 @@ def plot_graph_change(
     Heavier edges are darker, added ones are green, and ``labels`` colour the nodes.
     """
     n_nodes = learned.num_nodes()
+    graph = dgl.graph(([], []), num_nodes=n_nodes) if graph is None else graph
     check_graph(graph, n_nodes)
     if not {"weight", "observed"} <= set(learned.edata):
         raise ValueError("learned lacks weight or observed. Pass what learned_graph returned.")

@@ -1,5 +1,6 @@
 """Files of models and checkpoints: NumPy archives with a JSON header. See docs/saving.md."""
 
+import copy
 import json
 import os
 import uuid
@@ -38,16 +39,18 @@ def load_model(path: FilePath, kind: str, build: Callable[[dict[str, Any]], Mode
     # The initial weights are overwritten, so drawing them must not cost the user random numbers.
     with torch.random.fork_rng(devices=[]):
         model = build(options)
-    for name, own in model.state_dict(keep_vars=True).items():
-        if isinstance(own, Tensor) and name in state:
-            own.data = own.data.to(state[name].dtype)
     try:
-        model.load_state_dict(state)
+        # A network of the user's must be left as it was if the weights do not fit.
+        copy.deepcopy(model).load_state_dict(state)
     except RuntimeError as error:
         raise ValueError(
             f"The weights in {path} do not fit this {kind}. If it has a network of your own, pass "
             f"one built like the saved one. {error}"
         ) from error
+    for name, own in model.state_dict(keep_vars=True).items():
+        if isinstance(own, Tensor):
+            own.data = own.data.to(state[name].dtype)
+    model.load_state_dict(state)
     return model.eval()
 
 

@@ -49,6 +49,11 @@ class _Kept(NamedTuple):
     state: dict[str, Any]
 
 
+def cool_down(epoch: int, epochs: int) -> float:
+    """The factor on a learning rate that falls to 0 over the last 30 % of the epochs."""
+    return min(1, (epochs + 1 - epoch) / epochs / 0.3)
+
+
 def descend(optimiser: torch.optim.Optimizer, loss: Tensor, distributed: bool = False) -> float:
     """Take one step down ``loss`` and return its value, unless it or its gradient is not finite.
 
@@ -77,14 +82,16 @@ def train(
     progress: bool,
     callback: Callable[[Record], None] | None,
     checkpoint: Checkpoint | None = None,
+    before: dict[str, Any] | None = None,
 ) -> list[Record]:
     """Run the epochs, and return their records, each with its ``epoch`` and if it was ``kept``.
 
     Even on an error or Ctrl-C, ``module`` ends in eval mode at the kept epoch. It is in train mode
-    when an epoch starts, and in eval mode for the callback and ``after_epoch``.
+    when an epoch starts, and in eval mode for the callback and ``after_epoch``. If no epoch is
+    kept, it ends in the state ``before``, by default the present one.
     """
     history: list[Record] = []
-    kept = earlier = _snapshot(module, 0)
+    kept = earlier = _snapshot(module, 0) if before is None else _Kept(0, before)
     if checkpoint is not None and checkpoint.found is not None:
         history, kept, earlier = _resume(module, run, checkpoint.found)
     done, shown = len(history), {}

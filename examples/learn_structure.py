@@ -21,9 +21,14 @@ train_mask, test_mask = graph.ndata["train_mask"], graph.ndata["test_mask"]
 print(f"{graph.num_nodes():,} nodes, {graph.num_edges():,} edges, {train_mask.sum():,} labels")
 
 
-def fit_and_report(title: str, candidates: int | None = None, **options: object) -> dict:
+class TrustEveryEdge(torch.nn.Module):
+    def forward(self, pairs):
+        return torch.zeros(len(pairs.src))
+
+
+def fit_and_report(title: str, parts: dict, **options: object) -> dict:
     torch.manual_seed(arguments.seed)
-    model = LAG(feat.shape[1], int(labels.max()) + 1, edges=arguments.edges, candidates=candidates)
+    model = LAG(feat.shape[1], int(labels.max()) + 1, edges=arguments.edges, **parts)
     history = model.fit(graph, feat, labels, train_mask, epochs=arguments.epochs, **options)
     kept = next(record for record in history if record["kept"])
 
@@ -39,6 +44,7 @@ def fit_and_report(title: str, candidates: int | None = None, **options: object)
 
 
 # The same network and training, first with nothing to add and no update of the graph.
-fit_and_report("Given graph", candidates=0, cut_off=0, progress=False)
-kept = fit_and_report("Learned graph")
+as_given = {"candidates": 0, "scorer": TrustEveryEdge() if arguments.edges == "scored" else None}
+fit_and_report("Given graph", as_given, cut_off=0, progress=False)
+kept = fit_and_report("Learned graph", {})
 print(f"Edges added: {kept['edges_added'] // 2:,}, removed: {kept['edges_removed'] // 2:,}")

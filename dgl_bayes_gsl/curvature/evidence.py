@@ -180,6 +180,8 @@ def _check_processes(nodes: NodeModel, ids: Tensor) -> None:
     sizes = ids.new_tensor([nodes.graph.num_nodes(), nodes.graph.num_edges()])
     weights = [] if nodes.edge_weight is None else [nodes.edge_weight]
     check_same("the graph", [sizes], ids.device)
+    feat = nodes.feat if nodes.feat.layout == torch.strided else nodes.feat.to_sparse_csr().values()
+    check_same("feat", [feat], ids.device)
     check_same("edge_weight", weights, ids.device)
     check_same("the parameters", list(nodes.parameters()), ids.device)
     check_disjoint(ids, nodes.graph.num_nodes())

@@ -9,6 +9,7 @@ from typing import Any
 import dgl
 import torch
 from dgl.dataloading import BlockSampler
+from dgl.nn import EdgeWeightNorm
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.curvature.arguments import as_data, as_ids, check_finite
@@ -64,6 +65,11 @@ class NodeModel(nn.Module):
             check_finite("edge_weight", edge_weight)
         if sampler is not None:
             check_sampler(sampler)
+            if any(isinstance(m, EdgeWeightNorm) and m._norm == "both" for m in gnn.modules()):
+                raise ValueError(
+                    'On a block, EdgeWeightNorm("both") sees only some of a source\'s edges. Apply '
+                    "it to the whole graph, and pass the result as edge_weight."
+                )
             if feat.layout != torch.strided:
                 if feat.requires_grad:
                     raise ValueError("Under a sampler, sparse feat has no gradient. Detach it.")
@@ -86,6 +92,12 @@ class NodeModel(nn.Module):
         weight = None if self.edge_weight is None else self.edge_weight.to(self._like)
         return self._run(self.graph.local_var(), self.feat, weight, len(self.feat), ids)
 
+    def with_edges(self, graph: dgl.DGLGraph, edge_weight: Tensor | None) -> "NodeModel":
+        """The same network and features on other edges, which are not checked."""
+        twin = copy.copy(self)
+        twin.graph, twin._buffers = graph, self._buffers | {"edge_weight": edge_weight}
+        return twin
+
     def detached(self) -> "NodeModel":
         """The same model on features and weights that are leaves, to differentiate in batches.
 
@@ -97,6 +109,13 @@ class NodeModel(nn.Module):
             for name, data in self._buffers.items()
         }
         twin._sparse_grad = True
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "NodeModel":
+        if self.feat.layout != torch.strided:
+            memo[id(self.feat)] = self.feat.clone()  # torch cannot deep-copy a CSR tensor.
+        twin = memo[id(self)] = copy.copy(self)
+        twin.__dict__ = copy.deepcopy(self.__dict__, memo)
         return twin
 
     @property
@@ -112,6 +131,8 @@ class NodeModel(nn.Module):
             parts = batch.edge_weights(self.edge_weight, self._sparse_grad)
             weights = [part.to(self._like) for part in parts]
         blocks = [block.to(self._like.device).local_var() for block in batch.blocks]
+        for block, weight in zip(blocks, weights or [], strict=False):
+            block.given_weight = weight
         return self._run(blocks, feat, weights, blocks[-1].num_dst_nodes(), batch.rows)
 
     def _run(self, graph: Any, feat: Tensor, weight: Any, n_rows: int, rows: Tensor) -> Tensor:
@@ -146,6 +167,7 @@ class NodeModel(nn.Module):
                     "Start it with nn.Linear, or pass a sampler to expand one batch at a time.",
                     stacklevel=2,
                 )
+                feat = self.feat = feat.to_dense()
         return self.gnn(graph, feat.to_dense(), **weights)
 
     def _check_origin(self, batch: Batch) -> None:

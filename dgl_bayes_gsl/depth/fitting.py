@@ -13,12 +13,10 @@ from dgl_bayes_gsl.depth.batches import Batches, Source
 from dgl_bayes_gsl.depth.prepared import PreparedGraph
 from dgl_bayes_gsl.depth.program import Program
 from dgl_bayes_gsl.depth.steps import BatchSteps, WholeGraphSteps
-from dgl_bayes_gsl.distributed import check_same, mean_over_processes, rank_and_size
+from dgl_bayes_gsl.distributed import check_same, mean_over_processes
 from dgl_bayes_gsl.graph.inputs import Labelled, check_count, check_positive, check_range
-from dgl_bayes_gsl.training import Record, Run, descend
+from dgl_bayes_gsl.training import Record, Run, cool_down, descend
 
-# The last share of the epochs, over which the learning rate falls to 0.
-_COOL_DOWN = 0.3
 # How many standard errors of validation accuracy an epoch may lie below the best and still be kept.
 _TOLERANCE = 0.5
 
@@ -71,8 +69,7 @@ class Fit(Run):
 
     def epoch(self, epoch: int) -> Record:
         schedule, program = self._schedule, self._program
-        remaining = (schedule.epochs + 1 - epoch) / schedule.epochs
-        self._optimiser.param_groups[0]["lr"] = schedule.lr * min(1, remaining / _COOL_DOWN)
+        self._optimiser.param_groups[0]["lr"] = schedule.lr * cool_down(epoch, schedule.epochs)
         losses = [
             descend(self._optimiser, step.loss(program, schedule.n_particles), schedule.distributed)
             for step in self._steps.epoch(self._consistency)
@@ -142,7 +139,6 @@ def describe(
         "kernel values": graph.measured,
         "labels or masks": (train, validation),
         "sampler or batch_size": source.settings if isinstance(source, Batches) else None,
-        "rank or number of processes": rank_and_size() if schedule.distributed else None,
     }
 
 

@@ -201,7 +201,7 @@ class DepthGNN(Posterior):
         file = None
         if checkpoint is not None:
             facts = describe(source, train, val, schedule) | vars(self.options)
-            file = Checkpoint(checkpoint, checkpoint_every, "DepthGNN", facts)
+            file = Checkpoint(checkpoint, checkpoint_every, "DepthGNN", facts, distributed)
         if distributed:
             check_agreement(prepared, train, file)
 

@@ -15,19 +15,21 @@ from dgl_bayes_gsl.graph.inputs import check_count
 from dgl_bayes_gsl.noise import seeded
 
 DEFAULT_BATCH_SIZE = 1024
+_SEEDS = 2**31 - 1
 
 
 class Block(DGLBlock):
     """A block that reports the whole graph's degrees, so that layers normalise as they do there.
 
-    Where neighbours were left out, a built-in sum is scaled up to an unbiased estimate of the
-    whole sum. Means, maxima, attention and Python reducers act on the sample as it is.
+    Where neighbours were left out, a built-in sum of the sources, plain or by ``given_weight``, is
+    scaled up to an unbiased estimate of the whole sum. All else acts on the sample as it is.
     """
 
     # DGL derives graphs of this class without calling ``of``. They keep their own degrees.
     _degrees: tuple[Tensor, Tensor] | None = None
     _shortfall: Tensor | None = None
-    _has_scores = False
+    #: The edge weights that the model is handed with this block.
+    given_weight: Tensor | None = None
 
     @classmethod
     def of(cls, block: DGLBlock, graph: dgl.DGLGraph) -> "Block":
@@ -53,10 +55,6 @@ class Block(DGLBlock):
             return super().in_degrees(v, etype)
         return _lookup(self._degrees[1].to(self.device), v)
 
-    def apply_edges(self, *args: Any, **kwargs: Any) -> None:
-        self._has_scores = True
-        super().apply_edges(*args, **kwargs)
-
     def update_all(
         self, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: Any = None
     ) -> None:
@@ -71,22 +69,14 @@ class Block(DGLBlock):
         plain.update_all(message_func, reduce_func, apply_node_func, etype)
 
     def _is_plain_sum(self, message_func: Any, reduce_func: Any) -> bool:
+        """Any weight that a layer computes may be normalised on the sample, as attention is."""
+        message = getattr(message_func, "name", None)
         if getattr(reduce_func, "name", None) != "sum":
             return False
-        field = {"u_mul_e": "rhs_field", "e_mul_u": "lhs_field"}.get(
-            getattr(message_func, "name", "")
-        )
-        if field is None:
-            return True
-        # Attention is normalised on the sample already: it has heads, or adds up to one.
-        weight = self.edata[getattr(message_func, field)].detach()
-        if weight.ndim > 2:
-            return False
-        counts = super().in_degrees()
-        totals = dgl.ops.copy_e_sum(self, weight)[counts > 0]
-        if counts.max() <= 1 and not self._has_scores:
-            return True  # A lone weight of one is no sign of attention.
-        return not torch.allclose(totals, torch.ones_like(totals), rtol=1e-4)
+        if message not in ("u_mul_e", "e_mul_u") or self.given_weight is None:
+            return message == "copy_u"
+        field = message_func.rhs_field if message == "u_mul_e" else message_func.lhs_field
+        return self.edata[field].data_ptr() == self.given_weight.data_ptr()
 
 
 def _lookup(degrees: Tensor, nodes: Any) -> Any:
@@ -145,7 +135,7 @@ class Batch:
 
 
 def check_sampler(sampler: Any) -> None:
-    """Refuse a sampler that does not make blocks of incoming edges."""
+    """Refuse a sampler that does not make blocks of uniformly chosen incoming edges."""
     if not isinstance(sampler, BlockSampler):
         raise TypeError(
             "sampler must be one of DGL's block samplers, such as NeighborSampler or "
@@ -153,6 +143,11 @@ def check_sampler(sampler: Any) -> None:
         )
     if getattr(sampler, "edge_dir", "in") != "in":
         raise ValueError('Messages arrive on incoming edges: give the sampler edge_dir="in".')
+    if getattr(sampler, "prob", None) or getattr(sampler, "importance_sampling", 0):
+        raise ValueError(
+            "sampler must pick neighbours uniformly, or sums over them would be biased. "
+            "Leave out its prob, mask and importance_sampling."
+        )
 
 
 def check_batching(
@@ -166,11 +161,6 @@ def check_batching(
             raise ValueError("batch_size needs a sampler, such as DGL's NeighborSampler.")
         return
     check_sampler(sampler)
-    if getattr(sampler, "prob", None) or getattr(sampler, "importance_sampling", 0):
-        raise ValueError(
-            "sampler must pick neighbours uniformly, or sums over them would be biased. "
-            "Leave out its prob, mask and importance_sampling."
-        )
     if batch_size is not None:
         check_count("batch_size", batch_size)
 
@@ -200,7 +190,10 @@ def sample_batch(graph: dgl.DGLGraph, ids: Tensor, sampler: BlockSampler) -> Bat
         # DGL's fused sampler corrupts its node map on int32 graphs, from the second call on.
         sampler = copy.copy(sampler)
         sampler.fused = False
+    # DGL's state cannot be saved, so the user's own stream goes on from one of its numbers.
+    resumed = int(dgl.random.choice(_SEEDS, 1))
     if any(fanout != -1 for fanout in getattr(sampler, "fanouts", [None])):
-        dgl.seed(int(torch.randint(2**31 - 1, ())))
+        dgl.seed(int(torch.randint(_SEEDS, ())))
     blocks = sampler.sample_blocks(graph, seeds.to(graph.device, graph.idtype))[2]
+    dgl.seed(resumed)
     return Batch([Block.of(block, graph) for block in blocks], rows)

@@ -22,7 +22,7 @@ _BAND = 2**16
 
 def weighted_sum(graph: dgl.DGLGraph, weight: Tensor, state: Tensor) -> Tensor:
     """``Σ_j weight_ij state_j`` at each destination i of a graph or a block."""
-    if len(state) != graph.num_src_nodes() or weight.shape != (graph.num_edges(),):
+    if state.shape[:-1] != (graph.num_src_nodes(),) or weight.shape != (graph.num_edges(),):
         raise ValueError("state needs one row a source node, and weight one entry an edge.")
     if state.is_cpu and state.dtype in (torch.float32, torch.float64) and not graph.is_block:
         return WeightedSum.apply(state, weight.to(state), *graph.edges())

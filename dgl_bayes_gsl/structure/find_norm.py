@@ -41,13 +41,14 @@ def find_norm(gnn: nn.Module, feat: Tensor, n_classes: int, n_blocks: int) -> st
     src, dst = ids[torch.randint(len(ids), (2, 8 * len(ids)), generator=generator)]
     edges = merge_edges(src, dst, src.to(feat.dtype), len(feat), symmetric=False)
     is_on = torch.arange(len(edges.src), device=feat.device) % 3 == 1
-    graph, switches = edges._replace(weight=is_on.to(feat.dtype)).with_self_loops()
+    edges = edges._replace(weight=is_on.to(feat.dtype))
+    graph, switches = edges.with_self_loops()
     sampler = MultiLayerFullNeighborSampler(n_blocks) if n_blocks else None
 
-    def outputs(graph: dgl.DGLGraph, weight: Tensor | None) -> Tensor:
+    def outputs(graph: dgl.DGLGraph, weight: Tensor) -> Tensor:
         return NodeModel(network, graph, feat, weight, sampler=sampler)(ids)
 
-    expected = outputs(edges.where(is_on).with_self_loops()[0], None)
+    expected = outputs(*edges.where(is_on).with_self_loops())
     if expected.shape[1] != n_classes:
         raise ValueError(
             f"gnn must return logits of shape (N, {n_classes}), not (N, {expected.shape[1]})."

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from dgl_bayes_gsl import saving, training
 from dgl_bayes_gsl.checkpoint import Checkpoint, check_same_epoch
-from dgl_bayes_gsl.distributed import broadcast_parameters, check_same, rank_and_size
+from dgl_bayes_gsl.distributed import broadcast_parameters, check_same
 from dgl_bayes_gsl.graph.batches import count_blocks, sampler_settings
 from dgl_bayes_gsl.graph.candidates import CandidateChoice, CandidateFunction
 from dgl_bayes_gsl.graph.inputs import Labelled, as_split, check_callback, class_labels_at
@@ -116,7 +116,7 @@ class LAG(Predictor):
         lr: float | None = None,
         weight_decay: float | None = None,
         consistency: float | None = None,
-        burn_in: int = 10,
+        burn_in: int | None = None,
         cut_off: int | None = None,
         update_every: int | None = None,
         steps: int | None = None,
@@ -150,9 +150,10 @@ class LAG(Predictor):
             weight_decay: Beside the mean cross-entropy (``prior_precision`` over the number of
                 labels, 5e-4).
             consistency: The strength of the network's ``Consistency`` term (2, 0).
-            burn_in: No graph update comes before this epoch (the paper's B).
+            burn_in: No graph update comes before this epoch (the paper's B; 10, or a tenth of
+                fewer than 100 epochs).
             cut_off: Nor after this one (C; 80 % of the epochs, all).
-            update_every: Epochs between graph updates (F; 3, 20).
+            update_every: Epochs between graph updates (F; 3, 20, and less in a short fit).
             steps: Steps in each update (K; 1, 10).
             edge_lr: Adam's learning rate for the scorer (0.1), or the length of a step (γ; 1).
             edge_momentum: Binary: the steps' momentum (0.9).
@@ -160,7 +161,7 @@ class LAG(Predictor):
             keep: The epoch to end with: the last, or the best after burn-in by the objective or by
                 the validation loss (``"last"``, ``"objective"``).
             calibrate: Whether to rescale the logits so that the probabilities are calibrated
-                (True, False).
+                (True, False). Without a ``val_mask`` this needs the built-in scored network.
             sampler: One of DGL's block samplers, with one block a layer or hop, to fit in batches.
             batch_size: The most nodes that a batch computes, on each process; 1,024 by default.
             distributed: Whether the processes of ``torch.distributed`` share the batches. Each must
@@ -204,12 +205,17 @@ class LAG(Predictor):
         file = None
         if checkpoint is not None:
             facts = self._describe(given, train, validation, settings)
-            file = Checkpoint(checkpoint, checkpoint_every, "LAG", facts)
+            file = Checkpoint(checkpoint, checkpoint_every, "LAG", facts, distributed)
         if distributed:
             check_same("the labels", list(train), train.ids.device)
             check_same_epoch(file, train.ids.device)
 
-        run, network = self._begin(given, train, validation, settings)
+        before, was_fitted = copy.deepcopy(self.state_dict()), bool(self.facts.any())
+        try:
+            run, network = self._begin(given, train, validation, settings)
+        except BaseException:
+            self.load_state_dict(before)
+            raise
         history = training.train(
             self,
             run,
@@ -218,6 +224,7 @@ class LAG(Predictor):
             progress=progress,
             callback=callback,
             checkpoint=file,
+            before=before if was_fitted else None,
         )
         del run
         self._finish(network, given, train, validation, settings)
@@ -263,38 +270,35 @@ class LAG(Predictor):
         self, given: Given, train: Labelled, validation: Labelled | None, settings: Settings
     ) -> dict[str, Any]:
         """What a checkpoint of this fit depends on."""
+        function = self.options.candidates if callable(self.options.candidates) else None
         return {
             **files.to_saved(self.options, self._own_parts),
             **vars(settings),
+            "gnn or scorer": (self.gnn, self.structure),
+            "candidates or backend": (function, self.options.backend),
             "sampler": settings.sampler and sampler_settings(settings.sampler),
             "graph or edge_weight": (given.edges, given.parts),
             "feat": given.feat,
             "labels or masks": (train, validation),
-            "rank or number of processes": rank_and_size() if settings.distributed else None,
         }
 
     def _begin(
         self, given: Given, train: Labelled, validation: Labelled | None, settings: Settings
     ) -> tuple[Bilevel, Network]:
-        """Set a fit up. Whatever refuses it leaves the model as it was."""
+        """Set a fit up, and meet any refusal of the network or the backend."""
         n_blocks = 0 if settings.sampler is None else count_blocks(settings.sampler)
         if "gnn" in self._own_parts:
             norm = find_norm(self.gnn, given.feat, self.options.n_classes, n_blocks)
         else:
             norm = "normalised" if settings.is_scored else "both"
         network = self._network(norm, settings.sampler, settings.batch_size)
-        before = copy.deepcopy(self.state_dict())
-        try:
-            if settings.distributed:
-                broadcast_parameters(nn.ParameterList(self.parameters()))
-            self.structure.eval()
-            edges = self.structure.begin(given, settings)
-            graph, weight, feat = edges.current()
-            objective = Objective(network, feat, train, self.options, settings.distributed)
-            with layer_norms_frozen(self.gnn):
-                objective.rehearse(graph, weight)
-        except BaseException:
-            self.load_state_dict(before)
-            raise
+        if settings.distributed:
+            broadcast_parameters(nn.ParameterList(self.parameters()))
+        self.structure.eval()
+        edges = self.structure.begin(given, settings)
+        graph, weight, feat = edges.current()
+        objective = Objective(network, feat, train, self.options, settings.distributed)
+        with layer_norms_frozen(self.gnn):
+            objective.rehearse(graph, weight)
         self._note_fit(given, norm, n_blocks)
         return Bilevel(edges, objective, validation, settings), network

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from dgl.dataloading import BlockSampler
@@ -12,6 +12,7 @@ from dgl_bayes_gsl.curvature.node_model import NodeModel
 from dgl_bayes_gsl.graph.batches import DEFAULT_BATCH_SIZE
 from dgl_bayes_gsl.graph.normalisation import DEGREE_POWERS, degree_scale, reweight_for_norm
 from dgl_bayes_gsl.structure.base import Learned
+from dgl_bayes_gsl.structure.gcn import GCN
 
 #: How a network takes edge weights: by ``reweight_for_norm``'s names, or already normalised.
 #: Saved models hold a place in this list.
@@ -26,22 +27,29 @@ class Network:
     norm: str
     sampler: BlockSampler | None = None
     batch_size: int | None = None
+    # The last model made. It has checked the features, and found a layout that ``gnn`` takes.
+    _last: list[NodeModel] = field(default_factory=list, init=False)
 
     @property
     def nodes_a_batch(self) -> int | None:
         return None if self.sampler is None else self.batch_size or DEFAULT_BATCH_SIZE
 
     def on(self, learned: Learned) -> NodeModel:
-        """The network on this graph, differentiable in its weights."""
+        """The network on this graph, differentiable in its weights. Features must not change."""
         graph, weight, feat = learned
         passed: Tensor | None
         if self.norm == "normalised":
             passed = weight * degree_scale(graph, weight)
-        elif weight.requires_grad or (weight != 1).any():
+        elif weight.requires_grad or not isinstance(self.gnn, GCN) or (weight != 1).any():
             passed = reweight_for_norm(graph, weight, self.norm)
         else:
             passed = None  # DGL's unweighted kernels are several times faster.
-        return NodeModel(self.gnn, graph, feat, passed, sampler=self.sampler)
+        if self._last:
+            nodes = self._last.pop().with_edges(graph, passed)
+        else:
+            nodes = NodeModel(self.gnn, graph, feat, passed, sampler=self.sampler)
+        self._last.append(nodes)
+        return nodes
 
     def batches(self, items: Tensor) -> tuple[Tensor, ...]:
         return items.split(self.nodes_a_batch or max(len(items), 1))

@@ -5,6 +5,7 @@ from typing import Any
 
 import dgl
 from laplace.curvature import CurvatureInterface
+from sklearn.neighbors import VALID_METRICS
 
 from dgl_bayes_gsl.curvature.backends import GraphGGN
 from dgl_bayes_gsl.curvature.evidence import STRUCTURES
@@ -68,6 +69,13 @@ class Options:
         check_choice("objective", self.objective, ["evidence", "likelihood"])
         check_positive("prior_precision", self.prior_precision)
         check_choice("hessian_structure", self.hessian_structure, STRUCTURES)
+        if not (isinstance(self.backend, type) and issubclass(self.backend, CurvatureInterface)):
+            raise TypeError(f"backend must be a class such as GraphGGN, not {self.backend!r}.")
+        if self.backend is GraphProbes and {"stochastic", "num_samples"} & set(
+            self.backend_kwargs or {}
+        ):
+            raise ValueError("backend_kwargs are GraphGGN's, but GraphProbes takes n_probes.")
+        check_choice("metric", self.metric, sorted(VALID_METRICS["brute"]))
 
     @property
     def n_probes(self) -> int:

@@ -8,6 +8,7 @@ from dgl.dataloading import BlockSampler, MultiLayerFullNeighborSampler
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.calibration import fit_logit_scale
+from dgl_bayes_gsl.curvature.cost import check_full_fits
 from dgl_bayes_gsl.curvature.node_model import NodeModel, eval_mode
 from dgl_bayes_gsl.distributed import broadcast_parameters
 from dgl_bayes_gsl.graph.batches import check_batching, count_blocks
@@ -70,6 +71,9 @@ class Predictor(nn.Module):
         weights = list(self.gnn.parameters())
         if not weights:
             raise ValueError("gnn has no parameters, so there is nothing to learn.")
+        if options.hessian_structure == "full":
+            n_free = sum(weight.numel() for weight in weights if weight.requires_grad)
+            check_full_fits(n_free, weights[0].element_size())
         self.register_buffer("facts", torch.zeros(len(_Facts._fields), dtype=torch.long))
         self.register_buffer("logit_scale", torch.ones(()))
         self.register_buffer("deviations", torch.zeros(sum(map(torch.numel, weights))))
@@ -169,7 +173,7 @@ class Predictor(nn.Module):
             raise ValueError("graph is None, so no edge was observed.")
         given = self._read_fitted(graph, feat, edge_weight)
         with eval_mode(self):
-            return reports.least_trusted(self.structure(given), given, k)
+            return reports.least_trusted(self.structure(given), given, edge_weight, k)
 
     def _read(self, graph: dgl.DGLGraph | None, feat: Tensor, edge_weight: Tensor | None) -> Given:
         feat = as_features(feat, self.options.in_feats, self.logit_scale)
@@ -178,9 +182,8 @@ class Predictor(nn.Module):
                 raise ValueError("edge_weight needs a graph, but graph is None.")
             return Given(None, None, feat)
         edges = read_edges(graph, feat, edge_weight, self.options.symmetric)
-        # Self-loops and added edges have strength 1, so the given ones average 1 too.
-        weight = (edges.weight / edges.weight.double().mean()).to(edges.weight)
-        return Given(graph, edges._replace(weight=weight), feat)
+        # Loops and added edges are as strong as the median edge. One outlier would move a mean.
+        return Given(graph, edges._replace(weight=edges.weight / edges.weight.median()), feat)
 
     def _read_fitted(
         self, graph: dgl.DGLGraph | None, feat: Tensor, edge_weight: Tensor | None
@@ -239,7 +242,8 @@ class Predictor(nn.Module):
         if settings.calibrate and validation is not None:
             logits = network.logits(nodes, validation.ids)[None]
             self.logit_scale.fill_(fit_logit_scale(logits, validation.labels, target_for(False)))
-        elif settings.calibrate:
+        elif settings.calibrate and isinstance(self.gnn, DiffusionNet):
+            # The posterior's width was matched to this network, on scaled features.
             self.logit_scale.fill_(posterior.logit_scale(network, nodes, deviations, train.ids))
         if settings.distributed:
             broadcast_parameters(self)

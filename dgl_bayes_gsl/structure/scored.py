@@ -91,7 +91,10 @@ class ScoredGraph(Structure):
     def forward(self, given: Given) -> Learned:
         choice = resolved(self._options.candidates, given.graph, given.feat)
         key = self._key(given, choice)
-        return self.weigh(self._recent.get(key, lambda: self._describe(given, choice)))
+        candidates = self._recent.get(key, lambda: self._describe(given, choice))
+        if not self._scales_features:  # The tensor that was cached may have changed since.
+            candidates = candidates._replace(pairs=candidates.pairs._replace(feat=given.feat))
+        return self.weigh(candidates)
 
     def trust(self, pairs: Pairs) -> Tensor:
         """Each pair's share of its strength."""
@@ -115,7 +118,7 @@ class ScoredGraph(Structure):
 
     def _key(self, given: Given, choice: CandidateChoice) -> str:
         listed = choice.edges() if isinstance(choice, dgl.DGLGraph) else choice
-        state = [buffer for buffer in self.buffers() if not buffer.is_sparse]
+        state = [b for name, b in self.named_buffers() if not name.startswith("scorer.")]
         mode = str(given.feat.device), torch.is_inference_mode_enabled()
         return digest([given.edges, given.feat, given.parts, listed, state, mode])
 

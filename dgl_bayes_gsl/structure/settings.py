@@ -7,13 +7,13 @@ from dgl.dataloading import BlockSampler
 
 from dgl_bayes_gsl.graph.batches import check_batching
 from dgl_bayes_gsl.graph.inputs import check_choice, check_count, check_positive, check_range
+from dgl_bayes_gsl.training import cool_down
 
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "scored": {
         "epochs": 150,
         "lr": 0.02,
         "consistency": 2.0,
-        "update_every": 3,
         "steps": 1,
         "edge_lr": 0.1,
         "keep": "last",
@@ -24,7 +24,6 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "lr": 0.01,
         "weight_decay": 5e-4,
         "consistency": 0.0,
-        "update_every": 20,
         "steps": 10,
         "edge_lr": 1.0,
         "edge_momentum": 0.9,
@@ -33,8 +32,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "calibrate": False,
     },
 }
-# A scored fit ends by settling the network on a fixed graph, at a learning rate that falls to 0.
-_SCORED_CUT_OFF, _COOL_DOWN = 0.8, 0.3
+# A scored fit ends by settling the network on a fixed graph.
+_SCORED_CUT_OFF = 0.8
 # Its updates are so frequent that measuring at each would slow it down.
 _SCORED_MEASURE_EVERY = 10
 
@@ -69,9 +68,13 @@ class Settings:
         if is_scored and chosen.keys() & {"edge_momentum", "edge_decay"}:
             raise ValueError('edge_momentum and edge_decay belong to edges="binary".')
         values = _DEFAULTS[edges] | chosen
-        check_count("epochs", values["epochs"])
-        share = _SCORED_CUT_OFF if is_scored else 1
-        values.setdefault("cut_off", round(share * values["epochs"]))
+        epochs = values["epochs"]
+        check_count("epochs", epochs)
+        # A short fit, as on batches, must still update its graph.
+        every = min(3, epochs // 30) if is_scored else min(20, epochs // 10)
+        values.setdefault("update_every", max(1, every))
+        values.setdefault("burn_in", min(10, epochs // 10))
+        values.setdefault("cut_off", round(epochs * (_SCORED_CUT_OFF if is_scored else 1)))
         return cls(is_scored, **values)
 
     def __post_init__(self) -> None:
@@ -97,5 +100,4 @@ class Settings:
         return in_window and epoch % self.update_every == 0
 
     def lr_at(self, epoch: int) -> float:
-        remaining = (self.epochs + 1 - epoch) / self.epochs
-        return self.lr * (min(1, remaining / _COOL_DOWN) if self.is_scored else 1)
+        return self.lr * (cool_down(epoch, self.epochs) if self.is_scored else 1)

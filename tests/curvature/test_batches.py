@@ -2,15 +2,13 @@
 
 import copy
 import logging
-import re
-from pathlib import Path
 
 import dgl
 import pytest
 import scipy.sparse
 import torch
 from dgl.dataloading import DataLoader, MultiLayerFullNeighborSampler, NeighborSampler
-from dgl.nn import AGNNConv, GATConv, GINConv, SAGEConv
+from dgl.nn import AGNNConv, EdgeWeightNorm, GATConv, GINConv, SAGEConv
 from laplace import Laplace
 from torch import nn
 
@@ -221,9 +219,36 @@ def test_the_graph_is_left_alone_and_the_model_copies(make):
     assert relative_error(copy.deepcopy(p.nodes)(p.ids), p.outputs()) < 1e-12
 
 
-@pytest.mark.filterwarnings("ignore:Dataloader CPU affinity")
-def test_the_manual_runs():
-    page = (Path(__file__).parents[2] / "docs" / "scale.md").read_text()
-    variables = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), variables)
-    torch.testing.assert_close(variables["probs"].sum(1), torch.ones(len(variables["probs"])))
+def test_weights_that_add_up_to_one_are_still_scaled():
+    graph = dgl.graph((torch.arange(1, 9), torch.zeros(8).long()))
+    layer = models.gc(1, 1, norm="none", weight=False)
+    net = OnBlocks(models.Net(lambda m, conv, x: conv(m.a, x), a=layer))
+    nodes = NodeModel(net, graph, torch.ones(9, 1), [0.5] * 8, sampler=NeighborSampler([2]))
+    assert nodes([0]).item() == 4
+
+
+def test_what_blocks_would_get_wrong_is_refused():
+    p = problem("norm-both")
+    with pytest.raises(ValueError, match="uniformly"):
+        NodeModel(p.gnn, p.graph, p.feat, sampler=NeighborSampler([-1], mask="keep"))
+    gnn = nn.ModuleList([p.gnn, EdgeWeightNorm()])
+    with pytest.raises(ValueError, match="whole graph"):
+        NodeModel(gnn, p.graph, p.feat, sampler=NeighborSampler([-1]))
+
+
+def test_the_users_dgl_stream_goes_on_after_seeded_samples():
+    p, draws = problem("norm-both"), []
+    nodes = NodeModel(OnBlocks(p.gnn), p.graph, p.feat, sampler=NeighborSampler([1, 1]))
+    for _ in range(2):
+        torch.manual_seed(0)
+        nodes(p.ids)
+        draws.append(dgl.random.choice(10**6, 4))
+    assert not torch.equal(*draws)
+
+
+def test_a_model_on_scipy_features_copies():
+    p = problem("norm-both")
+    nodes = NodeModel(p.gnn, p.graph, scipy.sparse.csr_matrix(p.feat.numpy()))
+    twin = copy.deepcopy(nodes)
+    assert torch.equal(twin.feat.to_dense(), p.feat)
+    assert twin.gnn is not nodes.gnn

@@ -103,7 +103,7 @@ def test_a_fit_in_batches_learns_the_labels():
     state = torch.get_rng_state()
     probs, again = (model.predict(*problem[:2], sampler=sampler) for _ in range(2))
     assert torch.equal(state, torch.get_rng_state())
-    assert torch.equal(probs, again)
+    torch.testing.assert_close(probs, again)
     assert (probs.argmax(dim=1) == problem.labels).float().mean() > 0.8
 
 

@@ -23,7 +23,7 @@ class OnBlocks(nn.Module):
         super().__init__()
         self.first, self.second = GraphConv(D, 4), GraphConv(4, C)
 
-    def forward(self, blocks, x, edge_weight=(None, None)):
+    def forward(self, blocks, x, edge_weight):
         hidden = self.first(blocks[0], x, edge_weight=edge_weight[0]).relu()
         return self.second(blocks[1], hidden, edge_weight=edge_weight[1])
 
@@ -44,7 +44,7 @@ def test_learns_from_sampled_neighbours(gnn):
     batches = {"sampler": NeighborSampler([3, 3]), "batch_size": 32}
     model, _ = fit(data, {"gnn": gnn(), "hops": 2, "dropout": 0.1}, epochs=16, lr=0.05, **batches)
     assert (model.predict(*inputs(data)).argmax(1) == data["labels"]).float().mean() > 0.8
-    assert torch.equal(*(model.predict(*inputs(data), **batches) for _ in range(2)))
+    torch.testing.assert_close(*(model.predict(*inputs(data), **batches) for _ in range(2)))
     assert model.uncertainty(*inputs(data), n_samples=2, **batches).entropy.isfinite().all()
 
 

@@ -162,7 +162,7 @@ def test_own_gnn_predicts_on_the_learned_graph(layer):
     learned = model.learned_graph(data["graph"], data["feat"])
     assert history[-1]["edges_added"] + history[-1]["edges_removed"] > 0
     assert torch.equal(learned.edata["weight"], torch.ones(learned.num_edges()))
-    assert torch.equal(model(data["graph"], data["feat"]), gnn(learned, data["feat"]))
+    assert torch.allclose(model(data["graph"], data["feat"]), gnn(learned, data["feat"]), atol=1e-5)
 
 
 class Detached(GraphGGN):

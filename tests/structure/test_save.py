@@ -51,8 +51,27 @@ def test_own_parts_are_passed_to_load(tmp_path):
     for name in own_parts():
         with pytest.raises(ValueError, match=f"your own {name}"):
             LAG.load(path, **own_parts() | {name: None})
+    wrong = models.two_layers(GraphConv(D, 4), GraphConv(4, C + 1))
+    before = wrong.a.weight.clone()
+    with pytest.raises(ValueError, match="do not fit"):
+        LAG.load(path, **own_parts() | {"gnn": wrong})
+    torch.testing.assert_close(wrong.a.weight, before, rtol=0, atol=0)
     with pytest.raises(ValueError, match="holds a LAG"):
         DepthGNN.load(path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"candidates": lambda graph, feat: graph},
+        {"gnn": models.two_layers(GraphConv(D, 5), GraphConv(5, C))},
+    ],
+)
+def test_a_checkpoint_of_other_parts_is_refused(change, tmp_path):
+    fit(planted(), own_parts(), checkpoint=tmp_path / "fit")
+    fit(planted(), own_parts(), checkpoint=tmp_path / "fit")
+    with pytest.raises(ValueError, match=f"fit with other {next(iter(change))}"):
+        fit(planted(), own_parts() | change, checkpoint=tmp_path / "fit")
 
 
 def test_a_graph_of_candidates_is_saved(tmp_path):

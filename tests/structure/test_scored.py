@@ -121,8 +121,9 @@ def test_sparse_features_are_never_made_dense():
 def test_no_edge_joins_the_parts_of_a_batch(edges, candidates):
     data = planted() | {"graph": dgl.batch([planted(n)["graph"] for n in (12, 18)])}
     model, _ = fit(data, {"edges": edges, "candidates": candidates}, edge_lr=5.0)
-    learned = model.learned_graph(*inputs(data)).remove_self_loop()
-    assert not learned.edata["observed"].all()
+    learned = model.learned_graph(*inputs(data))
+    assert [part.num_nodes() for part in dgl.unbatch(learned)] == [12, 18]
+    assert (~learned.edata["observed"]).sum() > 30
     assert torch.equal(*(ends < 12 for ends in learned.edges()))
 
 
@@ -135,12 +136,56 @@ def test_starts_without_a_graph():
         model.predict(planted()["graph"], data["feat"])
 
 
-def test_a_hub_is_no_more_than_its_edges():
-    n_nodes = 9000
-    data = planted(n_nodes)
-    data["graph"].add_edges(torch.zeros(n_nodes).long(), torch.arange(n_nodes))
+def test_the_evidence_overrules_a_prior_that_is_wrong():
+    """The prior trusts observed edges above nearest neighbours, but here all of them are false."""
+    data = planted(300, false_share=1.0, noise=0.3)
+
+    def share_within_classes(**settings):
+        model, _ = fit(data, {"hidden": 16}, epochs=60, **settings)
+        learned = model.learned_graph(*inputs(data)).remove_self_loop()
+        (src, dst), weight = learned.edges(), learned.edata["weight"]
+        return weight[data["labels"][src] == data["labels"][dst]].sum() / weight.sum()
+
+    assert share_within_classes() > share_within_classes(cut_off=0) + 0.25
+
+
+@pytest.mark.parametrize("edges", ["scored", "binary"])
+def test_a_short_fit_updates_the_graph(edges):
+    data, model, graphs = planted(), LAG(D, C, edges=edges), []
+
+    def watch(record):
+        graphs.append(model.learned_graph(*inputs(data)).edata["weight"].sum())
+
+    model.fit(**data, epochs=4, progress=False, callback=watch)
+    assert graphs[0] != graphs[-1]
+
+
+def test_a_heavy_edge_elsewhere_changes_no_prediction():
+    data = planted()
     model, _ = fit(data, {"candidates": 0})
-    assert model.predict(*inputs(data)).isfinite().all()
+    graph, feat = (
+        dgl.add_edges(data["graph"], [30], [31]),
+        torch.cat([data["feat"], torch.ones(2, D)]),
+    )
+    weight = torch.cat([torch.ones(60), torch.tensor([1e6])])
+    torch.testing.assert_close(
+        model.predict(graph, feat, weight)[:30], model.predict(*inputs(data))
+    )
+
+
+def test_an_edge_of_weight_zero_is_not_suspicious():
+    data = planted() | {"graph": dgl.graph(([0, 1], [1, 0]), num_nodes=30), "edge_weight": [0, 2]}
+    assert fit(data)[0].suspicious_edges(*inputs(data)).ids.tolist() == [1]
+
+
+@pytest.mark.parametrize("edges", ["scored", "binary"])
+def test_a_second_fit_that_fails_at_once_leaves_the_first(edges):
+    data = planted()
+    model, _ = fit(data, {"edges": edges})
+    before = model.uncertainty(*inputs(data))
+    with pytest.raises(FloatingPointError):
+        model.fit(**data, lr=1e30, progress=False)
+    torch.testing.assert_close(model.uncertainty(*inputs(data)), before)
 
 
 class Distance(nn.Module):
@@ -177,7 +222,13 @@ def test_own_scorer_and_candidates():
 def test_own_gnn_trains_the_scorer(layer):
     model, _ = fit(planted(), {"gnn": models.two_layers(layer(D, 5), layer(5, C))})
     assert model.structure.scorer.bias[0] != 0
-    assert model.uncertainty(*inputs(planted())).mutual_information.max() > 0
+    data = planted()
+    assert model.uncertainty(*inputs(data)).mutual_information.max() > 0
+    # The cache must not answer with the tensor that it saw, which has changed.
+    model.predict(data["graph"], 2 * data["feat"])
+    expected, copy = model.predict(*inputs(data)), data["feat"].clone()
+    data["feat"].zero_()
+    assert torch.equal(model.predict(data["graph"], copy), expected)
 
 
 @pytest.mark.parametrize(
@@ -203,6 +254,10 @@ def test_every_objective_trains_the_scorer(options):
         ({"residual": True}, 'belongs to edges="binary"'),
         ({"edges": "binary", "scorer": Distance()}, 'belongs to edges="scored"'),
         ({"scorer": len}, "nn.Module"),
+        ({"metric": "cosin"}, "metric must be"),
+        ({"backend": "GraphGGN"}, "backend must be"),
+        ({"backend_kwargs": {"stochastic": True}}, "takes n_probes"),
+        ({"hessian_structure": "full", "hidden": 5000}, "full"),
         ({"hops": 0}, "hops must be"),
         ({"candidates": -1}, "candidates must be"),
         ({"candidates": dgl.graph(([0], [1]))}, "candidates has 2 nodes"),

@@ -16,9 +16,9 @@ arguments = parser.parse_args()
 # Three classes, on a graph in which most edges join random nodes.
 torch.manual_seed(0)
 labels = torch.arange(240) % 3
-feat = F.one_hot(labels, 8) + 0.45 * torch.randn(240, 8)
+feat = F.one_hot(labels, 8) + 0.35 * torch.randn(240, 8)
 src, dst = torch.randint(240, (2, 900))
-dst[600:] += labels[src[600:]] - labels[dst[600:]]
+dst[750:] += labels[src[750:]] - labels[dst[750:]]
 graph, train = dgl.graph((src, dst), num_nodes=240), torch.arange(240) < 60
 
 lag = LAG(8, 3)
@@ -32,7 +32,9 @@ def stock_gcn(graph: dgl.DGLGraph, weight: torch.Tensor) -> torch.Tensor:
     first, second = GraphConv(8, 16), GraphConv(16, 3)
     # GraphConv divides by the number of neighbours. This makes it divide by their weight.
     weight = reweight_for_norm(graph, weight)
-    optimiser = torch.optim.Adam([*first.parameters(), *second.parameters()], 0.02)
+    optimiser = torch.optim.Adam(
+        [*first.parameters(), *second.parameters()], 0.02, weight_decay=1e-3
+    )
     for _ in range(100):
         logits = second(graph, first(graph, feat, edge_weight=weight).relu(), edge_weight=weight)
         optimiser.zero_grad()

@@ -1,6 +1,7 @@
 """Walks over the graph that autograd records."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -41,3 +42,28 @@ def nodes_between(sources: Sequence[Tensor], result: Tensor) -> list[Node]:
 def function_of(node: Node) -> type | None:
     """The ``torch.autograd.Function`` that recorded this node, unless it is built into torch."""
     return getattr(node, "_forward_cls", None)
+
+
+def result_shapes(node: Node) -> list[tuple[int, ...]]:
+    """The shapes of what this node's operation returned. Call ``note_shapes`` first."""
+    if hasattr(node, "_input_metadata"):
+        return [tuple(result.shape) for result in node._input_metadata]
+    return [tuple(node.variable.shape)] if hasattr(node, "variable") else node.metadata["shapes"]
+
+
+def note_shapes(sources: Sequence[Tensor], result: Tensor) -> None:
+    """torch 2.2 does not tell a node's shapes, so there one backward pass reads them off."""
+    if result.grad_fn is None or hasattr(result.grad_fn, "_input_metadata"):
+        return
+
+    def note(metadata: dict[str, Any], gradients: Sequence[Tensor | None]) -> None:
+        metadata["shapes"] = [() if g is None else tuple(g.shape) for g in gradients]
+
+    inner = [node for node in nodes_between(sources, result) if not hasattr(node, "variable")]
+    hooks = [node.register_prehook(partial(note, node.metadata)) for node in inner]
+    try:
+        seed = torch.zeros_like(result)
+        torch.autograd.grad(result, sources, seed, retain_graph=True, allow_unused=True)
+    finally:
+        for hook in hooks:
+            hook.remove()

@@ -123,7 +123,7 @@ class GraphCurvature(CurvatureInterface):
         loss = self.factor * self.likelihood.loss(outputs, targets)
         if loss.isnan():
             raise FloatingPointError(
-                "The loss is not finite. Check the features, edge weights, targets and parameters."
+                "The loss is NaN, so not finite. Check the features, weights, targets and model."
             )
         return loss
 

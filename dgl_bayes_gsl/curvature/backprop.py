@@ -1,11 +1,12 @@
 """The general route: one ordinary backward pass for each sample and root column."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.curvature.autograd_graph import Node, function_of, nodes_between
+from dgl_bayes_gsl.curvature.autograd_graph import Node, function_of, nodes_between, result_shapes
 from dgl_bayes_gsl.curvature.budget import Budget
 from dgl_bayes_gsl.curvature.shares import Share, WholeShare
 
@@ -39,9 +40,7 @@ class Backprop:
         nodes = nodes_between(parameters, outputs)
         if torch.is_grad_enabled():
             check_twice_differentiable(nodes, "give it a rule with register_rule")
-        self._pass_size = sum(
-            torch.Size(result.shape).numel() for node in nodes for result in node._input_metadata
-        )
+        self._pass_size = sum(math.prod(shape) for node in nodes for shape in result_shapes(node))
 
     def shares(self, root: Tensor, chunk: slice, budget: Budget) -> list[list[Share]]:
         """Each parameter's gradients, for the samples in ``chunk`` of the ``(S, K, C)`` root."""

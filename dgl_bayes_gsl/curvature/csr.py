@@ -126,6 +126,8 @@ class Csr:
         if self.is_crowded:
             product = self.to_dense() @ flat
         else:
+            if self.value.requires_grad and not flat.requires_grad:
+                flat = flat.detach().requires_grad_()  # torch 2.2 fails on a constant table.
             product = F.embedding_bag(
                 self.col,
                 flat.contiguous(),

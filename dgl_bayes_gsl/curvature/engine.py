@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
+from dgl_bayes_gsl.curvature.autograd_graph import note_shapes
 from dgl_bayes_gsl.curvature.backprop import Backprop
 from dgl_bayes_gsl.curvature.budget import DEFAULT_MEMORY_BUDGET, Budget, in_chunks
 from dgl_bayes_gsl.curvature.operation import NoFastRule
@@ -44,6 +45,7 @@ class Engine:
     ) -> None:
         self._parameters, self._root, self._memory_budget = parameters, root, memory_budget
         self._route: Tape | Backprop
+        note_shapes(parameters, outputs)
         try:
             self._route = Tape(outputs, parameters)
         except NoFastRule as operation:

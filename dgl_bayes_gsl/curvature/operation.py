@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.curvature.autograd_graph import Node
+from dgl_bayes_gsl.curvature.autograd_graph import Node, result_shapes
 from dgl_bayes_gsl.curvature.csr import Csr
 from dgl_bayes_gsl.curvature.factors import Factor
 from dgl_bayes_gsl.curvature.matrix_share import Inputs, MatrixShare
@@ -54,11 +54,11 @@ class Operation:
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of the result."""
-        return tuple(self.node._input_metadata[0].shape)
+        return result_shapes(self.node)[0]
 
     def input_shape(self, index: int) -> tuple[int, ...]:
         source, output = self.node.next_functions[index]
-        return tuple(source._input_metadata[output].shape)
+        return result_shapes(source)[output]
 
     def backward(self, gradient: Tensor) -> Any:
         """What the node's own backward step makes of ``gradient``, for each input."""

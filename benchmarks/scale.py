@@ -24,7 +24,7 @@ from benchmarks.records import RESULTS, Records, print_table
 from dgl_bayes_gsl import LAG, DepthGNN, GraphGGN, NodeModel
 
 SIZES = ("10000", "100000", "1000000")
-# Planted graphs whose features alone give about 82 %, where the others' give 61 %.
+# Planted graphs whose features alone give up to 83 %, where the others' give 63 %.
 CLEARER, CLEAR_SIGNAL = ("clear 100000", "clear 1000000"), 2.5
 GRAPHS = (*SIZES, *CLEARER, "coauthor_cs", "coauthor_physics")
 METHODS = ("GCN", "LAG", "DepthGNN", "diagonal GGN")

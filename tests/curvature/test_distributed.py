@@ -1,6 +1,7 @@
 """Two processes on loopback against the one-process brute force."""
 
 import datetime
+import gc
 import os
 import runpy
 import subprocess
@@ -77,6 +78,7 @@ def worker(rank, store):
         check_evidence(p, structure, lambda items: items[: len(items) * rank], 2)
     check_refusals(rank)
     check_helpers(rank)
+    gc.collect()  # A DistributedDataParallel left over would keep the group alive at exit.
     # The example joins this group, and ends it.
     dist.init_process_group = lambda backend: None
     runpy.run_path(str(ROOT / "examples" / "distributed.py"))

@@ -12,7 +12,9 @@ from dgl_bayes_gsl.noise import zero_some
 # The share of a node's own scores that each hop brings back.
 _RESTART = 0.1
 # The own path is scaled down, which is a tighter prior: it takes many labels to overrule the graph.
-_OWN_SCALE = 0.3
+_OWN_SCALE = 0.6
+# Features are dropped at this share of the hidden units' rate. More hurts where few words matter.
+_FEATURE_RATE = 0.5
 
 
 class DiffusionNet(nn.Module):
@@ -54,8 +56,9 @@ class DiffusionNet(nn.Module):
         """The hidden units, and the factor that makes up for those dropped."""
         if not (self.training and self.dropout > 0):
             return (multiply(feat, self.first_weight) + self.first_bias).relu_(), 1.0
-        values = (feat.values() if feat.is_sparse_csr else feat) / (1 - self.dropout)
-        zero_some(values, self.dropout)
+        rate = _FEATURE_RATE * self.dropout
+        values = (feat.values() if feat.is_sparse_csr else feat) / (1 - rate)
+        zero_some(values, rate)
         feat = with_values(feat, values) if feat.is_sparse_csr else values
         hidden = multiply(feat, self.first_weight) + self.first_bias
         # ReLU passes no gradient to a zero, so dropping before it needs no stored mask.

@@ -49,4 +49,4 @@ def dense_logits(adjacency, feat, parameters, hops=4):
     scores = hidden @ spread
     for _ in range(hops):
         scores = 0.9 * normalised @ scores + 0.1 * hidden @ spread
-    return scores + 0.3 * hidden @ own + last_bias
+    return scores + 0.6 * hidden @ own + last_bias

@@ -29,9 +29,7 @@ class Planted(NamedTuple):
         return N_CLASSES
 
 
-def planted(
-    n_nodes: int, false_share: float = 0.4, seed: int = 0, signal: float = SIGNAL
-) -> Planted:
+def planted(n_nodes: int, false_share: float = 0.4, seed: int = 0) -> Planted:
     """An undirected graph without self-loops or repeats, each edge listed both ways.
 
     A true edge joins two random nodes of one class, and a false edge two of different classes.
@@ -45,7 +43,7 @@ def planted(
     labels = order.argsort() % N_CLASSES
     directions = torch.linalg.qr(torch.randn(N_FEATURES, N_CLASSES, generator=generator)).Q.T
     feat = torch.randn(n_nodes, N_FEATURES, generator=generator)
-    feat += (signal * directions)[labels]
+    feat += (SIGNAL * directions)[labels]
     rank = torch.randperm(n_nodes, generator=generator)
     val_start, test_start = (round(n_nodes * s) for s in (TRAIN_SHARE, TRAIN_SHARE + VAL_SHARE))
     split = Split(

@@ -24,9 +24,7 @@ from benchmarks.records import RESULTS, Records, print_table
 from dgl_bayes_gsl import LAG, DepthGNN, GraphGGN, NodeModel
 
 SIZES = ("10000", "100000", "1000000")
-# Planted graphs whose features alone give up to 83 %, where the others' give 63 %.
-CLEARER, CLEAR_SIGNAL = ("clear 100000", "clear 1000000"), 2.5
-GRAPHS = (*SIZES, *CLEARER, "coauthor_cs", "coauthor_physics")
+GRAPHS = (*SIZES, "coauthor_cs", "coauthor_physics")
 METHODS = ("GCN", "LAG", "DepthGNN", "diagonal GGN")
 EPOCHS = 100
 
@@ -59,9 +57,6 @@ def measure(folder: Path, graph: str, method: str) -> dict[str, Any]:
     idle = peak_gib()
     if graph in SIZES:
         data = planted(int(graph))
-        split = data.standard_splits[0]
-    elif graph in CLEARER:
-        data = planted(int(graph.split()[1]), signal=CLEAR_SIGNAL)
         split = data.standard_splits[0]
     else:
         data = datasets.load(folder / f"{graph}.npz", dense=method in ("GCN", "diagonal GGN"))
@@ -119,8 +114,7 @@ def main() -> None:
     records = Records(arguments.results / "scale.jsonl")
     for graph, method in itertools.product(arguments.graphs, arguments.methods):
         run = partial(in_new_process, arguments.data, graph, method)
-        if graph not in CLEARER or method in ("GCN", "LAG"):
-            records.ensure(run, graph=graph, method=method)
+        records.ensure(run, graph=graph, method=method)
     report(records, arguments.figure)
 
 

@@ -20,7 +20,7 @@ def code_of(page):
 
 
 @pytest.mark.filterwarnings("ignore:Dataloader CPU affinity")
-@pytest.mark.parametrize("page", filter(code_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
 def test_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("dgl_bayes_gsl.curvature.rules._RULES", dict(rules._RULES))

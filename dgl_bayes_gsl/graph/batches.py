@@ -194,6 +194,12 @@ def sample_batch(graph: dgl.DGLGraph, ids: Tensor, sampler: BlockSampler) -> Bat
     resumed = int(dgl.random.choice(_SEEDS, 1))
     if any(fanout != -1 for fanout in getattr(sampler, "fanouts", [None])):
         dgl.seed(int(torch.randint(_SEEDS, ())))
-    blocks = sampler.sample_blocks(graph, seeds.to(graph.device, graph.idtype))[2]
+    # On several threads, a race decides the order of a block's nodes, and so what dropout drops.
+    n_threads = dgl.utils.get_num_threads()
+    dgl.utils.set_num_threads(1)
+    try:
+        blocks = sampler.sample_blocks(graph, seeds.to(graph.device, graph.idtype))[2]
+    finally:
+        dgl.utils.set_num_threads(n_threads)
     dgl.seed(resumed)
     return Batch([Block.of(block, graph) for block in blocks], rows)

@@ -62,5 +62,5 @@ if dist.get_rank() == 0:
     print(f"log evidence {evidence:.2f} on {dist.get_world_size()} processes")
     print(f"mean edge gradient within classes {weight.grad[agree & (src != dst)].mean():.4f}")
     print(f"mean edge gradient between classes {weight.grad[~agree].mean():.4f}")
-del model  # It holds the group, whose threads must end before Python does.
+dist.barrier()  # The last collective must let go of its tensors before the group ends.
 dist.destroy_process_group()

@@ -177,6 +177,7 @@ def _work(rank, folder):
     with pytest.raises(ValueError, match="disagree"):
         model.fit(*PROBLEM[:3], [0, 2 + rank], **options)
     torch.save((first, history, model.state_dict()), f"{folder}/{rank}")
+    torch.distributed.barrier()
     torch.distributed.destroy_process_group()
 
 

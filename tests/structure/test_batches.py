@@ -68,6 +68,7 @@ def work(rank, folder):
     wait = datetime.timedelta(seconds=120)
     dist.init_process_group("gloo", f"file://{folder}/store", wait, world_size=2, rank=rank)
     torch.save(fit_together(rank, True), folder / str(rank))
+    dist.barrier()
     dist.destroy_process_group()
 
 

@@ -82,7 +82,7 @@ def report(records: Records, figure: Path) -> None:
         run, gcn, smaller = (
             runs.get(key) for key in ((graph, method), (graph, "GCN"), (graph[:-1], method))
         )
-        cells = [f"{run['seconds']:.3g}", f"{run['seconds'] / gcn['seconds']:.2f}" if gcn else ""]
+        cells = [f"{run['seconds']:.1f}", f"{run['seconds'] / gcn['seconds']:.2f}" if gcn else ""]
         cells += [f"{run['peak']:.2f}", f"{run['accuracy']:.1f}" if run["accuracy"] else ""]
         growth = [
             f"{run[key] / smaller[key]:.1f}" if smaller else "" for key in ("seconds", "peak")

@@ -60,8 +60,8 @@ def descend(optimiser: torch.optim.Optimizer, loss: Tensor, distributed: bool = 
     If ``distributed``, both are the means over the processes, which so step or stop together.
     """
     optimiser.zero_grad()
-    loss.backward()
-    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+    parameters = [p for group in optimiser.param_groups for p in group["params"] if p.requires_grad]
+    loss.backward(inputs=parameters)
     if distributed:
         average_gradients(parameters)
         loss = mean_over_processes(loss)

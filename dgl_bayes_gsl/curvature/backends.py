@@ -24,6 +24,8 @@ class GraphCurvature(CurvatureInterface):
 
     # log_evidence sets this. A fitted Laplace must hold no graph, or it cannot be tuned or copied.
     differentiable = False
+    # Whether that graph leaves out how the root depends on the outputs.
+    holds_root = False
 
     def __init__(
         self, *args: Any, memory_budget: int = DEFAULT_MEMORY_BUDGET, **kwargs: Any
@@ -138,8 +140,11 @@ class GraphCurvature(CurvatureInterface):
         y = self._targets(y, outputs)
         with torch.set_grad_enabled(self.differentiable):
             return self._loss(outputs, y), quantity(
-                Engine(outputs, self.params, root(outputs, y), self.memory_budget)
+                Engine(outputs, self.params, self._held(root(outputs, y)), self.memory_budget)
             )
+
+    def _held(self, root: Tensor) -> Tensor:
+        return root.detach() if self.holds_root else root
 
 
 class GraphGGN(GraphCurvature, GGNInterface):

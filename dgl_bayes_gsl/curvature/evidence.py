@@ -60,6 +60,39 @@ def log_evidence(
             empty. Every process must make the call, and take the gradient if one does. Each gets
             the one-process value and the whole one-process gradient.
     """
+    return fitted_laplace(
+        nodes,
+        ids,
+        targets,
+        prior_precision,
+        hessian_structure,
+        backend,
+        likelihood=likelihood,
+        sigma_noise=sigma_noise,
+        backend_kwargs=backend_kwargs,
+        batch_size=batch_size,
+        distributed=distributed,
+    ).log_marginal_likelihood()
+
+
+def fitted_laplace(
+    nodes: NodeModel,
+    ids: Tensor,
+    targets: Tensor,
+    prior_precision: float | Tensor,
+    hessian_structure: str,
+    backend: type[CurvatureInterface],
+    *,
+    likelihood: Likelihood | str = "classification",
+    batch_size: int | None,
+    distributed: bool,
+    hold_root: bool = False,
+    **options: Any,
+) -> Any:
+    """The ``Laplace`` behind ``log_evidence``, whose loss and curvature are differentiable.
+
+    With ``hold_root``, a ``GraphCurvature`` takes the loss's Hessian in the outputs for a constant.
+    """
     _check(nodes, prior_precision, hessian_structure, batch_size, distributed)
     in_parts = distributed or batch_size is not None
     la: Any = Laplace(
@@ -68,10 +101,11 @@ def log_evidence(
         "all",
         hessian_structure,
         prior_precision=prior_precision,
-        sigma_noise=sigma_noise,
         backend=backend,
-        backend_kwargs=backend_kwargs,
+        **options,
     )
+    if isinstance(la.backend, GraphCurvature):
+        la.backend.holds_root = hold_root
     ids, targets = _labelled(la, ids, targets)
     counts = [len(ids), la.likelihood.n_observations(targets.new_empty(len(ids), 1), targets)]
     if distributed:
@@ -105,7 +139,7 @@ def log_evidence(
             la.H = la.H_facs.decompose()
         else:
             la.H = parts[0].clone()
-    return la.log_marginal_likelihood()
+    return la
 
 
 def _sources(nodes: NodeModel) -> list[Tensor]:

@@ -77,7 +77,7 @@ class NodeModel(nn.Module):
         self.gnn, self.graph, self.sampler = gnn, graph, sampler
         self.register_buffer("feat", feat, persistent=False)
         self.register_buffer("edge_weight", edge_weight, persistent=False)
-        self._takes_sparse, self._sparse_grad = True, False
+        self._takes_sparse, self._sparse_grad, self._scale = True, False, 1.0
 
     def forward(self, ids: Tensor | Batch) -> Tensor:
         """The ``(S, C)`` outputs of these nodes, given as ids or as a mask."""
@@ -96,6 +96,12 @@ class NodeModel(nn.Module):
         """The same network and features on other edges, which are not checked."""
         twin = copy.copy(self)
         twin.graph, twin._buffers = graph, self._buffers | {"edge_weight": edge_weight}
+        return twin
+
+    def scaled(self, factor: float) -> "NodeModel":
+        """The same model, with its outputs times ``factor``."""
+        twin = copy.copy(self)
+        twin._scale = factor
         return twin
 
     def detached(self) -> "NodeModel":
@@ -148,7 +154,8 @@ class NodeModel(nn.Module):
                 f"not shape {tuple(outputs.shape)}."
                 + (" Does the sampler make one block a layer?" if isinstance(graph, list) else "")
             )
-        return outputs.reshape(len(outputs), -1)[rows.to(outputs.device)]
+        outputs = outputs.reshape(len(outputs), -1)[rows.to(outputs.device)]
+        return outputs if self._scale == 1 else outputs * self._scale
 
     def _call(self, graph: Any, feat: Tensor, weights: dict[str, Any]) -> Tensor:
         if feat.layout == torch.strided:

@@ -36,7 +36,7 @@ class GraphProbes(GraphCurvature, GGNInterface):
             )
         with torch.set_grad_enabled(self.differentiable):
             loss = self._loss(outputs, y)
-            probes = probed(hessian_root(self.likelihood, outputs, y), self.n_probes)
+            probes = probed(self._held(hessian_root(self.likelihood, outputs, y)), self.n_probes)
             squares = (self._gradient(outputs, probe).square() for probe in probes.unbind(dim=1))
             diagonal = sum(squares, next(squares))
         subset = self.subnetwork_indices

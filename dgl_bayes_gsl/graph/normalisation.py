@@ -4,6 +4,8 @@ import dgl
 import torch
 from torch import Tensor
 
+from dgl_bayes_gsl.graph.memory import edge_ends
+
 # The powers of the source's out-degree and the destination's in-degree that divide a message.
 DEGREE_POWERS = {"both": (0.5, 0.5), "right": (0.0, 1.0), "left": (1.0, 0.0), "none": (0.0, 0.0)}
 
@@ -14,11 +16,11 @@ def degree_scale(graph: dgl.DGLGraph, edge_weight: Tensor, norm: str = "both") -
     Unlike DGL's ``EdgeWeightNorm`` it takes zero weights. A degree of zero counts as one, as it
     does in ``GraphConv``.
     """
-    scale = torch.ones_like(edge_weight)
-    for ends, power in zip(graph.edges(), DEGREE_POWERS[norm], strict=True):
+    factors = []
+    for ends, power in zip(edge_ends(graph), DEGREE_POWERS[norm], strict=True):
         degree = edge_weight.new_zeros(graph.num_nodes()).index_add(0, ends, edge_weight)
-        scale = scale * degree.where(degree > 0, 1).pow(-power).index_select(0, ends)
-    return scale
+        factors.append(degree.where(degree > 0, 1).pow(-power).index_select(0, ends))
+    return torch.mul(*factors)
 
 
 def reweight_for_norm(graph: dgl.DGLGraph, edge_weight: Tensor, norm: str = "both") -> Tensor:

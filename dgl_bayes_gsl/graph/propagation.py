@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dgl_bayes_gsl.graph.edges import Edges
 from dgl_bayes_gsl.graph.lanes import LANES, add_scaled, dot
+from dgl_bayes_gsl.graph.memory import edge_ends, zeros
 from dgl_bayes_gsl.graph.prefetch import prefetch
 
 # How many edges ahead rows are fetched. On a large graph, waiting for them is most of the time.
@@ -25,7 +26,7 @@ def weighted_sum(graph: dgl.DGLGraph, weight: Tensor, state: Tensor) -> Tensor:
     if state.shape[:-1] != (graph.num_src_nodes(),) or weight.shape != (graph.num_edges(),):
         raise ValueError("state needs one row a source node, and weight one entry an edge.")
     if state.is_cpu and state.dtype in (torch.float32, torch.float64) and not graph.is_block:
-        return WeightedSum.apply(state, weight.to(state), *graph.edges())
+        return WeightedSum.apply(state, weight.to(state), *edge_ends(graph))
     with graph.local_scope():
         graph.srcdata["state"], graph.edata["weight"] = state, weight
         graph.update_all(fn.u_mul_e("state", "weight", "message"), fn.sum("message", "total"))
@@ -44,7 +45,7 @@ class WeightedSum(torch.autograd.Function):
     def forward(ctx: Any, *inputs: Tensor) -> Tensor:
         ctx.save_for_backward(*inputs)
         state, weight, src, dst = map(_array, inputs)
-        total, width = inputs[0].new_zeros(state.shape), inputs[0].shape[1]
+        total, width = zeros(state.shape, inputs[0]), inputs[0].shape[1]
         _weighted_sum(state, weight, src, dst, total.numpy())
         return total[:, :width].clone() if width % LANES else total
 
@@ -67,7 +68,7 @@ class _EdgeProducts(torch.autograd.Function):
     def forward(ctx: Any, *inputs: Tensor) -> Tensor:
         ctx.save_for_backward(*inputs)
         at_src, at_dst, src, dst = map(_array, inputs)
-        products = inputs[0].new_empty(len(src))
+        products = zeros(src.shape, inputs[0])
         _edge_products(at_src, at_dst, src, dst, products.numpy())
         return products
 

@@ -47,7 +47,7 @@ class EdgeLearner(ABC):
         """The graph as it stands, without gradients."""
 
     @abstractmethod
-    def changes(self) -> dict[str, float]:
+    def changes(self, current: Learned) -> dict[str, float]:
         """``edges_added`` and ``edges_removed`` since the start, counting each direction."""
 
     @abstractmethod

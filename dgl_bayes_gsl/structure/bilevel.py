@@ -16,6 +16,7 @@ from dgl_bayes_gsl.structure.base import EdgeLearner
 from dgl_bayes_gsl.structure.network import layer_norms_frozen
 from dgl_bayes_gsl.structure.objective import Objective
 from dgl_bayes_gsl.structure.settings import Settings
+from dgl_bayes_gsl.targets import Classes
 from dgl_bayes_gsl.training import Record, Run, descend
 from dgl_bayes_gsl.visits import Visits
 
@@ -72,9 +73,10 @@ class Bilevel(Run):
 
     def after_epoch(self, epoch: int) -> None:
         if self._settings.updates(epoch):
+            score = self._objective.tempered if self._settings.is_scored else self._objective
             with layer_norms_frozen(self._network.gnn):
                 for _ in range(self._settings.steps):
-                    self._edges.step(self._objective, epoch)
+                    self._edges.step(score, epoch)
             self._adopt_edges()
 
     def shown(self, record: Record) -> Record:
@@ -97,7 +99,8 @@ class Bilevel(Run):
         self._adopt_edges()
 
     def _adopt_edges(self) -> None:
-        self._learned, self._changes = self._edges.current(), self._edges.changes()
+        self._learned = self._edges.current()
+        self._changes = self._edges.changes(self._learned)
         self._nodes = self._network.on(self._learned)
 
     def _losses(self) -> Iterator[Tensor]:
@@ -118,7 +121,7 @@ class Bilevel(Run):
 
     def _validate(self, validation: Labelled) -> list[float]:
         logits, labels = self._network.logits(self._nodes, validation.ids), validation.labels
-        accuracy = (logits.argmax(dim=1) == labels).double().mean()
-        figures = torch.stack([F.cross_entropy(logits, labels).double(), accuracy])
+        loss, accuracy = F.cross_entropy(logits, labels), Classes().accuracy(logits, labels)
+        figures = logits.new_tensor([float(loss), accuracy], dtype=torch.float64)
         # Every process must keep the same epoch, whatever neighbours it sampled.
         return (mean_over_processes(figures) if self._settings.distributed else figures).tolist()

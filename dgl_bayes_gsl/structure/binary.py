@@ -120,7 +120,7 @@ class _BinaryEdges(EdgeLearner):
         self._structure.adopt(self._candidates.where(self._is_on))
         return self._structure.learned(self._feat)
 
-    def changes(self) -> dict[str, float]:
+    def changes(self, current: Learned) -> dict[str, float]:
         return {
             "edges_added": int((self._is_on & ~self._was_on).sum()),
             "edges_removed": int((self._was_on & ~self._is_on).sum()),

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.graph.features import multiply, with_values
+from dgl_bayes_gsl.graph.memory import zeros
 from dgl_bayes_gsl.graph.propagation import weighted_sum
 from dgl_bayes_gsl.noise import zero_some
 
@@ -55,12 +56,13 @@ class DiffusionNet(nn.Module):
     def _hidden(self, feat: Tensor) -> tuple[Tensor, float]:
         """The hidden units, and the factor that makes up for those dropped."""
         if not (self.training and self.dropout > 0):
-            return (multiply(feat, self.first_weight) + self.first_bias).relu_(), 1.0
+            return multiply(feat, self.first_weight).add_(self.first_bias).relu_(), 1.0
         rate = _FEATURE_RATE * self.dropout
-        values = (feat.values() if feat.is_sparse_csr else feat) / (1 - rate)
+        values = feat.values() if feat.is_sparse_csr else feat
+        values = zeros(values.shape, values).copy_(values)
         zero_some(values, rate)
         feat = with_values(feat, values) if feat.is_sparse_csr else values
-        hidden = multiply(feat, self.first_weight) + self.first_bias
+        hidden = multiply(feat, self.first_weight / (1 - rate)).add_(self.first_bias)
         # ReLU passes no gradient to a zero, so dropping before it needs no stored mask.
         zero_some(hidden, self.dropout)
         return hidden.relu_(), 1 / (1 - self.dropout)

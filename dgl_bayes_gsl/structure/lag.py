@@ -155,7 +155,7 @@ class LAG(Predictor):
             cut_off: Nor after this one (C; 80 % of the epochs, all).
             update_every: Epochs between graph updates (F; 3, 20, and less in a short fit).
             steps: Steps in each update (K; 1, 10).
-            edge_lr: Adam's learning rate for the scorer (0.1), or the length of a step (γ; 1).
+            edge_lr: Adam's learning rate for the scorer (0.2), or the length of a step (γ; 1).
             edge_momentum: Binary: the steps' momentum (0.9).
             edge_decay: Binary: weight decay on the edges' scores (5e-4).
             keep: The epoch to end with: the last, or the best after burn-in by the objective or by

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
+from typing import Any
 
 import dgl
 import torch
@@ -9,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dgl_bayes_gsl.curvature.backends import GraphEF, GraphGGN
-from dgl_bayes_gsl.curvature.evidence import log_evidence
-from dgl_bayes_gsl.curvature.node_model import eval_mode
+from dgl_bayes_gsl.curvature.evidence import fitted_laplace
+from dgl_bayes_gsl.curvature.node_model import NodeModel, eval_mode
 from dgl_bayes_gsl.curvature.probes import GraphProbes
 from dgl_bayes_gsl.distributed import own_share
 from dgl_bayes_gsl.graph.inputs import Labelled
@@ -18,6 +19,7 @@ from dgl_bayes_gsl.noise import seeded
 from dgl_bayes_gsl.structure.base import Learned
 from dgl_bayes_gsl.structure.network import Network
 from dgl_bayes_gsl.structure.options import Options
+from dgl_bayes_gsl.structure.tempering import most_probable_scale, tempered_evidence
 
 _REHEARSAL_LABELS = 16
 
@@ -33,21 +35,43 @@ class Objective:
     distributed: bool
 
     def __call__(self, graph: dgl.DGLGraph, weight: Tensor) -> Tensor:
-        options, nodes = self.options, self.network.on(Learned(graph, weight, self.feat))
-        ids, labels = self.train
-        if options.objective == "likelihood":
-            with eval_mode(nodes):
-                return -F.cross_entropy(self.network.logits(nodes, ids), labels, reduction="sum")
-        return log_evidence(
+        nodes = self.network.on(Learned(graph, weight, self.feat))
+        if self.options.objective == "likelihood":
+            return self._log_likelihood(nodes)
+        return self._laplace(nodes, self.options.prior_precision).log_marginal_likelihood()
+
+    def tempered(self, graph: dgl.DGLGraph, weight: Tensor) -> Tensor:
+        """The same, with a gradient that does not ask for larger or smaller logits."""
+        nodes = self.network.on(Learned(graph, weight, self.feat))
+        precision = self.options.prior_precision
+        scale = most_probable_scale(self.network, nodes, self._share, precision, self.distributed)
+        nodes = nodes.scaled(scale)
+        if self.options.objective == "likelihood":
+            return self._log_likelihood(nodes)
+        # Through the root, confident logits would also be rewarded for their low curvature.
+        leaf = weight.new_tensor([precision], requires_grad=True)
+        return tempered_evidence(self._laplace(nodes, leaf, hold_root=True), scale)
+
+    @property
+    def _share(self) -> Labelled:
+        return Labelled(*map(own_share, self.train)) if self.distributed else self.train
+
+    def _log_likelihood(self, nodes: NodeModel) -> Tensor:
+        with eval_mode(nodes):
+            logits = self.network.logits(nodes, self.train.ids)
+        return -F.cross_entropy(logits, self.train.labels, reduction="sum")
+
+    def _laplace(self, nodes: NodeModel, precision: float | Tensor, hold_root: bool = False) -> Any:
+        return fitted_laplace(
             nodes,
-            own_share(ids) if self.distributed else ids,
-            own_share(labels) if self.distributed else labels,
-            options.prior_precision,
-            options.hessian_structure,
-            options.backend,
-            backend_kwargs=options.backend_kwargs,
+            *self._share,
+            precision,
+            self.options.hessian_structure,
+            self.options.backend,
+            backend_kwargs=self.options.backend_kwargs,
             batch_size=self.network.nodes_a_batch,
             distributed=self.distributed,
+            hold_root=hold_root,
         )
 
     @torch.enable_grad()

@@ -26,6 +26,8 @@ _MIN_DEVIATION = 0.02
 _MAX_ADDED_DEGREE = 20
 # The history counts an edge as present from this share of its strength on.
 _PRESENT = 0.25
+# A short memory: the first gradients, of a half-trained network, are large and soon outdated.
+_ADAM_BETAS = 0.5, 0.9
 
 
 class Candidates(NamedTuple):
@@ -96,7 +98,7 @@ class ScoredGraph(Structure):
             candidates = candidates._replace(pairs=candidates.pairs._replace(feat=given.feat))
         return self.weigh(candidates)
 
-    def trust(self, pairs: Pairs) -> Tensor:
+    def _trust(self, pairs: Pairs) -> Tensor:
         """Each pair's share of its strength."""
         logits = self.scorer(pairs)
         if logits.shape not in (pairs.src.shape, (len(pairs.src), 1)):
@@ -107,7 +109,7 @@ class ScoredGraph(Structure):
         return logits.flatten().sigmoid()
 
     def weigh(self, candidates: Candidates) -> Learned:
-        weight = self.trust(candidates.pairs) * candidates.strength
+        weight = self._trust(candidates.pairs) * candidates.strength
         loops = (self.loop[0] + self.loop[1] * candidates.log_degree).sigmoid()
         directions = [weight] * (2 if self._options.symmetric else 1)
         return Learned(candidates.graph, torch.cat([*directions, loops]), candidates.pairs.feat)
@@ -169,16 +171,15 @@ class _ScoredEdges(EdgeLearner):
 
     def __init__(self, structure: ScoredGraph, candidates: Candidates, settings: Settings) -> None:
         self._structure, self._candidates, self._settings = structure, candidates, settings
-        self.optimiser = torch.optim.Adam(structure.parameters(), settings.edge_lr)
+        self.optimiser = torch.optim.Adam(structure.parameters(), settings.edge_lr, _ADAM_BETAS)
 
     @torch.no_grad()
     def current(self) -> Learned:
         return self._structure.weigh(self._candidates)
 
-    @torch.no_grad()
-    def changes(self) -> dict[str, float]:
-        pairs, graph = self._candidates.pairs, self._candidates.graph
-        is_present = self._structure.trust(pairs) >= _PRESENT
+    def changes(self, current: Learned) -> dict[str, float]:
+        pairs, strength, _, graph = self._candidates
+        is_present = current.weight[: len(strength)] >= _PRESENT * strength
         directions = (graph.num_edges() - graph.num_nodes()) // max(len(pairs.src), 1)
         return {
             "edges_added": directions * int((is_present & ~pairs.observed).sum()),

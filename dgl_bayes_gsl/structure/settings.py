@@ -15,7 +15,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "lr": 0.02,
         "consistency": 2.0,
         "steps": 1,
-        "edge_lr": 0.1,
+        "edge_lr": 0.2,
         "keep": "last",
         "calibrate": True,
     },

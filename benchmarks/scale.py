@@ -13,20 +13,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import dgl
 import torch
 from laplace import Laplace
 from matplotlib import pyplot
 from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks import baselines, datasets
-from benchmarks.planted import planted
+from benchmarks.planted import Planted, planted
 from benchmarks.records import RESULTS, Records, print_table
 from dgl_bayes_gsl import LAG, DepthGNN, GraphGGN, NodeModel
 
 SIZES = ("10000", "100000", "1000000")
-GRAPHS = (*SIZES, "coauthor_cs", "coauthor_physics")
+GRAPHS = (*SIZES, "hub", "coauthor_cs", "coauthor_physics")
 METHODS = ("GCN", "LAG", "DepthGNN", "diagonal GGN")
-EPOCHS = 100
+EPOCHS, HUB_DEGREE = 100, 100_000
 
 
 def work(method: str, data: Any, split: datasets.Split, epochs: int) -> torch.Tensor | None:
@@ -45,6 +46,13 @@ def work(method: str, data: Any, split: datasets.Split, epochs: int) -> torch.Te
     return None
 
 
+def with_hub(data: Planted) -> Planted:
+    """Node 0 joined to all others."""
+    graph = dgl.to_bidirected(dgl.add_edges(data.graph, [0], data.graph.nodes()[1:]))
+    src, dst = graph.edges()
+    return data._replace(graph=graph, is_false=data.labels[src] != data.labels[dst])
+
+
 def peak_gib() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
@@ -55,8 +63,8 @@ def measure(folder: Path, graph: str, method: str) -> dict[str, Any]:
     small = planted(500)
     work(method, small, small.standard_splits[0], 15)  # Loads the compiled loops.
     idle = peak_gib()
-    if graph in SIZES:
-        data = planted(int(graph))
+    if graph in (*SIZES, "hub"):
+        data = with_hub(planted(HUB_DEGREE + 1)) if graph == "hub" else planted(int(graph))
         split = data.standard_splits[0]
     else:
         data = datasets.load(folder / f"{graph}.npz", dense=method in ("GCN", "diagonal GGN"))

@@ -24,7 +24,7 @@ METHODS = ("MLP", "GCN", "likelihood only", "LAG")
 PRIORS = {f"prior {precision}": precision for precision in (0.03, 0.3, 1.0)}
 UNTRAINED = "untrained scorer"
 DEPTHS = ("DepthGNN, given", "DepthGNN, learned")
-# The ablations and the side studies have fewer seeds. The side studies run on these rows.
+# The untrained scorer and the side studies have fewer seeds. The side studies run on these rows.
 SIDE_ROWS, SIDE_SEEDS = ("cora public", "cora attacked 25", "citeseer knn", "wisconsin given"), 3
 DEPTH_ROWS = ("cora public", "cora attacked 25", "wisconsin given")
 
@@ -130,7 +130,7 @@ def main() -> None:
     for name in arguments.rows:
         for method in arguments.methods:
             n_seeds = ROWS[name].n_seeds
-            if method not in ("MLP", "GCN", "LAG"):
+            if method not in METHODS:
                 names = SIDE_ROWS if method in PRIORS else DEPTH_ROWS if method in DEPTHS else ROWS
                 n_seeds = SIDE_SEEDS * (name in names)
             for seed in range(n_seeds):

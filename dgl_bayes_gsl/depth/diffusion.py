@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from dgl_bayes_gsl.graph.edges import Edges
+from dgl_bayes_gsl.graph.memory import as_array
 from dgl_bayes_gsl.graph.prefetch import prefetch
 
 # How many edges ahead rows are fetched. Waiting for them is most of a hop's time.
@@ -40,27 +41,23 @@ class _FusedExchange(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Tensor) -> Tensor:
         ctx.save_for_backward(*inputs)
-        src, dst, scale, conductance, state = map(_array, inputs)
+        src, dst, scale, conductance, state = map(as_array, inputs)
         # Rounding would swallow the flow of the others. Written so that NaN is kept, and surfaces.
         ctx.kept = np.flatnonzero(~(conductance < np.finfo(state.dtype).eps ** 2))
         result = inputs[-1].clone(memory_format=torch.contiguous_format)
-        _add_flows(ctx.kept, src, dst, scale, conductance, state, _array(result), None, None)
+        _add_flows(ctx.kept, src, dst, scale, conductance, state, as_array(result), None, None)
         return result
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[None, None, None, Tensor, Tensor]:
-        src, dst, scale, conductance, state = map(_array, ctx.saved_tensors)
+        src, dst, scale, conductance, state = map(as_array, ctx.saved_tensors)
         state_grad = grad.clone(memory_format=torch.contiguous_format)
         conductance_grad = grad.new_zeros(len(src))
         # The map is symmetric, so it is its own adjoint.
-        grads = _array(grad), _array(state_grad), state, _array(conductance_grad)
+        grads = as_array(grad), as_array(state_grad), state, as_array(conductance_grad)
         _add_flows(ctx.kept, src, dst, scale, conductance, *grads)
         return None, None, None, conductance_grad, state_grad
-
-
-def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().contiguous().numpy()
 
 
 # Reordering lets the sums vectorise.

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from dgl_bayes_gsl.depth.masks import MIN_KEEP
+from dgl_bayes_gsl.graph.memory import as_array
 from dgl_bayes_gsl.noise import random_bits
 
 # Whole powers below 2 to this are taken by multiplying, which vectorises.
@@ -34,8 +35,8 @@ class _RelaxedMask(torch.autograd.Function):
         ctx: Any, pi: Tensor, importance: Tensor, temperature: float, seed: int, ids: Tensor | None
     ) -> Tensor:
         mask = torch.empty(len(importance), dtype=importance.dtype)
-        positions = None if ids is None else _array(ids)
-        _draw(pi.item(), _array(importance), 1 / temperature, seed, positions, mask.numpy())
+        positions = None if ids is None else as_array(ids)
+        _draw(pi.item(), as_array(importance), 1 / temperature, seed, positions, mask.numpy())
         mask = mask.to(importance.device)
         ctx.save_for_backward(pi, importance, mask)
         ctx.temperature = temperature
@@ -46,13 +47,9 @@ class _RelaxedMask(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
         pi, importance, mask = ctx.saved_tensors
         result = torch.empty(len(importance), dtype=importance.dtype)
-        arrays = _array(importance), _array(mask), _array(grad), result.numpy()
+        arrays = as_array(importance), as_array(mask), as_array(grad), result.numpy()
         pi_grad = _gradients(pi.item(), 1 / ctx.temperature, *arrays)
         return torch.full_like(pi, 1) * pi_grad, result.to(importance.device), None, None, None
-
-
-def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.contiguous().numpy(force=True)
 
 
 @numba.njit(inline="always")

@@ -10,6 +10,8 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from dgl_bayes_gsl.graph.memory import as_array
+
 # Measured break-even of a CSR product and its gradient against the dense ones.
 _MAX_SPARSE_DENSITY = 0.1
 
@@ -106,7 +108,7 @@ def _product(feat: Tensor, dense: Tensor, transposed: bool) -> Tensor:
         )
     result = dense.new_zeros(n_rows, dense.shape[1])
     tensors = feat.crow_indices(), feat.col_indices(), feat.values(), dense, result
-    _add_product(transposed, *(tensor.detach().contiguous().numpy() for tensor in tensors))
+    _add_product(transposed, *map(as_array, tensors))
     return result
 
 

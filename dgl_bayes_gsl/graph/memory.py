@@ -1,6 +1,7 @@
-"""Ways around the page faults that large short-lived arrays cost.
+"""Arrays for the compiled loops, without needless copies or page faults.
 
-The system hands such an array fresh pages each time. At a million nodes, that is a third of a fit.
+A large short-lived array gets fresh pages from the system each time, which can cost more than the
+arithmetic on it.
 """
 
 import dgl
@@ -9,15 +10,17 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-_NUMPY_TYPES = {torch.float32: np.float32, torch.float64: np.float64}
 _ends = WeakIdKeyDictionary()
 
 
-def zeros(shape: tuple[int, ...], like: Tensor) -> Tensor:
-    """``like.new_zeros(shape)``. NumPy asks the system for huge pages, and torch does not."""
-    if not like.is_cpu or like.dtype not in _NUMPY_TYPES:
-        return like.new_zeros(shape)
-    return torch.from_numpy(np.zeros(shape, _NUMPY_TYPES[like.dtype]))
+def as_array(tensor: Tensor) -> np.ndarray:
+    """A contiguous array, which shares the tensor's memory if it can."""
+    return tensor.contiguous().numpy(force=True)
+
+
+def zeros(shape: tuple[int, ...], like: np.ndarray) -> Tensor:
+    """Zeros on the CPU. NumPy asks the system for huge pages, and torch does not."""
+    return torch.from_numpy(np.zeros(shape, like.dtype))
 
 
 def edge_ends(graph: dgl.DGLGraph) -> tuple[Tensor, Tensor]:

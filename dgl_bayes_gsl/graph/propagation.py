@@ -12,7 +12,8 @@ from torch import Tensor
 
 from dgl_bayes_gsl.graph.edges import Edges
 from dgl_bayes_gsl.graph.lanes import LANES, add_scaled, dot
-from dgl_bayes_gsl.graph.memory import edge_ends, zeros
+from dgl_bayes_gsl.graph.memory import as_array, edge_ends, zeros
+from dgl_bayes_gsl.graph.normalisation import degree_scale
 from dgl_bayes_gsl.graph.prefetch import prefetch
 
 # How many edges ahead rows are fetched. On a large graph, waiting for them is most of the time.
@@ -25,12 +26,22 @@ def weighted_sum(graph: dgl.DGLGraph, weight: Tensor, state: Tensor) -> Tensor:
     """``Σ_j weight_ij state_j`` at each destination i of a graph or a block."""
     if state.shape[:-1] != (graph.num_src_nodes(),) or weight.shape != (graph.num_edges(),):
         raise ValueError("state needs one row a source node, and weight one entry an edge.")
-    if state.is_cpu and state.dtype in (torch.float32, torch.float64) and not graph.is_block:
+    if _is_compiled_for(state) and not graph.is_block:
         return WeightedSum.apply(state, weight.to(state), *edge_ends(graph))
     with graph.local_scope():
         graph.srcdata["state"], graph.edata["weight"] = state, weight
         graph.update_all(fn.u_mul_e("state", "weight", "message"), fn.sum("message", "total"))
         return graph.dstdata["total"]
+
+
+def normalised(graph: dgl.DGLGraph, weight: Tensor) -> Tensor:
+    """``weight * degree_scale(graph, weight)``, with few arrays as long as the edge list."""
+    if not _is_compiled_for(weight):
+        return weight * degree_scale(graph, weight)
+    ends = edge_ends(graph)
+    degrees = (weight.new_zeros(graph.num_nodes()).index_add(0, end, weight) for end in ends)
+    scales = (degree.where(degree > 0, 1).rsqrt()[:, None] for degree in degrees)
+    return weight * _EdgeProducts.apply(*scales, *ends)
 
 
 def in_cache_order(edges: Edges) -> Edges:
@@ -44,15 +55,15 @@ class WeightedSum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Tensor) -> Tensor:
         ctx.save_for_backward(*inputs)
-        state, weight, src, dst = map(_array, inputs)
-        total, width = zeros(state.shape, inputs[0]), inputs[0].shape[1]
+        state, weight, src, dst = map(_padded, inputs)
+        total, width = zeros(state.shape, state), inputs[0].shape[1]
         _weighted_sum(state, weight, src, dst, total.numpy())
         return total[:, :width].clone() if width % LANES else total
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         state, weight, src, dst = ctx.saved_tensors
-        for_state, for_weight = ctx.needs_input_grad[:2]
+        for_state, for_weight = _is_wanted(ctx, 0), _is_wanted(ctx, 1)
         return (
             WeightedSum.apply(grad, weight, dst, src) if for_state else None,
             _EdgeProducts.apply(state, grad, src, dst) if for_weight else None,
@@ -67,8 +78,8 @@ class _EdgeProducts(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Tensor) -> Tensor:
         ctx.save_for_backward(*inputs)
-        at_src, at_dst, src, dst = map(_array, inputs)
-        products = zeros(src.shape, inputs[0])
+        at_src, at_dst, src, dst = map(_padded, inputs)
+        products = zeros(src.shape, at_src)
         _edge_products(at_src, at_dst, src, dst, products.numpy())
         return products
 
@@ -79,11 +90,24 @@ class _EdgeProducts(torch.autograd.Function):
         return src_grad, WeightedSum.apply(at_src, grad, src, dst), None, None
 
 
-def _array(tensor: Tensor) -> np.ndarray:
+def _is_compiled_for(tensor: Tensor) -> bool:
+    return tensor.is_cpu and tensor.dtype in (torch.float32, torch.float64)
+
+
+def _is_wanted(ctx: Any, index: int) -> bool:
+    """Whether this backward pass uses an input's gradient. ``needs_input_grad`` is for any pass."""
+    source = ctx.next_functions[index][0]
+    # The engine does not answer for a leaf.
+    return source is not None and (
+        hasattr(source, "variable") or torch._C._will_engine_execute_node(source)  # type: ignore[attr-defined]
+    )
+
+
+def _padded(tensor: Tensor) -> np.ndarray:
     """For the compiled loops, which take rows in whole groups of lanes."""
     if tensor.ndim == 2 and tensor.shape[1] % LANES:
         tensor = F.pad(tensor, (0, -tensor.shape[1] % LANES))
-    return tensor.detach().contiguous().numpy()
+    return as_array(tensor)
 
 
 @numba.njit(cache=True, nogil=True)

@@ -83,12 +83,15 @@ def _through_cells(rows: np.ndarray, k: int) -> np.ndarray:
 
     everyone = np.arange(n_points)
     visits = nearest(min(_CELLS_VISITED, n_cells), centres, [(everyone, np.arange(n_cells))])
+    # Sorted by cell, the rows and the heaps of a cell's visitors lie in a few runs of memory.
+    order = visits[:, 0].argsort(kind="stable")
+    points, visits = points[order], visits[order]
     visitors, members = _by_cell(visits, n_cells), _by_cell(visits[:, :1], n_cells)
     near = nearest(k + 1, points, zip(visitors, members, strict=True))
     if len(short := np.flatnonzero((near < 0).any(axis=1))):
         near[short] = nearest(k + 1, points, [(short, everyone)])[short]
     self_last = (near == everyone[:, None]).argsort(axis=1, kind="stable")
-    return np.take_along_axis(near, self_last[:, :k], axis=1)
+    return order[np.take_along_axis(near, self_last[:, :k], axis=1)][order.argsort()]
 
 
 def _by_cell(cells: np.ndarray, n_cells: int) -> list[np.ndarray]:

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from dgl_bayes_gsl.curvature.node_model import NodeModel
 from dgl_bayes_gsl.graph.batches import DEFAULT_BATCH_SIZE
-from dgl_bayes_gsl.graph.normalisation import DEGREE_POWERS, degree_scale, reweight_for_norm
+from dgl_bayes_gsl.graph.normalisation import DEGREE_POWERS, reweight_for_norm
+from dgl_bayes_gsl.graph.propagation import normalised
 from dgl_bayes_gsl.structure.base import Learned
 from dgl_bayes_gsl.structure.gcn import GCN
 
@@ -39,7 +40,7 @@ class Network:
         graph, weight, feat = learned
         passed: Tensor | None
         if self.norm == "normalised":
-            passed = weight * degree_scale(graph, weight)
+            passed = normalised(graph, weight)
         elif weight.requires_grad or not isinstance(self.gnn, GCN) or (weight != 1).any():
             passed = reweight_for_norm(graph, weight, self.norm)
         else:

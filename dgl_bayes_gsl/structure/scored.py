@@ -26,6 +26,8 @@ _MIN_DEVIATION = 0.02
 _MAX_ADDED_DEGREE = 20
 # The history counts an edge as present from this share of its strength on.
 _PRESENT = 0.25
+# The Gaussian priors of a self-loop's bias and slope, centred on 0.
+_LOOP_PRECISIONS = 1.0, 10.0
 # A short memory: the first gradients, of a half-trained network, are large and soon outdated.
 _ADAM_BETAS = 0.5, 0.9
 
@@ -116,7 +118,7 @@ class ScoredGraph(Structure):
 
     def log_prior(self) -> Tensor:
         of_scorer = getattr(self.scorer, "log_prior", lambda: 0)()
-        return of_scorer - self.loop.square().sum() / 2
+        return of_scorer - self.loop.square() @ self.loop.new_tensor(_LOOP_PRECISIONS) / 2
 
     def _key(self, given: Given, choice: CandidateChoice) -> str:
         listed = choice.edges() if isinstance(choice, dgl.DGLGraph) else choice

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.structure.signals import N_COSINES, SIGNALS
+from dgl_bayes_gsl.structure.signals import SIGNALS
 
-# Gaussian priors, as (mean, precision). Before any label, alike ends speak mildly for an edge, an
-# observed edge has weight 0.5 and an added one 0.05. With few labels they stop the scorer drifting.
-_COSINE_MEAN, _SLOPE_PRECISION = 0.2, 10.0
+# The priors are Gaussian, for a slope in its logarithm. Before any label, alike ends speak mildly
+# for an edge, an observed edge has weight 0.5 and an added one 0.05.
+_MEDIAN_SLOPE, _SLOPE_PRECISION = 0.2, 5.0
 _BIAS_MEANS, _BIAS_PRECISION = (0.0, -3.0), 1.0
 
 
@@ -20,7 +20,7 @@ class Pairs(NamedTuple):
         src: ``(P,)`` nodes.
         dst: ``(P,)`` nodes.
         observed: ``(P,)``, whether the given graph has the edge.
-        signals: ``(P, 6)`` similarities and counts, standardised apart for observed and other
+        signals: ``(P, 5)`` measures of likeness, standardised apart for observed and other
             pairs. docs/structure.md lists them.
         feat: ``(N, in_feats)`` features as the network gets them, dense or CSR.
     """
@@ -33,20 +33,23 @@ class Pairs(NamedTuple):
 
 
 class LinearScorer(nn.Module):
-    """One linear function of the signals for observed edges, and one for added edges."""
+    """One rising linear function of the signals for observed edges, and one for added edges.
+
+    Free slopes classify no better. They can favour unlike neighbours, whose features are less
+    redundant, and the weights then no longer tell false edges from true ones.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self.slope = nn.Parameter(torch.zeros(2, len(SIGNALS)))
+        self.log_steepness = nn.Parameter(torch.zeros(2, len(SIGNALS)))
         self.bias = nn.Parameter(torch.tensor(_BIAS_MEANS))
-        self.slope.data[:, :N_COSINES] = _COSINE_MEAN
 
     def forward(self, pairs: Pairs) -> Tensor:
-        observed, added = torch.addmm(self.bias[:, None], self.slope, pairs.signals.T)
+        slope = _MEDIAN_SLOPE * self.log_steepness.exp()
+        observed, added = torch.addmm(self.bias[:, None], slope, pairs.signals.T)
         return observed.where(pairs.observed, added)
 
     def log_prior(self) -> Tensor:
-        cosines, others = self.slope.tensor_split([N_COSINES], dim=1)
-        slopes = (cosines - _COSINE_MEAN).square().sum() + others.square().sum()
+        slopes = self.log_steepness.square().sum()
         biases = (self.bias - self.bias.new_tensor(_BIAS_MEANS)).square().sum()
         return -(_SLOPE_PRECISION * slopes + _BIAS_PRECISION * biases) / 2

@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dgl_bayes_gsl.graph.edges import Edges
+from dgl_bayes_gsl.graph.memory import as_array
 from dgl_bayes_gsl.graph.propagation import weighted_sum
 
 #: The first four are cosines.
-SIGNALS = ("features", "neighbours", "across", "surroundings", "common_neighbour", "degrees")
-N_COSINES = 4
+SIGNALS = ("features", "neighbours", "across", "surroundings", "common_neighbour")
 
 
 def pair_signals(src: Tensor, dst: Tensor, embedded: Tensor, given: Edges) -> Tensor:
@@ -24,7 +24,6 @@ def pair_signals(src: Tensor, dst: Tensor, embedded: Tensor, given: Edges) -> Te
     - ``across``: of each node and the other's sum, averaged.
     - ``surroundings``: of their features smoothed over two hops.
     - ``common_neighbour``: whether they have one.
-    - ``degrees``: the sum of ``log(1 + degree)``.
 
     Args:
         src: One end of each pair.
@@ -38,7 +37,7 @@ def pair_signals(src: Tensor, dst: Tensor, embedded: Tensor, given: Edges) -> Te
     smooth = F.normalize(weighted_sum(graph, given.weight, smooth).add_(smooth))
     starts = F.pad(given.src.bincount(minlength=given.n_nodes).cumsum(dim=0), (1, 0))
     arrays = src, dst, embedded, sums, smooth, starts, given.dst, given.weight
-    signals = _signals(*(array.contiguous().numpy(force=True) for array in arrays))
+    signals = _signals(*map(as_array, arrays))
     return torch.from_numpy(signals).to(embedded.device)
 
 
@@ -53,7 +52,7 @@ def _signals(
     neighbours: np.ndarray,
     weight: np.ndarray,
 ) -> np.ndarray:
-    signals = np.empty((len(src), 6), own.dtype)
+    signals = np.empty((len(src), 5), own.dtype)
     rest_i, rest_j = np.empty((2, own.shape[1]), own.dtype)
     for pair in range(len(src)):
         i, j = src[pair], dst[pair]
@@ -73,7 +72,6 @@ def _signals(
         signals[pair, 2] = (_dot(rest_i, own[j]) + _dot(rest_j, own[i])) / 2
         signals[pair, 3] = _dot(smooth[i], smooth[j])
         signals[pair, 4] = has_common
-        signals[pair, 5] = np.log((1.0 + len(few)) * (1.0 + len(many)))
     return signals
 
 

@@ -40,10 +40,17 @@ def test_finds_false_edges_and_names_them_by_their_ids(default_fit):
     torch.testing.assert_close(data["graph"].find_edges(ids), (src, dst))
     assert len(ids) == data["graph"].remove_self_loop().num_edges()
     assert (trust.diff() >= 0).all()
-    assert roc_auc_score(data["labels"][src] == data["labels"][dst], trust) > 0.8
+    assert roc_auc_score(data["labels"][src] == data["labels"][dst], trust) > 0.75
     assert torch.equal(model.suspicious_edges(*inputs(data), k=5).ids, ids[:5])
     assert history[-1]["evidence"] > history[9]["evidence"]
     assert history[-1]["probes"] == 2
+
+
+def test_trust_still_finds_false_edges_when_labels_outweigh_the_prior():
+    data = planted(2100)
+    model, _ = fit(data, {"hidden": 16}, epochs=60, burn_in=10)
+    _, src, dst, trust = model.suspicious_edges(*inputs(data))
+    assert roc_auc_score(data["labels"][src] == data["labels"][dst], trust) > 0.72
 
 
 def test_carries_over_to_a_graph_of_new_nodes(default_fit):

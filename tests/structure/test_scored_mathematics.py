@@ -4,14 +4,16 @@ import copy
 import itertools
 
 import pytest
+import scipy.optimize
 import torch
 import torch.nn.functional as F
+from dgl.dataloading import MultiLayerFullNeighborSampler
 from sklearn.feature_extraction.text import TfidfTransformer
 
 from dgl_bayes_gsl import LAG, GraphGGN
 from dgl_bayes_gsl.graph.edges import merge_edges
 from dgl_bayes_gsl.graph.features import compress
-from dgl_bayes_gsl.structure import posterior
+from dgl_bayes_gsl.structure import diffusion, posterior
 from dgl_bayes_gsl.structure.embedding import Embedding
 from dgl_bayes_gsl.structure.signals import pair_signals
 from tests import reference
@@ -29,10 +31,10 @@ def test_signals_follow_their_definitions():
     for i, j in pairs:
         rest = A.clone()
         rest[i, j] = rest[j, i] = 0
-        sums, degree = F.normalize(rest @ z), (A > 0).sum(1).double()
+        sums = F.normalize(rest @ z)
         across = (sums[i] @ z[j] + sums[j] @ z[i]) / 2
         cosines = z[i] @ z[j], sums[i] @ sums[j], across, smooth[i] @ smooth[j]
-        expected.append([*cosines, A[i] @ A[j] > 0, degree[[i, j]].log1p().sum()])
+        expected.append([*cosines, A[i] @ A[j] > 0])
     actual = pair_signals(*torch.tensor(pairs).T, z, edges)
     torch.testing.assert_close(actual, torch.tensor(expected, dtype=torch.float64))
 
@@ -68,8 +70,45 @@ def test_predictions_are_the_documented_network_on_the_learned_graph(symmetric):
     assert reference.relative_error(model(*inputs(data)), expected) < 1e-8
 
 
-def test_the_scorer_climbs_the_evidence_and_its_prior():
-    model, data, feat = fitted(backend=GraphGGN, prior_precision=0.7)
+def test_training_in_chunks_of_rows_gives_the_same_logits(monkeypatch):
+    monkeypatch.setattr(diffusion, "_ROWS_AT_ONCE", 5)
+    model, data, feat = fitted(dropout=0.0)
+    learned = model.learned_graph(*inputs(data))
+    expected = dense_logits(dense(learned, learned.edata["weight"]), feat, model.gnn.parameters())
+    assert (
+        reference.relative_error(model.train()(*inputs(data)), expected * model.logit_scale) < 1e-8
+    )
+
+
+def tempered(outputs, theta, labels, precision, objective, structure):
+    """The scorer's objective as docs/structure.md states it, from a dense Jacobian."""
+    penalty = precision * sum(p.square().sum().item() for p in theta) / 2
+
+    def slope(scale):
+        residuals = F.one_hot(labels, C) - (scale * outputs).softmax(1)
+        return (residuals * outputs).sum().item() - penalty
+
+    scale = scipy.optimize.brentq(slope, 0.05, 20)
+    likelihood = -F.cross_entropy(scale * outputs, labels, reduction="sum")
+    if objective == "likelihood":
+        return likelihood
+    J = reference.jacobian(scale * outputs, theta, create_graph=True)
+    probs = (scale * outputs).softmax(1).detach()
+    hessians = probs.diag_embed() - probs[:, :, None] * probs[:, None]
+    H = torch.einsum("ncp,ncd,ndq->pq", J, hessians, J)
+    H = H.diag().diag() if structure == "diag" else H
+    posterior_precision = H + precision * torch.eye(len(H), dtype=H.dtype)
+    n_effective = torch.linalg.solve(posterior_precision, H).trace().item()
+    return n_effective / (scale * penalty) * likelihood - posterior_precision.logdet() / 2
+
+
+@pytest.mark.parametrize(
+    ("objective", "structure"), [("evidence", "diag"), ("evidence", "full"), ("likelihood", "diag")]
+)
+def test_the_scorer_climbs_the_tempered_objective_and_its_prior(objective, structure):
+    options = {"objective": objective, "hessian_structure": structure, "prior_precision": 0.07}
+    model, data, feat = fitted(backend=GraphGGN, **options)
+    model.fit(**data, epochs=20, cut_off=0, progress=False)
     with torch.no_grad():
         for parameter in model.structure.parameters():
             parameter.add_(torch.randn_like(parameter))
@@ -83,22 +122,47 @@ def test_the_scorer_climbs_the_evidence_and_its_prior():
     history = model.fit(**data, **schedule, callback=watch)
     labels = data["labels"][data["train_mask"]]
 
-    def evidence(twin):
+    def outputs_of(twin):
         graph, weight, _ = twin.structure(twin._read(*inputs(data)))
         theta = list(twin.gnn.parameters())
-        outputs = dense_logits(dense(graph, weight), feat, theta)[data["train_mask"]]
-        H = reference.curvature(outputs, theta, labels, "classification", create_graph=True)
-        return reference.log_evidence(
-            outputs, theta, labels, "classification", H.diag().diag(), 0.7
-        )
+        return dense_logits(dense(graph, weight), feat, theta)[data["train_mask"]], theta
 
-    loop, slope, bias = parameters = list(twins[0].structure.parameters())
-    means = torch.tensor([0.2, 0.2, 0.2, 0.2, 0, 0], dtype=torch.float64)
-    penalty = 10 * (slope - means).square().sum() + bias[0] ** 2 + (bias[1] + 3) ** 2 + loop @ loop
-    expected = torch.autograd.grad(penalty / 2 - evidence(twins[0]), parameters)
-    for pair in zip(gradients[1], expected, strict=True):
-        assert reference.relative_error(*pair) < 1e-8
-    assert history[1]["evidence"] == pytest.approx(evidence(twins[1]).item(), rel=1e-8)
+    loop, steepness, bias = parameters = list(twins[0].structure.parameters())
+    penalty = 5 * steepness.square().sum() + bias[0] ** 2 + (bias[1] + 3) ** 2
+    penalty += loop[0] ** 2 + 10 * loop[1] ** 2
+    value = tempered(*outputs_of(twins[0]), labels, 0.07, objective, structure)
+    for pair in zip(
+        gradients[1], torch.autograd.grad(penalty / 2 - value, parameters), strict=True
+    ):
+        assert reference.relative_error(*pair) < 1e-4  # The scale is searched to about 1e-5.
+
+    # The history has the plain value.
+    outputs, theta = outputs_of(twins[1])
+    plain = -F.cross_entropy(outputs, labels, reduction="sum")
+    if objective == "evidence":
+        H = reference.curvature(outputs, theta, labels, "classification")
+        H = H.diag().diag() if structure == "diag" else H
+        plain = reference.log_evidence(outputs, theta, labels, "classification", H, 0.07)
+    assert history[1][objective] == pytest.approx(plain.item(), rel=1e-8)
+
+
+def test_probes_and_batches_give_the_exact_backends_tempered_gradient():
+    def gradient(options, **settings):
+        data, gradients = planted(12), []
+        torch.manual_seed(0)
+        model = LAG(D, C, hidden=3, hops=2, dropout=0.0, **options).double()
+        schedule = {"epochs": 21, "burn_in": 20, "cut_off": 20, "update_every": 1, "consistency": 0}
+
+        def watch(record):
+            gradients.append(model.structure.scorer.bias.grad)
+
+        model.fit(**data, **schedule, **settings, callback=watch, progress=False)
+        return gradients[-1]
+
+    exact = gradient({"backend": GraphGGN})
+    blocks = gradient({"backend": GraphGGN}, sampler=MultiLayerFullNeighborSampler(2))
+    assert reference.relative_error(blocks, exact) < 1e-6
+    assert reference.relative_error(gradient({"backend_kwargs": {"n_probes": 300}}), exact) < 0.03
 
 
 def test_posterior_draws_have_the_cooled_linearised_variance(monkeypatch):

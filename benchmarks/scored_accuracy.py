@@ -9,6 +9,7 @@ import statistics
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from sklearn.metrics import roc_auc_score
@@ -19,14 +20,21 @@ from benchmarks.records import RESULTS, Records, mean_and_error, print_table
 from benchmarks.scored_rows import ROWS, Row, figures, load, split_of
 from dgl_bayes_gsl import LAG, DepthGNN
 from dgl_bayes_gsl.graph.neighbours import nearest_neighbours
+from dgl_bayes_gsl.structure.tempering import tempered_evidence
 
+NO_OCCAM = "no Occam term"
 METHODS = ("MLP", "GCN", "likelihood only", "LAG")
 PRIORS = {f"prior {precision}": precision for precision in (0.03, 0.3, 1.0)}
 UNTRAINED = "untrained scorer"
 DEPTHS = ("DepthGNN, given", "DepthGNN, learned")
-# The untrained scorer and the side studies have fewer seeds. The side studies run on these rows.
+# All but METHODS have fewer seeds. The priors and DepthGNN run on these rows.
 SIDE_ROWS, SIDE_SEEDS = ("cora public", "cora attacked 25", "citeseer knn", "wisconsin given"), 3
 DEPTH_ROWS = ("cora public", "cora attacked 25", "wisconsin given")
+
+
+def without_occam_term(laplace: Any, scale: float) -> torch.Tensor:
+    """The likelihood, at the power that the evidence gives it."""
+    return tempered_evidence(laplace, scale) + laplace.log_det_ratio / 2
 
 
 def run(folder: Path, row: Row, method: str, seed: int) -> dict[str, Any]:
@@ -45,7 +53,9 @@ def run(folder: Path, row: Row, method: str, seed: int) -> dict[str, Any]:
     model = LAG(*sizes, objective=objective, prior_precision=PRIORS.get(method))
     if method != "DepthGNN, given":
         cut_off = 0 if method == UNTRAINED else None
-        model.fit(graph, feat, data.labels, split.train, cut_off=cut_off, progress=False)
+        climbed = without_occam_term if method == NO_OCCAM else tempered_evidence
+        with mock.patch("dgl_bayes_gsl.structure.objective.tempered_evidence", climbed):
+            model.fit(graph, feat, data.labels, split.train, cut_off=cut_off, progress=False)
     if method == "DepthGNN, learned":
         graph = model.learned_graph(graph, feat)
         weight = graph.edata["weight"]
@@ -85,7 +95,7 @@ def report(records: Records) -> None:
         mlp, gcn, ablation, lag = (column(name, method) for method in METHODS)
         better = max(mlp, gcn, key=statistics.mean)
         cells = [mlp, gcn, ablation, lag, gaps(lag, better), gaps(lag, ablation)]
-        cells.append(gaps(lag, column(name, UNTRAINED)) or [math.nan])
+        cells += [gaps(lag, column(name, other)) or [math.nan] for other in (NO_OCCAM, UNTRAINED)]
         cells.append(column(name, "LAG", "ece"))
         means.append(list(map(statistics.mean, cells)))
         table.append([name, *map(mean_and_error, cells), str(published.get(name, ""))])
@@ -93,6 +103,7 @@ def report(records: Records) -> None:
     extra = (
         "LAG − better baseline",
         "LAG − likelihood only",
+        "LAG − no Occam term",
         "LAG − untrained scorer",
         "LAG's calibration error",
         "Paper's LAG",
@@ -120,7 +131,9 @@ def report(records: Records) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of npz graphs")
-    parser.add_argument("--methods", nargs="*", default=[*METHODS, UNTRAINED, *PRIORS, *DEPTHS])
+    parser.add_argument(
+        "--methods", nargs="*", default=[*METHODS, NO_OCCAM, UNTRAINED, *PRIORS, *DEPTHS]
+    )
     parser.add_argument("--rows", nargs="*", default=list(ROWS))
     parser.add_argument("--results", type=Path, default=RESULTS)
     arguments = parser.parse_args()

@@ -54,14 +54,21 @@ def cool_down(epoch: int, epochs: int) -> float:
     return min(1, (epochs + 1 - epoch) / epochs / 0.3)
 
 
-def descend(optimiser: torch.optim.Optimizer, loss: Tensor, distributed: bool = False) -> float:
+def descend(
+    optimiser: torch.optim.Optimizer,
+    loss: Tensor,
+    distributed: bool = False,
+    *,
+    prune: bool = False,
+) -> float:
     """Take one step down ``loss`` and return its value, unless it or its gradient is not finite.
 
     If ``distributed``, both are the means over the processes, which so step or stop together.
+    ``prune`` skips the gradients of other leaves, which reentrant checkpointing does not allow.
     """
     optimiser.zero_grad()
     parameters = [p for group in optimiser.param_groups for p in group["params"] if p.requires_grad]
-    loss.backward(inputs=parameters)
+    loss.backward(inputs=parameters if prune else None)
     if distributed:
         average_gradients(parameters)
         loss = mean_over_processes(loss)

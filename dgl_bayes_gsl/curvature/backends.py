@@ -22,7 +22,7 @@ Curvature = TypeVar("Curvature")
 class GraphCurvature(CurvatureInterface):
     """What the backends share: everything but the root."""
 
-    # log_evidence sets this. A fitted Laplace must hold no graph, or it cannot be tuned or copied.
+    # The evidence sets this. A user's Laplace must hold no graph, or it cannot be tuned or copied.
     differentiable = False
     # Whether that graph leaves out how the root depends on the outputs.
     holds_root = False

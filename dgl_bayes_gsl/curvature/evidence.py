@@ -91,7 +91,7 @@ def fitted_laplace(
 ) -> Any:
     """The ``Laplace`` behind ``log_evidence``, whose loss and curvature are differentiable.
 
-    With ``hold_root``, a ``GraphCurvature`` takes the loss's Hessian in the outputs for a constant.
+    With ``hold_root``, a ``GraphCurvature`` takes its root, in the outputs, for a constant.
     """
     _check(nodes, prior_precision, hessian_structure, batch_size, distributed)
     in_parts = distributed or batch_size is not None

@@ -101,7 +101,7 @@ class NodeModel(nn.Module):
     def scaled(self, factor: float) -> "NodeModel":
         """The same model, with its outputs times ``factor``."""
         twin = copy.copy(self)
-        twin._scale = factor
+        twin._scale *= factor
         return twin
 
     def detached(self) -> "NodeModel":

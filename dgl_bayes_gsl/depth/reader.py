@@ -6,12 +6,12 @@ from torch import Tensor
 
 from dgl_bayes_gsl.depth.batches import Batches, Source
 from dgl_bayes_gsl.depth.kernels import Kernel
-from dgl_bayes_gsl.depth.memo import Memo
 from dgl_bayes_gsl.depth.options import Options
 from dgl_bayes_gsl.depth.prepared import PreparedGraph, prepare
 from dgl_bayes_gsl.graph.edges import Edges, read_undirected
 from dgl_bayes_gsl.graph.inputs import as_features
 from dgl_bayes_gsl.graph.scaling import FeatureScaler
+from dgl_bayes_gsl.memo import Memo, SameObjects
 
 
 class Reader:
@@ -41,7 +41,7 @@ class Reader:
     ) -> PreparedGraph:
         """``read``, once for all steps on the same inputs."""
         prepared, _ = self._memo.get(
-            (graph, feat, edge_weight),
+            SameObjects(graph, feat, edge_weight),
             lambda: (self.read(graph, feat, edge_weight), not self._scaler.is_set),
             lambda entry: self._is_scaled_as_now(*entry),
         )

@@ -99,7 +99,7 @@ def _is_wanted(ctx: Any, index: int) -> bool:
     source = ctx.next_functions[index][0]
     # The engine does not answer for a leaf.
     return source is not None and (
-        hasattr(source, "variable") or torch._C._will_engine_execute_node(source)  # type: ignore[attr-defined]
+        hasattr(source, "variable") or torch._C._will_engine_execute_node(source)
     )
 
 

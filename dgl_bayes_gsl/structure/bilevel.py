@@ -73,10 +73,9 @@ class Bilevel(Run):
 
     def after_epoch(self, epoch: int) -> None:
         if self._settings.updates(epoch):
-            score = self._objective.tempered if self._settings.is_scored else self._objective
             with layer_norms_frozen(self._network.gnn):
                 for _ in range(self._settings.steps):
-                    self._edges.step(score, epoch)
+                    self._edges.step(self._objective.to_climb, epoch)
             self._adopt_edges()
 
     def shown(self, record: Record) -> Record:

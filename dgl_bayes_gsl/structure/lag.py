@@ -52,7 +52,7 @@ class LAG(Predictor):
         residual: Binary: whether it adds a linear map of the input to its first layer.
         layer_norm: Binary: whether it normalises its first layer.
         k: Binary: the nearest neighbours a node starts with when there is no graph (3).
-        objective: ``"evidence"``, or ``"likelihood"`` for the ablation without the Occam term.
+        objective: ``"evidence"``, or ``"likelihood"`` for the ablation that uses no curvature.
         prior_precision: As in ``log_evidence`` (0.1, 1), like the three below.
         hessian_structure: The structure of the curvature.
         backend: ``curvature.GraphProbes`` for scored edges under ``"diag"``, else ``GraphGGN``.

@@ -38,10 +38,12 @@ class Objective:
         nodes = self.network.on(Learned(graph, weight, self.feat))
         if self.options.objective == "likelihood":
             return self._log_likelihood(nodes)
-        return self._laplace(nodes, self.options.prior_precision).log_marginal_likelihood()
+        return self._laplace(nodes).log_marginal_likelihood()
 
-    def tempered(self, graph: dgl.DGLGraph, weight: Tensor) -> Tensor:
-        """The same, with a gradient that does not ask for larger or smaller logits."""
+    def to_climb(self, graph: dgl.DGLGraph, weight: Tensor) -> Tensor:
+        """The same for binary edges. A scorer's is tempered, to leave out the logits' size."""
+        if self.options.edges == "binary":
+            return self(graph, weight)
         nodes = self.network.on(Learned(graph, weight, self.feat))
         precision = self.options.prior_precision
         scale = most_probable_scale(self.network, nodes, self._share, precision, self.distributed)
@@ -49,8 +51,7 @@ class Objective:
         if self.options.objective == "likelihood":
             return self._log_likelihood(nodes)
         # Through the root, confident logits would also be rewarded for their low curvature.
-        leaf = weight.new_tensor([precision], requires_grad=True)
-        return tempered_evidence(self._laplace(nodes, leaf, hold_root=True), scale)
+        return tempered_evidence(self._laplace(nodes, hold_root=True), scale)
 
     @property
     def _share(self) -> Labelled:
@@ -61,11 +62,11 @@ class Objective:
             logits = self.network.logits(nodes, self.train.ids)
         return -F.cross_entropy(logits, self.train.labels, reduction="sum")
 
-    def _laplace(self, nodes: NodeModel, precision: float | Tensor, hold_root: bool = False) -> Any:
+    def _laplace(self, nodes: NodeModel, hold_root: bool = False) -> Any:
         return fitted_laplace(
             nodes,
             *self._share,
-            precision,
+            self.options.prior_precision,
             self.options.hessian_structure,
             self.options.backend,
             backend_kwargs=self.options.backend_kwargs,
@@ -81,7 +82,7 @@ class Objective:
         trial = replace(self, train=few, distributed=False)
         weight = weight.detach().requires_grad_()
         with seeded(0):
-            value = trial(graph, weight)
+            value = trial.to_climb(graph, weight)
             if self.network.sampler is not None:
                 # In batches, only the gradient's pass asks for second derivatives.
                 torch.autograd.grad(value, weight)

@@ -1,6 +1,5 @@
 """Edge weights from a scorer that all edges share, and that so carries over to new nodes."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import dgl
@@ -12,6 +11,7 @@ from dgl_bayes_gsl.graph.candidates import CandidateChoice, candidate_edges, res
 from dgl_bayes_gsl.graph.edges import merge_edges
 from dgl_bayes_gsl.graph.propagation import in_cache_order
 from dgl_bayes_gsl.graph.scaling import FeatureScaler
+from dgl_bayes_gsl.memo import Memo
 from dgl_bayes_gsl.structure.base import EdgeLearner, Given, Learned, Score, Structure
 from dgl_bayes_gsl.structure.embedding import Embedding
 from dgl_bayes_gsl.structure.options import Options
@@ -41,23 +41,6 @@ class Candidates(NamedTuple):
     graph: dgl.DGLGraph
 
 
-class _Recent:
-    """The candidates of the last input, whose neighbour search is the main cost of predicting."""
-
-    def __init__(self) -> None:
-        self._entry: tuple[str, Candidates] | None = None
-
-    def get(self, key: str, compute: Callable[[], Candidates]) -> Candidates:
-        if self._entry is None or self._entry[0] != key:
-            self._entry = None  # Free the old one first.
-            self._entry = key, compute()
-        return self._entry[1]
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        """A copy or a pickle starts empty: it must not carry the user's data."""
-        return _Recent, ()
-
-
 class ScoredGraph(Structure):
     """An edge weighs its given strength, or 1, times the sigmoid of its score.
 
@@ -82,7 +65,8 @@ class ScoredGraph(Structure):
         self.register_buffer("signal_mean", torch.zeros(2, len(SIGNALS)))
         self.register_buffer("signal_deviation", torch.ones(2, len(SIGNALS)))
         self.register_buffer("mean_log_degree", torch.zeros(()))
-        self._recent = _Recent()
+        # The last input's candidates, whose neighbour search is the main cost of predicting.
+        self._recent: Memo[Candidates] = Memo()
 
     def begin(self, given: Given, settings: Settings) -> EdgeLearner:
         if not self.scaler.is_set:
@@ -123,8 +107,7 @@ class ScoredGraph(Structure):
     def _key(self, given: Given, choice: CandidateChoice) -> str:
         listed = choice.edges() if isinstance(choice, dgl.DGLGraph) else choice
         state = [b for name, b in self.named_buffers() if not name.startswith("scorer.")]
-        mode = str(given.feat.device), torch.is_inference_mode_enabled()
-        return digest([given.edges, given.feat, given.parts, listed, state, mode])
+        return digest([given.edges, given.feat, given.parts, listed, state, str(given.feat.device)])
 
     @torch.no_grad()
     def _describe(self, given: Given, choice: CandidateChoice, adapt: bool = False) -> Candidates:
@@ -189,10 +172,12 @@ class _ScoredEdges(EdgeLearner):
         }
 
     def step(self, score: Score, epoch: int) -> None:
+        if not any(parameter.requires_grad for parameter in self._structure.parameters()):
+            return
         # The rate falls over the second half of the updates, which averages out the probes' noise.
         settings = self._settings
         remaining = (settings.cut_off + settings.update_every - epoch) / max(settings.cut_off, 1)
         self.optimiser.param_groups[0]["lr"] = settings.edge_lr * min(1, 2 * remaining)
         graph, weight, _ = self._structure.weigh(self._candidates)
         loss = -score(graph, weight) - self._structure.log_prior()
-        descend(self.optimiser, loss, settings.distributed)
+        descend(self.optimiser, loss, settings.distributed, prune=True)

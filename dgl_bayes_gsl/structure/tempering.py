@@ -4,10 +4,12 @@ Its plain gradient mostly says how large the logits should be, which is the weig
 scorer obeys by sharpening or smoothing the graph, whether or not that helps to classify.
 """
 
+from functools import reduce
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from laplace.utils import KronDecomposed
 from torch import Tensor
 
 from dgl_bayes_gsl.calibration import best_scale
@@ -23,8 +25,8 @@ def most_probable_scale(
 ) -> float:
     """The factor on the logits at which the likelihood and the weights' prior balance.
 
-    Laplace's method expands around a mode, which training with dropout misses. Scaling both layers
-    of a network by √s scales its logits and its squared norm by s.
+    Laplace's method expands around a mode, which training with dropout misses. The penalty is that
+    of two layers: scaling both by √s scales the logits and the weights' squared norm by s.
     """
     weights = [weight for weight in nodes.parameters() if weight.requires_grad]
     penalty = prior_precision * sum(float(weight.square().sum()) for weight in weights) / 2
@@ -42,15 +44,21 @@ def most_probable_scale(
 def tempered_evidence(laplace: Any, scale: float) -> Tensor:
     """The Occam term, and the likelihood at the power that leaves no gain in larger logits.
 
-    With the logarithm of the logits' size, the likelihood rises by the prior's penalty, since
-    ``scale`` balances the two, and the Occam term falls by the effective number of parameters.
+    Logits larger by 1 % raise the likelihood by 1 % of the prior's penalty, since ``scale``
+    balances the two. They lower the Occam term by 1 % of the effective number of parameters.
 
     Args:
-        laplace: Of the network with its logits times ``scale``. Its prior precision requires grad.
+        laplace: Of the network with its logits times ``scale``, under one prior precision.
         scale: The ``most_probable_scale``.
     """
-    log_det, precision = laplace.log_det_ratio, laplace.prior_precision
-    (slope,) = torch.autograd.grad(log_det, precision, retain_graph=True)
-    n_effective, penalty = -slope @ precision, scale * laplace.scatter / 2
-    power = (n_effective / penalty).detach().nan_to_num(posinf=0)
-    return power * laplace.log_likelihood - log_det / 2
+    with torch.no_grad():
+        values = _eigenvalues(laplace.H)
+        n_effective = (values / (values + laplace.prior_precision)).sum()
+        power = (n_effective / (scale * laplace.scatter / 2)).nan_to_num(posinf=0)
+    return power * laplace.log_likelihood - laplace.log_det_ratio / 2
+
+
+def _eigenvalues(curvature: Tensor | KronDecomposed) -> Tensor:
+    if isinstance(curvature, KronDecomposed):
+        return torch.cat([reduce(torch.kron, block) for block in curvature.eigenvalues])
+    return curvature if curvature.ndim == 1 else torch.linalg.eigvalsh(curvature).clamp(min=0)

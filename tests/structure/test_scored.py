@@ -7,6 +7,7 @@ import torch
 from dgl.nn import GraphConv, SAGEConv
 from sklearn.metrics import roc_auc_score
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from dgl_bayes_gsl import LAG, GraphEF, GraphGGN
 from tests import models
@@ -51,6 +52,32 @@ def test_trust_still_finds_false_edges_when_labels_outweigh_the_prior():
     model, _ = fit(data, {"hidden": 16}, epochs=60, burn_in=10)
     _, src, dst, trust = model.suspicious_edges(*inputs(data))
     assert roc_auc_score(data["labels"][src] == data["labels"][dst], trust) > 0.72
+
+
+def test_a_frozen_structure_is_left_alone():
+    model, data = LAG(D, C), planted()
+    model.structure.requires_grad_(False)
+    model.fit(**data, epochs=3, progress=False)
+    assert model.structure.scorer.bias.tolist() == [0, -3]
+
+
+def test_a_network_may_train_with_reentrant_checkpoints():
+    class Checkpointed(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = torch.nn.Linear(D, 4), GraphConv(4, C)
+
+        def forward(self, graph, feat, edge_weight=None):
+            hidden = self.first(feat)
+            hidden = (
+                checkpoint(torch.tanh, hidden, use_reentrant=True)
+                if self.training
+                else hidden.tanh()
+            )
+            return self.second(graph, hidden, edge_weight=edge_weight)
+
+    _, history = fit(planted(), {"gnn": Checkpointed()}, consistency=0)
+    assert history[-1]["loss"] < history[0]["loss"]
 
 
 def test_carries_over_to_a_graph_of_new_nodes(default_fit):

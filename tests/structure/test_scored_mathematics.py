@@ -11,11 +11,13 @@ from dgl.dataloading import MultiLayerFullNeighborSampler
 from sklearn.feature_extraction.text import TfidfTransformer
 
 from dgl_bayes_gsl import LAG, GraphGGN
+from dgl_bayes_gsl.curvature.evidence import fitted_laplace
 from dgl_bayes_gsl.graph.edges import merge_edges
 from dgl_bayes_gsl.graph.features import compress
 from dgl_bayes_gsl.structure import diffusion, posterior
 from dgl_bayes_gsl.structure.embedding import Embedding
 from dgl_bayes_gsl.structure.signals import pair_signals
+from dgl_bayes_gsl.structure.tempering import tempered_evidence
 from tests import reference
 from tests.structure.data import C, D, dense, dense_logits, inputs, planted
 
@@ -144,6 +146,21 @@ def test_the_scorer_climbs_the_tempered_objective_and_its_prior(objective, struc
         H = H.diag().diag() if structure == "diag" else H
         plain = reference.log_evidence(outputs, theta, labels, "classification", H, 0.07)
     assert history[1][objective] == pytest.approx(plain.item(), rel=1e-8)
+
+
+@pytest.mark.parametrize("structure", ["diag", "kron", "full"])
+@pytest.mark.parametrize("precision", [0.1, 1e5])
+def test_the_likelihoods_power_is_accurate_in_float32(structure, precision):
+    model, data, _ = fitted()
+    _, nodes = model.float()._nodes(*inputs(data), None, None)
+    mask, options = data["train_mask"], {"batch_size": None, "distributed": False}
+    la = fitted_laplace(nodes, mask, data["labels"], precision, structure, GraphGGN, **options)
+    H = la.H_facs.to_matrix() if structure == "kron" else la.H.diag() if la.H.ndim == 1 else la.H
+    H, norm = H.double(), sum(p.square().sum().item() for p in nodes.parameters())
+    n_effective = torch.linalg.solve(H + precision * torch.eye(len(H)), H).trace().item()
+    la.loss.requires_grad_()
+    (slope,) = torch.autograd.grad(tempered_evidence(la, 2.0), la.loss)
+    assert -slope.item() == pytest.approx(n_effective / (precision * norm), rel=1e-3, abs=0)
 
 
 def test_probes_and_batches_give_the_exact_backends_tempered_gradient():

@@ -39,6 +39,14 @@ class StockGCN(nn.Module):
         return self.second(graph, hidden, edge_weight=edge_weight)
 
 
+class BlockGCN(StockGCN):
+    """The same network on a sampler's two blocks."""
+
+    def forward(self, blocks: list[dgl.DGLGraph], feat: Tensor) -> Tensor:
+        hidden = F.dropout(F.relu(self.first(blocks[0], feat)), training=self.training)
+        return self.second(blocks[1], hidden)
+
+
 def undirected_with_loops(graph: dgl.DGLGraph) -> dgl.DGLGraph:
     return dgl.to_bidirected(graph).remove_self_loop().add_self_loop()
 

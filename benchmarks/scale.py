@@ -15,6 +15,7 @@ from typing import Any
 
 import dgl
 import torch
+from dgl.dataloading import MultiLayerFullNeighborSampler
 from laplace import Laplace
 from matplotlib import pyplot
 from torch.utils.data import DataLoader, TensorDataset
@@ -26,23 +27,29 @@ from dgl_bayes_gsl import LAG, DepthGNN, GraphGGN, NodeModel
 
 SIZES = ("10000", "100000", "1000000")
 GRAPHS = (*SIZES, "hub", "coauthor_cs", "coauthor_physics")
-METHODS = ("GCN", "LAG", "DepthGNN", "diagonal GGN")
-EPOCHS, HUB_DEGREE = 100, 100_000
+LEARNERS, GGNS = ("LAG", "DepthGNN"), ("diagonal GGN, blocks", "diagonal GGN, whole graph")
+METHODS = ("GCN", *LEARNERS, *GGNS)
+EPOCHS, HUB_DEGREE, BATCH_SIZE = 100, 100_000, 1024
+# A GGN takes under a second on the smaller graphs, where one run is mostly noise.
+GGN_RUNS = 5
 
 
 def work(method: str, data: Any, split: datasets.Split, epochs: int) -> torch.Tensor | None:
     """Fit and predict. Only the GCN gets validation labels, to choose its epoch."""
     graph, feat, labels = data.graph, data.feat, data.labels
-    if method in ("LAG", "DepthGNN"):
+    if method in LEARNERS:
         model = (LAG if method == "LAG" else DepthGNN)(feat.shape[1], data.n_classes)
         model.fit(graph, feat, labels, split.train, epochs=epochs, progress=False)
         return model.predict(graph, feat)
-    gcn, graph = baselines.StockGCN(feat.shape[1], 64, data.n_classes), graph.add_self_loop()
+    in_blocks, graph = method.endswith("blocks"), graph.add_self_loop()
+    network = baselines.BlockGCN if in_blocks else baselines.StockGCN
+    gcn = network(feat.shape[1], 64, data.n_classes)
     if method == "GCN":
         return baselines.train(gcn, graph, feat, labels, split, epochs, patience=epochs, every=5)
-    ids = split.train.nonzero().flatten()
-    la = Laplace(NodeModel(gcn, graph, feat), "classification", "all", "diag", backend=GraphGGN)
-    la.fit(DataLoader(TensorDataset(ids, labels[ids]), batch_size=len(ids)))
+    sampler = MultiLayerFullNeighborSampler(2) if in_blocks else None
+    nodes, ids = NodeModel(gcn, graph, feat, sampler=sampler), split.train.nonzero().flatten()
+    la = Laplace(nodes, "classification", "all", "diag", backend=GraphGGN)
+    la.fit(DataLoader(TensorDataset(ids, labels[ids]), BATCH_SIZE if in_blocks else len(ids)))
     return None
 
 
@@ -67,7 +74,7 @@ def measure(folder: Path, graph: str, method: str) -> dict[str, Any]:
         data = with_hub(planted(HUB_DEGREE + 1)) if graph == "hub" else planted(int(graph))
         split = data.standard_splits[0]
     else:
-        data = datasets.load(folder / f"{graph}.npz", dense=method in ("GCN", "diagonal GGN"))
+        data = datasets.load(folder / f"{graph}.npz", dense=method not in LEARNERS)
         split = datasets.per_class_split(data.labels, 0)
     torch.manual_seed(0)
     start = time.process_time()
@@ -83,6 +90,11 @@ def in_new_process(*arguments: Any) -> dict[str, Any]:
         return pool.submit(measure, *arguments).result()
 
 
+def median_run(folder: Path, graph: str, method: str) -> dict[str, Any]:
+    runs = [in_new_process(folder, graph, method) for _ in range(GGN_RUNS if method in GGNS else 1)]
+    return sorted(runs, key=lambda run: run["seconds"])[len(runs) // 2]
+
+
 def report(records: Records, figure: Path) -> None:
     runs = {(run["graph"], run["method"]): run for run in records.select()}
     rows = []
@@ -90,7 +102,7 @@ def report(records: Records, figure: Path) -> None:
         run, gcn, smaller = (
             runs.get(key) for key in ((graph, method), (graph, "GCN"), (graph[:-1], method))
         )
-        cells = [f"{run['seconds']:.1f}", f"{run['seconds'] / gcn['seconds']:.2f}" if gcn else ""]
+        cells = [f"{run['seconds']:.2f}", f"{run['seconds'] / gcn['seconds']:.3f}" if gcn else ""]
         cells += [f"{run['peak']:.2f}", f"{run['accuracy']:.1f}" if run["accuracy"] else ""]
         growth = [
             f"{run[key] / smaller[key]:.1f}" if smaller else "" for key in ("seconds", "peak")
@@ -121,7 +133,7 @@ def main() -> None:
     arguments = parser.parse_args()
     records = Records(arguments.results / "scale.jsonl")
     for graph, method in itertools.product(arguments.graphs, arguments.methods):
-        run = partial(in_new_process, arguments.data, graph, method)
+        run = partial(median_run, arguments.data, graph, method)
         records.ensure(run, graph=graph, method=method)
     report(records, arguments.figure)
 

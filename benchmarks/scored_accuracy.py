@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 
@@ -77,6 +78,12 @@ def key_of(name: str, method: str) -> dict[str, str]:
     return {"row": name.replace("knn", "given") if method == "MLP" else name, "method": method}
 
 
+def average(cells: tuple[list[float], ...]) -> str:
+    """The mean over the rows, with the standard error that their seeds leave in it."""
+    variance = sum(np.var(cell, ddof=1) / len(cell) for cell in cells)
+    return f"{np.mean(list(map(np.mean, cells))):.1f} ± {variance**0.5 / len(cells):.1f}"
+
+
 def report(records: Records) -> None:
     def column(name: str, method: str, figure: str = "test") -> list[float]:
         runs = sorted(records.select(**key_of(name, method)), key=lambda run: run["seed"])
@@ -90,16 +97,16 @@ def report(records: Records) -> None:
         for start, figures in paper.PUBLISHED_LAG.items()
         for name, figure in zip(paper.GRAPHS, figures, strict=True)
     }
-    table, means = [], []
+    table, all_cells = [], []
     for name in (name for name in ROWS if all(column(name, method) for method in METHODS)):
         mlp, gcn, ablation, lag = (column(name, method) for method in METHODS)
         better = max(mlp, gcn, key=statistics.mean)
         cells = [mlp, gcn, ablation, lag, gaps(lag, better), gaps(lag, ablation)]
         cells += [gaps(lag, column(name, other)) or [math.nan] for other in (NO_OCCAM, UNTRAINED)]
         cells.append(column(name, "LAG", "ece"))
-        means.append(list(map(statistics.mean, cells)))
+        all_cells.append(cells)
         table.append([name, *map(mean_and_error, cells), str(published.get(name, ""))])
-    table.append(["Average", *(f"{statistics.mean(c):.1f}" for c in zip(*means, strict=True)), ""])
+    table.append(["Average", *map(average, zip(*all_cells, strict=True)), ""])
     extra = (
         "LAG − better baseline",
         "LAG − likelihood only",

@@ -119,7 +119,7 @@ def report(records: Records, figure: Path) -> None:
             ax.plot(list(points), list(points.values()), "o-", label=method)
         ax.set(xlabel="Nodes", ylabel=label, xscale="log")
     axes[0].set_yscale("log")
-    axes[1].legend()
+    axes[2].legend()
     pyplot.savefig(figure, dpi=110)
 
 

@@ -2,6 +2,7 @@
 
 import dgl
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from benchmarks import baselines
@@ -13,14 +14,15 @@ from dgl_bayes_gsl.graph.propagation import weighted_sum
 from dgl_bayes_gsl.graph.scaling import FeatureScaler
 from dgl_bayes_gsl.noise import zero_some
 
-# Whether the features are scaled and dropped as LAG's are, the weight decay, and the width.
+# The features, the weight decay and the width. All but raw features are dropped in training.
 SEARCH = [
-    (False, 5e-4, 16),
-    (False, 5e-4, 64),
-    (False, 5e-3, 64),
-    (True, 5e-5, 64),
-    (True, 5e-4, 16),
-    (True, 5e-4, 64),
+    ("raw", 5e-4, 16),
+    ("raw", 5e-4, 64),
+    ("raw", 5e-3, 64),
+    ("as LAG's", 5e-5, 64),
+    ("as LAG's", 5e-4, 16),
+    ("as LAG's", 5e-4, 64),
+    ("unit length", 5e-4, 64),
 ]
 
 
@@ -55,13 +57,17 @@ class TwoLayers(nn.Module):
 
 def searched(data: Dataset, graph: dgl.DGLGraph | None, split: Split) -> dict[str, float]:
     """The figures of the setting that is best on the validation labels."""
-    layouts = compress(data.feat), FeatureScaler(data.feat.shape[1])(data.feat)
+    layouts = {
+        "raw": compress(data.feat),
+        "as LAG's": FeatureScaler(data.feat.shape[1])(data.feat),
+        "unit length": compress(F.normalize(data.feat)),
+    }
     runs = []
-    for is_scaled, decay, width in SEARCH:
-        model = TwoLayers(graph, (data.feat.shape[1], width, data.n_classes), is_scaled)
+    for features, decay, width in SEARCH:
+        model = TwoLayers(graph, (data.feat.shape[1], width, data.n_classes), features != "raw")
         logits = baselines.train(
-            model, graph, layouts[is_scaled], data.labels, split, weight_decay=decay
+            model, graph, layouts[features], data.labels, split, weight_decay=decay
         )
-        setting = {"scaled": is_scaled, "weight_decay": decay, "width": width}
+        setting = {"features": features, "weight_decay": decay, "width": width}
         runs.append(figures(logits.softmax(dim=1), data.labels, split) | setting)
     return max(runs, key=lambda run: run["val"])

@@ -31,16 +31,16 @@ parser.add_argument("--epochs", type=int, default=200)
 arguments = parser.parse_args()
 
 torch.manual_seed(0)
-data = load(arguments.data)
-graph = dgl.to_bidirected(data).remove_self_loop().add_self_loop()
-feat, labels = data.ndata["feat"], data.ndata["label"]
+edges, feat, labels, train_mask, test_mask = load(arguments.data)
+graph = dgl.graph(tuple(edges), num_nodes=len(labels))
+graph = dgl.to_bidirected(graph).remove_self_loop().add_self_loop()
 n_classes = int(labels.max())  # The last class is held out.
-labelled = (data.ndata["train_mask"] & (labels < n_classes)).nonzero()[:, 0]
+labelled = (train_mask & (labels < n_classes)).nonzero()[:, 0]
 train_ids, val_ids = labelled[torch.randperm(len(labelled))[:400]].chunk(2)
 train_loader, val_loader = (
     DataLoader(TensorDataset(ids, labels[ids]), batch_size=256) for ids in (train_ids, val_ids)
 )
-test_ids = data.ndata["test_mask"].nonzero()[:, 0]
+test_ids = test_mask.nonzero()[:, 0]
 
 gnn = GCN(feat.shape[1], n_classes)
 optimiser = torch.optim.Adam(gnn.parameters(), lr=0.03)

@@ -4,6 +4,7 @@ import argparse
 
 import torch
 from graph_data import DATA_HELP, load
+from graph_libraries import LIBRARIES, installed, make_graph, weighted_edges
 
 from dgl_bayes_gsl import LAG
 
@@ -11,14 +12,14 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", help=DATA_HELP)
 parser.add_argument("--edges", choices=["scored", "binary"], default="scored")
 parser.add_argument("--epochs", type=int)
+parser.add_argument("--library", choices=LIBRARIES, default=installed()[0], help="the graph's kind")
 parser.add_argument("--seed", type=int, default=0)
 arguments = parser.parse_args()
 
 torch.manual_seed(arguments.seed)
-graph = load(arguments.data)
-feat, labels = graph.ndata["feat"], graph.ndata["label"]
-train_mask, test_mask = graph.ndata["train_mask"], graph.ndata["test_mask"]
-print(f"{graph.num_nodes():,} nodes, {graph.num_edges():,} edges, {train_mask.sum():,} labels")
+edges, feat, labels, train_mask, test_mask = load(arguments.data)
+graph = make_graph(arguments.library, edges, len(labels))
+print(f"{len(labels):,} nodes, {edges.shape[1]:,} edges, {train_mask.sum():,} labels")
 
 
 class TrustEveryEdge(torch.nn.Module):
@@ -33,8 +34,7 @@ def fit_and_report(title: str, parts: dict, **options: object) -> dict:
     kept = next(record for record in history if record["kept"])
 
     correct = model.predict(graph, feat).argmax(dim=1) == labels
-    learned = model.learned_graph(graph, feat).remove_self_loop()
-    (src, dst), weight = learned.edges(), learned.edata["weight"]
+    src, dst, weight = weighted_edges(arguments.library, model.learned_graph(graph, feat))
     print(
         f"{title}: test accuracy {correct[test_mask].float().mean():.1%}, "
         f"log evidence {kept['evidence']:,.0f}, "

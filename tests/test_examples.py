@@ -5,6 +5,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import dgl
 import numpy as np
 import pytest
 import scipy.sparse
@@ -82,10 +83,10 @@ def test_learn_structure_reads_files(run, write, tmp_path):
     assert len(numbers("accuracy", printed)) == 2
 
 
-def test_learn_structure_takes_a_dgl_dataset_by_name(run, monkeypatch, tmp_path):
-    graph = runpy.run_path(str(ROOT / "examples" / "graph_data.py"))["read_npz"](
-        write_npz(tmp_path)
-    )
+def test_learn_structure_takes_a_dgl_dataset_by_name(run, monkeypatch):
+    nodes = torch.arange(12)
+    graph = dgl.graph((nodes, nodes.roll(1)))
+    graph.ndata.update(feat=torch.eye(3)[nodes % 3], label=nodes % 3)
 
     class Downloaded:
         def __getitem__(self, index):
@@ -95,6 +96,28 @@ def test_learn_structure_takes_a_dgl_dataset_by_name(run, monkeypatch, tmp_path)
     assert "12 nodes" in run("learn_structure.py", "--data", "Cora", "--epochs", 2)[1]
     with pytest.raises(SystemExit, match="Cannot find 'kora'"):
         run("learn_structure.py", "--data", "kora")
+
+
+@pytest.mark.parametrize("library", ["dgl", "pyg", "scipy"])
+def test_each_library_holds_the_same_edges(run, library):
+    libraries, _ = run("graph_libraries.py")
+    pytest.importorskip(libraries["LIBRARIES"][library])
+    graph = libraries["make_graph"](library, torch.tensor([[0, 1, 2], [1, 1, 0]]), 4)
+    if library == "dgl":
+        graph.edata["weight"] = torch.ones(3)
+    elif library == "pyg":
+        graph.edge_weight = torch.ones(3)
+    parts = libraries["weighted_edges"](library, graph)
+    assert [part.tolist() for part in parts] == [[0, 2], [1, 0], [1, 1]]
+
+
+def test_without_dgl_the_examples_say_what_needs_it(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "dgl", None)
+    monkeypatch.setitem(sys.modules, "torch_geometric", None)
+    with pytest.raises(SystemExit, match=r"'cora' is no folder.* need DGL"):
+        run("graph_data.py")[0]["load"]("cora")
+    with pytest.raises(SystemExit, match=r"dgl is not installed\. Use --library scipy"):
+        run("graph_libraries.py")[0]["make_graph"]("dgl", torch.tensor([[0], [1]]), 2)
 
 
 def test_benchmarks_read_npz_files(tmp_path):

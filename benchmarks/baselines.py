@@ -1,6 +1,8 @@
 """Plain networks, trained with Adam and stopped on the validation labels."""
 
 import copy
+import math
+from collections.abc import Callable
 
 import dgl
 import torch
@@ -67,23 +69,25 @@ def train(
     weight_decay: float = 5e-4,
     patience: int = 50,
     every: int = 1,
+    loss: Callable[[Tensor, Tensor], Tensor] = F.cross_entropy,
+    score: Callable[[Tensor, Tensor, Tensor], float] = accuracy,
 ) -> Tensor:
-    """Leave ``model`` in eval mode at its best validation accuracy, and return its logits.
+    """Leave ``model`` in eval mode at its best validation ``score``, and return its logits.
 
-    That accuracy is measured after ``every`` so many epochs.
+    That score is measured after ``every`` so many epochs.
     """
     optimiser = torch.optim.Adam(model.parameters(), lr, weight_decay=weight_decay)
-    best, best_epoch, best_state = (-1.0, 0.0), 0, model.state_dict()
+    best, best_epoch, best_state = (-math.inf, 0.0), 0, model.state_dict()
     for epoch in range(epochs):
         optimiser.zero_grad()
-        F.cross_entropy(model.train()(graph, feat)[split.train], labels[split.train]).backward()
+        loss(model.train()(graph, feat)[split.train], labels[split.train]).backward()
         optimiser.step()
         if (epoch + 1) % every:
             continue
         with torch.no_grad():
             logits = model.eval()(graph, feat)
-        val_loss = float(F.cross_entropy(logits[split.val], labels[split.val]))
-        merit = accuracy(logits, labels, split.val), -val_loss
+        val_loss = float(loss(logits[split.val], labels[split.val]))
+        merit = score(logits, labels, split.val), -val_loss
         if merit > best:
             best, best_epoch, best_state = merit, epoch, copy.deepcopy(model.state_dict())
         elif epoch - best_epoch >= patience:

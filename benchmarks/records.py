@@ -22,11 +22,14 @@ class Records:
     def ensure(self, run: Callable[[], dict[str, Any]], **key: Any) -> None:
         """Call ``run`` and log its figures, unless a run with this key is logged."""
         if not self.select(**key):
-            line = json.dumps(key | run())
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("a") as log:
-                print(line, file=log)
-            print(line, flush=True)
+            self.append(key | run())
+
+    def append(self, record: dict[str, Any]) -> None:
+        line = json.dumps(record)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("a") as log:
+            print(line, file=log)
+        print(line, flush=True)
 
 
 def mean_and_error(values: list[float], digits: int = 1) -> str:

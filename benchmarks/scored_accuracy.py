@@ -15,16 +15,16 @@ import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 
-from benchmarks import baselines, scored_baselines
+from benchmarks import datasets, scored_baselines
 from benchmarks import paper_settings as paper
 from benchmarks.records import RESULTS, Records, mean_and_error, print_table
-from benchmarks.scored_rows import ROWS, Row, figures, load, split_of
+from benchmarks.rows import ROWS, SCORED_ROWS, Row, figures, load, split_of
 from dgl_bayes_gsl import LAG, DepthGNN
-from dgl_bayes_gsl.graph.neighbours import nearest_neighbours
 from dgl_bayes_gsl.structure.tempering import tempered_evidence
 
 NO_OCCAM = "no Occam term"
 METHODS = ("MLP", "GCN", "likelihood only", "LAG")
+BASELINES = {"MLP": scored_baselines.mlp, "GCN": scored_baselines.gcn}
 PRIORS = {f"prior {precision}": precision for precision in (0.03, 0.3, 1.0)}
 UNTRAINED = "untrained scorer"
 DEPTHS = ("DepthGNN, given", "DepthGNN, learned")
@@ -39,17 +39,15 @@ def without_occam_term(laplace: Any, scale: float) -> torch.Tensor:
 
 
 def run(folder: Path, row: Row, method: str, seed: int) -> dict[str, Any]:
-    data = load(folder, row.source)
+    data = load(folder, row)
     split, sizes = split_of(row, data, seed), (data.feat.shape[1], data.n_classes)
-    graph, feat, weight = None if row.k else data.graph, data.feat, None
     torch.manual_seed(seed)
-    if method == "MLP":
-        return scored_baselines.searched(data, None, split)
-    if method == "GCN" and row.k:
-        graph, _ = nearest_neighbours(feat, row.k, True, "cosine").with_self_loops()
-    if method == "GCN":
-        return scored_baselines.searched(data, baselines.undirected_with_loops(graph), split)
+    if method in BASELINES:
+        probs, setting = BASELINES[method](data, split)
+        return figures(probs, data.labels, split) | setting
 
+    data = datasets.for_dgl(data)
+    graph, feat, weight = data.graph, data.feat, None
     objective = "likelihood" if method == "likelihood only" else "evidence"
     model = LAG(*sizes, objective=objective, prior_precision=PRIORS.get(method))
     if method != "DepthGNN, given":
@@ -65,7 +63,7 @@ def run(folder: Path, row: Row, method: str, seed: int) -> dict[str, Any]:
         model.fit(graph, feat, data.labels, split.train, edge_weight=weight, progress=False)
     result = figures(model.predict(graph, feat, weight), data.labels, split)
     if "_meta_" in row.source and method not in DEPTHS:
-        clean = load(folder, row.source.rpartition("_")[0] + "_0").graph
+        clean = datasets.load(folder / f"{row.source.rpartition('_')[0]}_0.npz").graph
         _, src, dst, trust = model.suspicious_edges(graph, feat)
         result["edge_auc"] = round(roc_auc_score(clean.has_edges_between(src, dst), trust), 4)
     return result
@@ -98,7 +96,7 @@ def report(records: Records) -> None:
         for name, figure in zip(paper.GRAPHS, figures, strict=True)
     }
     table, all_cells = [], []
-    for name in (name for name in ROWS if all(column(name, method) for method in METHODS)):
+    for name in (name for name in SCORED_ROWS if all(column(name, method) for method in METHODS)):
         mlp, gcn, ablation, lag = (column(name, method) for method in METHODS)
         better = max(mlp, gcn, key=statistics.mean)
         cells = [mlp, gcn, ablation, lag, gaps(lag, better), gaps(lag, ablation)]
@@ -117,7 +115,7 @@ def report(records: Records) -> None:
     )
     print_table(["", *METHODS, *extra], table)
 
-    attacked = [name for name in ROWS if "attacked" in name]
+    attacked = [name for name in SCORED_ROWS if "attacked" in name]
     aucs = [
         [m, *(mean_and_error(column(n, m, "edge_auc"), 3) for n in attacked)]
         for m in (UNTRAINED, *METHODS[2:])
@@ -141,7 +139,7 @@ def main() -> None:
     parser.add_argument(
         "--methods", nargs="*", default=[*METHODS, NO_OCCAM, UNTRAINED, *PRIORS, *DEPTHS]
     )
-    parser.add_argument("--rows", nargs="*", default=list(ROWS))
+    parser.add_argument("--rows", nargs="*", default=list(SCORED_ROWS))
     parser.add_argument("--results", type=Path, default=RESULTS)
     arguments = parser.parse_args()
     # Weight decay drives unused weights into the denormal range, where arithmetic crawls.
@@ -149,7 +147,7 @@ def main() -> None:
     records = Records(arguments.results / "scored_accuracy.jsonl")
     for name in arguments.rows:
         for method in arguments.methods:
-            n_seeds = ROWS[name].n_seeds
+            n_seeds = 3 if name == "coauthor_cs" else 10
             if method not in METHODS:
                 names = SIDE_ROWS if method in PRIORS else DEPTH_ROWS if method in DEPTHS else ROWS
                 n_seeds = SIDE_SEEDS * (name in names)

@@ -1,13 +1,27 @@
-"""A GCN and an MLP, searched and stopped on the validation labels, on LAG's own fast kernels."""
+"""Baselines that are tuned on the validation labels. The networks run on LAG's own fast kernels.
+
+Each takes a ``Dataset`` as ``rows.load`` gives it, and predicts for every node.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import dgl
+import numpy as np
+import scipy.sparse
+import scipy.sparse.linalg
 import torch
 import torch.nn.functional as F
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.neighbors import kneighbors_graph
+from sklearn.preprocessing import normalize, scale
 from torch import Tensor, nn
 
 from benchmarks import baselines
 from benchmarks.datasets import Dataset, Split
-from benchmarks.scored_rows import figures
+from benchmarks.rows import merit
 from dgl_bayes_gsl.graph.features import compress, multiply, with_values
 from dgl_bayes_gsl.graph.normalisation import degree_scale
 from dgl_bayes_gsl.graph.propagation import weighted_sum
@@ -24,6 +38,14 @@ SEARCH = [
     ("as LAG's", 5e-4, 64),
     ("unit length", 5e-4, 64),
 ]
+# Measurements, which have hardly a zero, come in any units and are too few to drop.
+DENSE_SEARCH = [("standardised", 5e-4, 64), ("standardised", 5e-3, 64)]
+N_EIGENVECTORS = 128
+
+
+class Fit(NamedTuple):
+    predictions: Tensor
+    setting: dict[str, Any]
 
 
 class TwoLayers(nn.Module):
@@ -55,19 +77,125 @@ class TwoLayers(nn.Module):
         return spread(hidden.relu_() @ self.last_weight * (1 + self.training)) + self.last_bias
 
 
-def searched(data: Dataset, graph: dgl.DGLGraph | None, split: Split) -> dict[str, float]:
-    """The figures of the setting that is best on the validation labels."""
-    layouts = {
-        "raw": compress(data.feat),
-        "as LAG's": FeatureScaler(data.feat.shape[1])(data.feat),
-        "unit length": compress(F.normalize(data.feat)),
-    }
-    runs = []
-    for features, decay, width in SEARCH:
-        model = TwoLayers(graph, (data.feat.shape[1], width, data.n_classes), features != "raw")
-        logits = baselines.train(
-            model, graph, layouts[features], data.labels, split, weight_decay=decay
-        )
-        setting = {"features": features, "weight_decay": decay, "width": width}
-        runs.append(figures(logits.softmax(dim=1), data.labels, split) | setting)
-    return max(runs, key=lambda run: run["val"])
+def mlp(data: Dataset, split: Split) -> Fit:
+    return _best(_networks(data, None, split), data, split)
+
+
+def gcn(data: Dataset, split: Split) -> Fit:
+    return _best(_networks(data, _graph(data), split), data, split)
+
+
+def ridge(data: Dataset, split: Split) -> Fit:
+    """Ridge regression on the features."""
+
+    def fits() -> Iterator[Fit]:
+        raw = data.feat.toarray().astype(float)
+        for features, feat in {"raw": raw, "standardised": scale(raw)}.items():
+            for alpha in np.logspace(-2, 5, 15):
+                model = Ridge(alpha).fit(feat[split.train], data.labels[split.train].numpy())
+                predictions = torch.as_tensor(model.predict(feat))
+                yield Fit(predictions, {"features": features, "alpha": alpha})
+
+    return _best(fits(), data, split)
+
+
+def eigenvectors(data: Dataset, split: Split) -> Fit:
+    """A logistic regression for each label, on the graph's leading eigenvectors."""
+
+    def fits() -> Iterator[Fit]:
+        vectors, _ = _spectrum(data)
+        for features, feat in {"raw": vectors, "unit length": normalize(vectors)}.items():
+            for strength in np.logspace(-1, 2, 7):
+                model = OneVsRestClassifier(LogisticRegression(C=strength, max_iter=1000))
+                model.fit(feat[split.train], data.labels[split.train].numpy())
+                predictions = torch.as_tensor(model.predict_proba(feat))
+                yield Fit(predictions, {"features": features, "C": strength})
+
+    return _best(fits(), data, split)
+
+
+def _best(fits: Iterable[Fit], data: Dataset, split: Split) -> Fit:
+    return max(fits, key=lambda fit: merit(fit.predictions, data.labels, split.val))
+
+
+def _networks(data: Dataset, graph: dgl.DGLGraph | None, split: Split) -> Iterator[Fit]:
+    loss, link = _loss_and_link(data, split)
+    train = partial(
+        baselines.train,
+        labels=data.labels,
+        split=split,
+        loss=loss,
+        score=lambda outputs, labels, mask: merit(link(outputs), labels, mask),
+    )
+    for feat in _inputs(data):
+        layouts = {
+            "raw": _as_tensor(feat),
+            "as LAG's": FeatureScaler(feat.shape[1])(_as_tensor(feat)),
+            "unit length": _as_tensor(normalize(feat)),
+        }
+        search = SEARCH
+        if feat is data.feat and feat.nnz > 0.9 * np.prod(feat.shape):
+            layouts["standardised"] = torch.as_tensor(scale(feat.toarray().astype(float))).float()
+            search = SEARCH + DENSE_SEARCH
+        for features, decay, width in search:
+            drops_features = features not in ("raw", "standardised")
+            model = TwoLayers(graph, (feat.shape[1], width, data.n_classes), drops_features)
+            outputs = train(model, graph, layouts[features], weight_decay=decay)
+            setting = {"features": features, "weight_decay": decay, "width": width}
+            yield Fit(link(outputs), setting)
+
+
+def _loss_and_link(
+    data: Dataset, split: Split
+) -> tuple[Callable[[Tensor, Tensor], Tensor], Callable[[Tensor], Tensor]]:
+    """The loss of a network's outputs, and what turns them into predictions."""
+    if data.kind == "classes":
+        return F.cross_entropy, partial(torch.softmax, dim=1)
+    if data.kind == "multilabel":
+        # Summed over a node's labels: against their mean, weight decay would prevail.
+        total = partial(F.binary_cross_entropy_with_logits, reduction="sum")
+        return lambda logits, flags: total(logits, flags.float()) / len(flags), torch.sigmoid
+    std, mean = torch.std_mean(data.labels[split.train])
+    return (
+        lambda outputs, values: F.mse_loss(outputs[:, 0], (values - mean) / std),
+        lambda outputs: mean + std * outputs[:, 0],
+    )
+
+
+def _inputs(data: Dataset) -> list[scipy.sparse.csr_matrix]:
+    """The features. In their absence, one-hot node ids, and eigenvectors with the degree."""
+    if data.feat is not None:
+        return [data.feat]
+    vectors, degree = _spectrum(data)
+    spectral = np.column_stack([vectors, scale(np.log1p(degree))])
+    return [scipy.sparse.identity(len(degree), format="csr"), scipy.sparse.csr_matrix(spectral)]
+
+
+def _spectrum(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """The normalised adjacency's leading eigenvectors, at mean square row length 1, and degrees."""
+    adjacency = _graph(data).remove_self_loop().adj_external(scipy_fmt="csr").astype(float)
+    degree = adjacency.sum(axis=1).A1
+    # Adding the mean degree keeps the vectors from settling on small, loosely attached parts.
+    factor = scipy.sparse.diags((degree + degree.mean()) ** -0.5)
+    start = np.random.default_rng(0).random(len(degree))
+    _, vectors = scipy.sparse.linalg.eigsh(
+        factor @ adjacency @ factor, N_EIGENVECTORS, which="LA", v0=start
+    )
+    return vectors * (len(degree) / N_EIGENVECTORS) ** 0.5, degree
+
+
+def _graph(data: Dataset) -> dgl.DGLGraph:
+    edges = data.graph
+    if edges is None:
+        feat = data.feat.toarray()
+        edges = np.stack(kneighbors_graph(feat, data.k, metric="cosine").nonzero())
+        # A row of zeros has no direction, and so no neighbours.
+        edges = torch.as_tensor(edges[:, feat.any(axis=1)[edges].all(axis=0)]).long()
+    return baselines.undirected_with_loops(dgl.graph(tuple(edges), num_nodes=len(data.labels)))
+
+
+def _as_tensor(feat: scipy.sparse.csr_matrix) -> Tensor:
+    feat = feat.sorted_indices()
+    places = (torch.as_tensor(part).long() for part in (feat.indptr, feat.indices))
+    values = torch.as_tensor(feat.data).float()
+    return compress(torch.sparse_csr_tensor(*places, values, feat.shape, check_invariants=True))

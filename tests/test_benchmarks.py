@@ -1,0 +1,77 @@
+"""The harness of ``benchmarks.learners``: its measures, and which runs it makes."""
+
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks import learners
+from benchmarks.records import Records
+from benchmarks.rows import DESIGN_ROWS, ROWS, SCORED_ROWS, load, merit, split_of
+
+
+@pytest.fixture
+def harness(monkeypatch, tmp_path):
+    """Runs the harness with stand-ins for the methods, and returns the runs that it logged."""
+    np.savez(
+        tmp_path / "county_election.npz",
+        edges=[[0], [1]],
+        labels=np.float32([np.nan, *range(29)]),
+        **dict.fromkeys(["feat_data", "feat_indices", "feat_indptr"], ()),
+        feat_shape=[30, 0],
+    )
+
+    def predict(data, split, seed, device="cpu"):
+        return data.labels if data.kind == "regression" else torch.eye(10)[data.labels]
+
+    monkeypatch.setattr(learners, "METHODS", dict.fromkeys(learners.METHODS, predict))
+    monkeypatch.setattr(torch, "set_flush_denormal", bool)
+    records = Records(tmp_path / "learners.jsonl")
+
+    def run(*flags):
+        folders = [tmp_path, "--results", tmp_path, "--cache", tmp_path]
+        monkeypatch.setattr(sys, "argv", ["learners", *map(str, [*folders, *flags])])
+        n_before = len(records.select())
+        learners.main()
+        return [(line["row"], line["method"], line["seed"]) for line in records.select()[n_before:]]
+
+    return run
+
+
+def test_the_rows_are_all_there():
+    assert len(SCORED_ROWS) == 22
+    assert len(ROWS.keys() & DESIGN_ROWS) == 15
+
+
+def test_new_runs_come_before_baselines_whose_predictions_are_lost(harness, tmp_path):
+    flags = "--rows", "digits", "--methods", "MLP", "LAG", "ridge", "--seeds"
+    assert harness(*flags, 1) == [("digits", "MLP", 0), ("digits", "LAG", 0)]
+    assert harness(*flags, 1) == []
+    for method in "MLP", "LAG":
+        learners.cache_path(tmp_path, "digits", method, 0).unlink()
+    assert harness(*flags, 2) == [("digits", "MLP", 1), ("digits", "LAG", 1), ("digits", "MLP", 0)]
+    with np.load(learners.cache_path(tmp_path, "digits", "MLP", 0)) as cached:
+        assert cached["predictions"].shape == (1797, 10)
+
+
+def test_rows_that_no_other_log_has_come_first(harness):
+    runs = harness("--rows", "digits", "county_election", "--methods", "GCN")
+    assert [row for row, _, _ in runs] == ["county_election"] * 10 + ["digits"] * 3
+
+
+def test_an_unknown_target_is_in_no_mask(harness, tmp_path):
+    row = ROWS["county_election"]
+    assert sum(split_of(row, load(tmp_path, row), 0)).tolist() == [0] + [1] * 29
+
+
+def test_micro_f1_gives_each_node_as_many_labels_as_it_has():
+    flags = torch.tensor([[1, 0, 1], [0, 1, 0], [0, 0, 1]], dtype=torch.uint8)
+    probs = torch.tensor([[0.3, 0.2, 0.1], [0.1, 0.2, 0.0], [0.9, 0.8, 0.7]])
+    assert merit(probs, flags, torch.ones(3, dtype=torch.bool)) == 50
+
+
+def test_a_gap_is_bold_beyond_the_margin_plus_its_error():
+    rival = {0: 80, 1: 80, 2: 99}
+    assert learners.gap({0: 76, 1: 75.5}, rival) == "-4.2 ± 0.2"
+    assert learners.gap({0: 75, 1: 74}, rival) == "**-5.5 ± 0.5**"

@@ -11,9 +11,9 @@ from laplace import Laplace
 from sklearn.metrics import roc_auc_score
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
-from torchmetrics.functional.classification import multiclass_calibration_error
 
 from dgl_bayes_gsl import GraphGGN, NodeModel, node_predictive
+from dgl_bayes_gsl.metrics import calibration_error
 
 
 class GCN(nn.Module):
@@ -31,11 +31,17 @@ parser.add_argument("--epochs", type=int, default=200)
 arguments = parser.parse_args()
 
 torch.manual_seed(0)
-edges, feat, labels, train_mask, test_mask = load(arguments.data)
+edges, feat, labels, train_mask, test_mask, task = load(arguments.data)
+if task != "classification":
+    raise SystemExit(f"{arguments.data} has {task} targets. This example needs one class a node.")
+if feat is None:
+    raise SystemExit(f"{arguments.data} has no node features, which this example's GCN needs.")
 graph = dgl.graph(tuple(edges), num_nodes=len(labels))
 graph = dgl.to_bidirected(graph).remove_self_loop().add_self_loop()
-n_classes = int(labels.max())  # The last class is held out.
+n_classes = max(int(labels.max()), 2)  # The last class is held out, if that leaves two.
 labelled = (train_mask & (labels < n_classes)).nonzero()[:, 0]
+if len(labelled) < 2 or not (test_mask & (labels < n_classes)).any():
+    raise SystemExit(f"{arguments.data} has too few labels to train, tune and test. See its masks.")
 train_ids, val_ids = labelled[torch.randperm(len(labelled))[:400]].chunk(2)
 train_loader, val_loader = (
     DataLoader(TensorDataset(ids, labels[ids]), batch_size=256) for ids in (train_ids, val_ids)
@@ -60,9 +66,12 @@ is_seen = labels[test_ids] < n_classes
 truth = labels[test_ids][is_seen]
 for name, probs in ("Plain", nodes(test_ids).softmax(1).detach()), ("Laplace", laplace_probs):
     seen = probs[is_seen]
-    print(
+    report = (
         f"{name}: accuracy {(seen.argmax(1) == truth).float().mean():.1%}, "
-        f"calibration error {multiclass_calibration_error(seen, truth, n_classes, 20):.1%}, "
-        f"log-likelihood {-F.nll_loss(seen.log(), truth):.2f}, "
-        f"held-out class ROC AUC {roc_auc_score(~is_seen, torch.special.entr(probs).sum(1)):.2f}"
+        f"calibration error {calibration_error(seen, truth):.1%}, "
+        f"log-likelihood {-F.nll_loss(seen.log(), truth):.2f}"
     )
+    if not is_seen.all():
+        entropy = torch.special.entr(probs).sum(1)
+        report += f", held-out class ROC AUC {roc_auc_score(~is_seen, entropy):.2f}"
+    print(report)

@@ -3,7 +3,7 @@
 import inspect
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -18,29 +18,66 @@ MASKS = "train_mask", "val_mask", "test_mask"
 
 class Dataset(NamedTuple):
     edges: Tensor  # (2, E) sources and destinations
-    feat: Tensor
-    labels: Tensor
+    feat: Tensor | None
+    labels: Tensor  # (N,) classes or -1, (N,) numbers or NaN, or (N, C) flags
     train_mask: Tensor
     test_mask: Tensor
+    task: Literal["classification", "regression", "multi-label"]
 
 
 def load(source: str | None) -> Dataset:
     """The source's graph, with its first split or else a random one."""
-    if source is None:
-        arrays = corrupted_digits()
-    elif source.endswith(".npz") and not Path(source).is_dir():
-        arrays = read_npz(source)
-    else:
-        arrays = read_dgl_dataset(source)
-    arrays = {name: torch.as_tensor(array) for name, array in arrays.items()}
+    arrays = {name: torch.as_tensor(array) for name, array in read(source).items()}
+    labels, is_labelled, task = interpret_labels(arrays["label"])
+    train_mask, test_mask = (mask & is_labelled for mask in split(arrays, len(labels)))
+    if not train_mask.any():
+        raise SystemExit(f"{source} has no node with a 'label' to train on. See its masks.")
+    feat = arrays.get("feat", torch.empty(0))
+    feat = feat.float().reshape(len(labels), -1) if feat.numel() else None
+    return Dataset(arrays["edges"].long(), feat, labels, train_mask, test_mask, task)
 
-    labels = arrays["label"].flatten().nan_to_num(-1).long()
-    n_nodes, is_labelled = len(labels), labels >= 0
-    feat = arrays["feat"].float().reshape(n_nodes, -1)
+
+def interpret_labels(labels: Tensor) -> tuple[Tensor, Tensor, str]:
+    """The labels as the learners take them, which nodes have one, and the task."""
+    labels = labels.reshape(len(labels), -1)
+    is_labelled = ~labels.isnan().any(1)
+    if labels.shape[1] > 1:
+        return labels.nan_to_num(0), is_labelled, "multi-label"
+    labels = labels[:, 0]
+    known = labels[is_labelled].double()
+    if known.frac().any():
+        return labels.float(), is_labelled, "regression"
+    if known.unique().tolist() == [-1, 1]:
+        labels = labels.clamp(min=0)
+    labels = labels.nan_to_num(-1).long()
+    is_labelled = labels >= 0
+    classes, ranks = labels[is_labelled].unique(return_inverse=True)
+    if labels.max() >= 2 * len(classes):  # Codes, such as years, would leave most classes empty.
+        labels[is_labelled] = ranks
+    return labels, is_labelled, "classification"
+
+
+def split(arrays: dict, n_nodes: int) -> tuple[Tensor, Tensor]:
+    """Masks to train and to test on. A mask that is not given avoids those that are."""
     masks = {name: arrays[name].reshape(n_nodes, -1)[:, 0] != 0 for name in MASKS if name in arrays}
-    train = masks["train_mask"] if "train_mask" in masks else torch.rand(n_nodes) < 0.6
-    test = masks.get("test_mask", ~train)
-    return Dataset(arrays["edges"].long(), feat, labels, train & is_labelled, test & is_labelled)
+    train, val, test = map(masks.get, MASKS)
+    if train is None:
+        train = torch.rand(n_nodes) < 0.6 if test is None else ~test
+        train = train if val is None else train & ~val
+    return train, ~train if test is None else test
+
+
+def read(source: str | None) -> dict:
+    """The source's ``edges`` and ``label``, and its ``feat`` and masks where it has them."""
+    if source is None:
+        return corrupted_digits()
+    if Path(source).is_dir():
+        if not (find_spec("pandas") and find_spec("yaml")):
+            raise SystemExit('A CSV folder needs pandas and PyYAML: pip install ".[csv]"')
+        from csv_folder import read_folder
+
+        return read_folder(Path(source))
+    return read_npz(source) if source.endswith(".npz") else read_dgl_dataset(source)
 
 
 def corrupted_digits() -> dict:
@@ -72,14 +109,10 @@ def read_npz(path: str) -> dict:
 def read_dgl_dataset(name: str) -> dict:
     if not find_spec("dgl"):
         raise SystemExit(f"{name!r} is no folder or npz file, and DGL's datasets need DGL.")
-    import dgl
 
-    if Path(name).is_dir():
-        graph = dgl.data.CSVDataset(name, force_reload=True, verbose=False)[0]
-    else:
-        graph = dgl_dataset(name)()[0]
-    if not (graph.is_homogeneous and {"feat", "label"} <= set(graph.ndata)):
-        raise SystemExit(f"{name} must be a homogeneous graph with node data 'feat' and 'label'.")
+    graph = dgl_dataset(name)()[0]
+    if not (graph.is_homogeneous and "label" in graph.ndata):
+        raise SystemExit(f"{name} must be a homogeneous graph with node data 'label'.")
     return {**graph.ndata, "edges": torch.stack(graph.edges())}
 
 

@@ -17,7 +17,7 @@ parser.add_argument("--seed", type=int, default=0)
 arguments = parser.parse_args()
 
 torch.manual_seed(arguments.seed)
-edges, feat, labels, train_mask, test_mask = load(arguments.data)
+edges, feat, labels, train_mask, test_mask, task = load(arguments.data)
 graph = make_graph(arguments.library, edges, len(labels))
 print(f"{len(labels):,} nodes, {edges.shape[1]:,} edges, {train_mask.sum():,} labels")
 
@@ -27,19 +27,41 @@ class TrustEveryEdge(torch.nn.Module):
         return torch.zeros(len(pairs.src))
 
 
+def make_model(parts: dict) -> LAG:
+    in_feats = 0 if feat is None else feat.shape[1]
+    if task == "regression":
+        return LAG(in_feats, 1, likelihood="regression", edges=arguments.edges, **parts)
+    n_classes = labels.shape[1] if task == "multi-label" else int(labels.max()) + 1
+    return LAG(in_feats, n_classes, edges=arguments.edges, **parts)
+
+
+def score(predicted: torch.Tensor, truth: torch.Tensor) -> str:
+    if not len(truth):
+        return "nodes have no labels"
+    if task == "regression":
+        error = (predicted.flatten() - truth).square().mean()
+        return f"R² {1 - error / truth.var(correction=0):.2f}"
+    if task == "multi-label":
+        chosen = predicted > 0.5
+        return f"micro-F1 {2 * truth[chosen].sum() / (chosen.sum() + truth.sum()):.2f}"
+    return f"accuracy {(predicted.argmax(dim=1) == truth).float().mean():.1%}"
+
+
 def fit_and_report(title: str, parts: dict, **options: object) -> dict:
     torch.manual_seed(arguments.seed)
-    model = LAG(feat.shape[1], int(labels.max()) + 1, edges=arguments.edges, **parts)
+    model = make_model(parts)
     history = model.fit(graph, feat, labels, train_mask, epochs=arguments.epochs, **options)
     kept = next(record for record in history if record["kept"])
 
-    correct = model.predict(graph, feat).argmax(dim=1) == labels
-    src, dst, weight = weighted_edges(arguments.library, model.learned_graph(graph, feat))
-    print(
-        f"{title}: test accuracy {correct[test_mask].float().mean():.1%}, "
-        f"log evidence {kept['evidence']:,.0f}, "
-        f"{weight[labels[src] == labels[dst]].sum() / weight.sum():.0%} of its weight in a class"
-    )
+    tested = score(model.predict(graph, feat)[test_mask], labels[test_mask])
+    report = f"{title}: test {tested}, log evidence {kept['evidence']:,.0f}"
+    if task == "classification":
+        src, dst, weight = weighted_edges(arguments.library, model.learned_graph(graph, feat))
+        weight = weight * ((labels[src] >= 0) & (labels[dst] >= 0))
+        if weight.any():
+            within = weight[labels[src] == labels[dst]].sum() / weight.sum()
+            report += f", {within:.0%} of its weight in a class"
+    print(report)
     return kept
 
 

@@ -44,8 +44,8 @@ def test_learn_structure_repairs_the_digits(run):
     assert min(numbers("added:", printed) + numbers("removed:", printed)) > 0
 
 
-def write_npz(folder):
-    feat = scipy.sparse.csr_matrix(np.eye(3, dtype="float32")[np.arange(12) % 3])
+def write_npz(folder, labels=None, n_feats=3):
+    feat = scipy.sparse.csr_matrix(np.eye(3, n_feats, dtype="float32")[np.arange(12) % 3])
     masks = {
         f"{part}_mask": np.tile(np.arange(12) // 4 == i, (2, 1))
         for i, part in enumerate(["train", "val", "test"])
@@ -57,18 +57,18 @@ def write_npz(folder):
         feat_indices=feat.indices,
         feat_indptr=feat.indptr,
         feat_shape=feat.shape,
-        labels=np.arange(12) % 3,
+        labels=np.arange(12) % 3 if labels is None else labels,
         **masks,
     )
     return folder / "ring.npz"
 
 
-def write_csv(folder):
+def write_csv(folder, labels=(0, 1, 2) * 4):
     (folder / "meta.yaml").write_text(
         "dataset_name: ring\nedge_data:\n- file_name: edges.csv\nnode_data:\n- file_name: nodes.csv"
     )
     edges = [f"{i},{(i + 1) % 12}" for i in range(12)]
-    nodes = [f'{i},{i % 3},{i < 4},"{i % 3}, 1"' for i in range(12)]
+    nodes = [f'{i},{labels[i]},{i < 4},"{i % 3}, 1"' for i in range(12)]
     (folder / "edges.csv").write_text("\n".join(["src_id,dst_id", *edges]))
     (folder / "nodes.csv").write_text("\n".join(["node_id,label,train_mask,feat", *nodes]))
     return folder
@@ -81,6 +81,21 @@ def test_learn_structure_reads_files(run, write, tmp_path):
     )
     assert "12 nodes, 12 edges, 4 labels" in printed
     assert len(numbers("accuracy", printed)) == 2
+
+
+@pytest.mark.parametrize("script", ["learn_structure.py", "add_uncertainty.py"])
+@pytest.mark.parametrize("labels", [(-1, 1) * 6, ("cat", "dog", "emu", "") * 3])
+def test_the_examples_learn_signs_and_class_names(run, script, labels, tmp_path):
+    _, printed = run(script, "--data", write_csv(tmp_path, labels), "--epochs=2")
+    assert len(numbers("accuracy", printed)) == 2
+    assert "nan" not in printed
+
+
+def test_the_examples_say_when_no_label_is_left_to_test_on(run, tmp_path):
+    flags = "--data", write_csv(tmp_path, [0, 1, 2, 0] + [""] * 8), "--epochs=2"
+    assert "test nodes have no labels" in run("learn_structure.py", *flags)[1]
+    with pytest.raises(SystemExit, match="too few labels"):
+        run("add_uncertainty.py", *flags)
 
 
 def test_learn_structure_takes_a_dgl_dataset_by_name(run, monkeypatch):
@@ -132,6 +147,19 @@ def test_add_uncertainty_tempers_an_overconfident_model(run):
     _, printed = run("add_uncertainty.py")
     plain, laplace = numbers("log-likelihood", printed)
     assert laplace > plain
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"labels": np.arange(12) / 5}, "regression targets"),
+        ({"labels": np.eye(12, 3, dtype="uint8")}, "multi-label targets"),
+        ({"n_feats": 0}, "no node features"),
+    ],
+)
+def test_add_uncertainty_refuses_other_tasks(run, changes, message, tmp_path):
+    with pytest.raises(SystemExit, match=message):
+        run("add_uncertainty.py", "--data", write_npz(tmp_path, **changes))
 
 
 def test_custom_rule_is_exact(run):

@@ -1,20 +1,8 @@
-"""Bayesian graph structure learning, depth inference and exact Laplace curvature for DGL."""
+"""Bayesian graph structure learning, depth inference and exact Laplace curvature."""
 
-from dgl_bayes_gsl.curvature.backends import GraphEF, GraphGGN
-from dgl_bayes_gsl.curvature.evidence import log_evidence
-from dgl_bayes_gsl.curvature.node_model import NodeModel
-from dgl_bayes_gsl.curvature.predictive import node_predictive
-from dgl_bayes_gsl.depth import DepthGNN
-from dgl_bayes_gsl.graph.normalisation import reweight_for_norm
-from dgl_bayes_gsl.structure.lag import LAG
+import lazy_loader
 
-__all__ = [
-    "LAG",
-    "DepthGNN",
-    "GraphEF",
-    "GraphGGN",
-    "NodeModel",
-    "log_evidence",
-    "node_predictive",
-    "reweight_for_norm",
-]
+__version__ = "0.2.0"
+
+# The names in the stub beside this file are imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

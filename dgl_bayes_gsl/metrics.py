@@ -1,15 +1,15 @@
 """Diagnostics of a node classifier: its uncertainty, its calibration and its over-smoothing."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import dgl
-import scipy.sparse
-import scipy.sparse.linalg
+import scipy
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.graph.edges import Edges, read_edges
-from dgl_bayes_gsl.graph.inputs import check_count, class_labels_at
+from dgl_bayes_gsl.checks import check_count
+from dgl_bayes_gsl.data import Graph, read_graph
+from dgl_bayes_gsl.likelihoods.base import Uncertainty
+from dgl_bayes_gsl.likelihoods.discrete import Classes, entropies
 
 __all__ = [
     "Reliability",
@@ -21,13 +21,6 @@ __all__ = [
     "total_variation",
     "uncertainty",
 ]
-
-
-class Uncertainty(NamedTuple):
-    """``(N,)`` predictive entropy in nats, and the part of it on which the samples disagree."""
-
-    entropy: Tensor
-    mutual_information: Tensor
 
 
 class Reliability(NamedTuple):
@@ -45,13 +38,8 @@ def uncertainty(samples: Tensor, multilabel: bool = False) -> Uncertainty:
             f"samples must have shape (samples, nodes, classes), not {tuple(samples.shape)}."
         )
     _check_probabilities("samples", samples, multilabel)
-
-    def entropy(probs: Tensor) -> Tensor:
-        terms = torch.special.entr(probs)
-        return (terms + torch.special.entr(1 - probs) if multilabel else terms).sum(dim=-1)
-
-    total = entropy(samples.mean(dim=0))
-    return Uncertainty(total, (total - entropy(samples).mean(dim=0)).clamp(min=0))
+    answers = torch.stack([1 - samples, samples], dim=-1) if multilabel else samples.unsqueeze(-2)
+    return entropies(answers)
 
 
 def reliability(probs: Tensor, labels: Tensor, n_bins: int = 20) -> Reliability:
@@ -64,7 +52,6 @@ def reliability(probs: Tensor, labels: Tensor, n_bins: int = 20) -> Reliability:
     """
     check_count("n_bins", n_bins)
     confidence, correct = _judge(probs, labels)
-    # torchmetrics does not give out its bins, and opens an extra one for a confidence of 1.
     bins = (confidence * n_bins).long().clamp(max=n_bins - 1)
     _, bins, size = bins.unique(return_inverse=True, return_counts=True)
     return Reliability(bins.bincount(confidence) / size, bins.bincount(correct) / size, size)
@@ -100,7 +87,7 @@ def pavpu(probs: Tensor, labels: Tensor, uncertainty: Tensor, thresholds: Tensor
     return torch.where(uncertainty <= thresholds[..., None], correct, 1 - correct).mean(dim=-1)
 
 
-def total_variation(graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None) -> float:
+def total_variation(graph: Any, feat: Tensor, edge_weight: Tensor | None = None) -> float:
     """``‖H - AH / |λ_max|‖²`` for ``(N, D)`` node states H. Low values mean over-smoothing.
 
     A is the graph read as undirected, without repeats or self-loops.
@@ -116,25 +103,26 @@ def total_variation(graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | Non
     return float((feat - torch.from_numpy(adjacency @ feat.numpy()) / largest).square().sum())
 
 
-def dirichlet_energy(graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None) -> float:
+def dirichlet_energy(graph: Any, feat: Tensor, edge_weight: Tensor | None = None) -> float:
     """``tr(Hᵀ(I - Â)H)`` for ``(N, D)`` node states H. Repeated hops drive it to 0.
 
     ``Â = D^-1/2 (A + I) D^-1/2``, where A is the graph read as undirected, without repeats or
     self-loops.
     """
-    (src, dst, weight, n_nodes), feat = _read(graph, feat, edge_weight)
-    degree = weight.new_ones(n_nodes).index_add(0, src, weight)
+    edges, feat = _read(graph, feat, edge_weight)
+    src, dst, weight = edges.src, edges.dst, edges.weight
+    degree = weight.new_ones(len(feat)).index_add(0, src, weight)
     # Summed edge by edge: the trace itself cancels to noise on smooth states.
     columns = (feat / degree.sqrt()[:, None]).T
     return float(sum(weight @ (column[src] - column[dst]).square() for column in columns)) / 2
 
 
-def _read(graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None) -> tuple[Edges, Tensor]:
+def _read(graph: Any, feat: Tensor, edge_weight: Tensor | None) -> tuple[Graph, Tensor]:
     feat = torch.as_tensor(feat).detach().to("cpu", torch.float64).to_dense()
     if feat.ndim not in (1, 2) or not feat.isfinite().all():
         raise ValueError("feat must hold finite values, in shape (nodes,) or (nodes, width).")
     feat = feat[:, None] if feat.ndim == 1 else feat
-    return read_edges(graph, feat, edge_weight, symmetric=True), feat
+    return read_graph(graph, len(feat), edge_weight, feat).cleaned(symmetric=True), feat
 
 
 def _judge(probs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -152,9 +140,11 @@ def _judge(probs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         if not ((labels == 0) | (labels == 1)).all():
             raise ValueError("labels with a column for each class must be 0 or 1.")
         return probs.maximum(1 - probs).flatten(), ((probs > 0.5) == labels).double().flatten()
-    classes = class_labels_at(labels, torch.arange(len(probs)), *probs.shape).labels
+    classes = Classes(probs.shape[1]).read(
+        labels, torch.arange(len(probs)).to(labels.device), len(probs)
+    )
     confidence, predicted = probs.max(dim=1)
-    return confidence, (predicted == classes.to(probs.device)).double()
+    return confidence, (predicted == classes).double()
 
 
 def _sums_to_one(probs: Tensor) -> bool:

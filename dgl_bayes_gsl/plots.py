@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-import dgl
 import networkx
 import numpy as np
+import scipy
 import torch
 from torch import Tensor
 
@@ -19,7 +20,7 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError('Plots need matplotlib: pip install "dgl-bayes-gsl[plot]"') from error
 
-from dgl_bayes_gsl.graph.edges import check_graph
+from dgl_bayes_gsl.data import Graph, adapter_for, read_graph
 from dgl_bayes_gsl.metrics import calibration_error, pavpu, reliability
 
 __all__ = [
@@ -55,38 +56,34 @@ def plot_edge_history(history: Sequence[Mapping[str, float]], ax: Axes | None = 
 
 
 def plot_graph_change(
-    graph: dgl.DGLGraph | None,
-    learned: dgl.DGLGraph,
-    labels: Tensor | None = None,
-    axes: Sequence[Axes] | None = None,
+    graph: Any, learned: Any, labels: Tensor | None = None, axes: Sequence[Axes] | None = None
 ) -> Sequence[Axes]:
     """A small graph beside what ``learned_graph`` made of it, with nodes in the same places.
 
     Heavier edges are darker, added ones are green, and ``labels`` colour the nodes.
     """
-    n_nodes = learned.num_nodes()
-    graph = dgl.graph(([], []), num_nodes=n_nodes) if graph is None else graph
-    check_graph(graph, n_nodes)
-    if not {"weight", "observed"} <= set(learned.edata):
-        raise ValueError("learned lacks weight or observed. Pass what learned_graph returned.")
-    if n_nodes > MAX_NODES_DRAWN:
+    weight = adapter_for(learned, "learned").written_weight(learned)
+    edges = read_graph(learned, None, weight, torch.zeros(()))
+    if not edges.is_weighted and not scipy.sparse.issparse(learned):
+        raise ValueError("learned lacks weights. Pass what learned_graph returned.")
+    if edges.n_nodes > MAX_NODES_DRAWN:
         raise ValueError(
-            f"graph has {n_nodes:,} nodes, and up to {MAX_NODES_DRAWN} can be drawn. "
-            "Pass the same dgl.node_subgraph of both graphs."
+            f"graph has {edges.n_nodes:,} nodes, and up to {MAX_NODES_DRAWN} can be drawn. "
+            "Pass the same subgraph of both graphs."
         )
-    learned = learned.cpu().remove_self_loop()
-    weight = learned.edata["weight"].numpy()
-    places = _layout(learned)
+    given, edges = read_graph(graph, edges.n_nodes, None, edges.weight), edges.merged()
+    weight, places = edges.weight.numpy(), _layout(edges)
+    is_observed = given.cleaned(symmetric=True).adjacency().at(edges.src, edges.dst) > 0
     axes = (
         pyplot.subplots(1, 2, figsize=(9, 4.5), layout="constrained")[1] if axes is None else axes
     )
-    colours = [_OBSERVED if observed else _ADDED for observed in learned.edata["observed"]]
+    colours = [_OBSERVED if observed else _ADDED for observed in is_observed]
     panels = [
-        ("Given", graph.cpu(), to_rgba_array(_OBSERVED, 0.5)),
-        ("Learned", learned, to_rgba_array(colours, 0.5 * weight / weight.max(initial=1e-30))),
+        ("Given", given, to_rgba_array(_OBSERVED, 0.5)),
+        ("Learned", edges, to_rgba_array(colours, 0.5 * weight / weight.max(initial=1e-30))),
     ]
     for ax, (title, shown, edge_colours) in zip(axes, panels, strict=True):
-        ends = torch.stack(shown.edges(), dim=1).numpy()
+        ends = torch.stack([shown.src, shown.dst], dim=1).numpy()
         ax.add_collection(LineCollection(list(places[ends]), colors=edge_colours, linewidths=0.8))
         classes = None if labels is None else torch.as_tensor(labels).flatten().cpu()
         x, y = places.T
@@ -96,10 +93,10 @@ def plot_graph_change(
     return axes
 
 
-def _layout(graph: dgl.DGLGraph) -> np.ndarray:
+def _layout(graph: Graph) -> np.ndarray:
     springs = networkx.Graph()
-    springs.add_nodes_from(range(graph.num_nodes()))
-    parts = (part.tolist() for part in (*graph.edges(), graph.edata["weight"]))
+    springs.add_nodes_from(range(graph.n_nodes))
+    parts = (part.tolist() for part in (graph.src, graph.dst, graph.weight))
     springs.add_weighted_edges_from(zip(*parts, strict=True))
     return np.array(list(networkx.spring_layout(springs, seed=0).values()))
 

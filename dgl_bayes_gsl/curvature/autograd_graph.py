@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import get_gradient_edge
 
 # Autograd's node classes are made at run time and share no typed base.
@@ -41,7 +42,7 @@ def nodes_between(sources: Sequence[Tensor], result: Tensor) -> list[Node]:
 
 def function_of(node: Node) -> type | None:
     """The ``torch.autograd.Function`` that recorded this node, unless it is built into torch."""
-    return getattr(node, "_forward_cls", None)
+    return node._forward_cls if isinstance(node, BackwardCFunction) else None  # type: ignore[attr-defined]
 
 
 def result_shapes(node: Node) -> list[tuple[int, ...]]:

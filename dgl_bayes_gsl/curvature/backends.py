@@ -9,12 +9,12 @@ from laplace.likelihoods import CategoricalLikelihood
 from laplace.utils import Kron
 from torch import Tensor
 
-from dgl_bayes_gsl.curvature.arguments import as_targets
+from dgl_bayes_gsl.checks import check_count, check_positive
 from dgl_bayes_gsl.curvature.budget import DEFAULT_MEMORY_BUDGET
 from dgl_bayes_gsl.curvature.cost import check_full_fits
 from dgl_bayes_gsl.curvature.engine import Engine
-from dgl_bayes_gsl.curvature.roots import gradient_root, hessian_root, identity_root, probed
-from dgl_bayes_gsl.graph.inputs import check_count, check_positive
+from dgl_bayes_gsl.curvature.roots import gradient_root, hessian_root, identity_root
+from dgl_bayes_gsl.curvature.targets import as_targets
 
 Curvature = TypeVar("Curvature")
 
@@ -95,7 +95,7 @@ class GraphCurvature(CurvatureInterface):
         if outputs.ndim != 2 or len(outputs) == 0:
             raise ValueError(
                 "The model must return (samples, outputs) for at least one sample, "
-                f"not shape {tuple(outputs.shape)}. Wrap a DGL model in NodeModel."
+                f"not shape {tuple(outputs.shape)}. Wrap a graph network in NodeModel."
             )
         if outputs.dtype not in (torch.float32, torch.float64):
             raise TypeError(
@@ -157,9 +157,9 @@ class GraphGGN(GraphCurvature, GGNInterface):
     """
 
     def _root(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        root = hessian_root(self.likelihood, outputs, targets)
         check_count("num_samples", self.num_samples)
-        return probed(root, self.num_samples) if self.stochastic else root
+        n_probes = self.num_samples if self.stochastic else None
+        return hessian_root(self.likelihood, outputs, targets, n_probes)
 
 
 class GraphEF(GraphCurvature, EFInterface):

@@ -1,12 +1,14 @@
 """What exact curvature will cost, known before any of it is computed."""
 
-import dgl
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.curvature.arguments import as_ids
-from dgl_bayes_gsl.graph.inputs import check_count
+from dgl_bayes_gsl.checks import as_tensor, check_count
+from dgl_bayes_gsl.data import as_ids, list_edges
 
+STRUCTURES = ["diag", "kron", "full"]
 MAX_PARAMETERS_FOR_FULL = 20_000
 
 
@@ -20,7 +22,7 @@ def check_full_fits(n_parameters: int, element_size: int) -> None:
         )
 
 
-def count_pairs(graph: dgl.DGLGraph, ids: Tensor, n_hops: int) -> int:
+def count_pairs(graph: Any, ids: Tensor, n_hops: int) -> int:
     """An upper bound on the (node in ``ids``, node within ``n_hops`` of it) pairs.
 
     Exact curvature takes time in proportion to them. ``n_hops`` is the number of aggregations
@@ -28,11 +30,11 @@ def count_pairs(graph: dgl.DGLGraph, ids: Tensor, n_hops: int) -> int:
     walks, at most N for a node, in one pass over the edges a hop.
     """
     check_count("n_hops", n_hops, 0)
-    n_nodes = graph.num_nodes()
-    src, dst = graph.edges()
-    distinct = src != dst
-    src, dst = src[distinct], dst[distinct]
-    walks = own = torch.ones(n_nodes, dtype=torch.long, device=graph.device)
+    ids = as_tensor(ids, "ids")
+    named = ids.numel() if ids.dtype == torch.bool or not ids.any() else int(ids.max()) + 1
+    edges = list_edges(graph, None, at_least=named)
+    edges, n_nodes = edges.where(edges.src != edges.dst), edges.n_nodes
+    walks = own = edges.src.new_ones(n_nodes)
     for _ in range(n_hops):
-        walks = own.index_add(0, dst, walks.index_select(0, src)).clamp(max=n_nodes)
-    return int(walks[as_ids(ids, n_nodes).to(graph.device)].sum())
+        walks = own.index_add(0, edges.dst, walks.index_select(0, edges.src)).clamp(max=n_nodes)
+    return int(walks[as_ids(ids, n_nodes).to(walks.device)].sum())

@@ -12,16 +12,16 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils import parameters_to_vector
 
-from dgl_bayes_gsl.curvature.arguments import as_data, as_ids, as_targets, is_mask
+from dgl_bayes_gsl.checks import check_choice, check_count
 from dgl_bayes_gsl.curvature.autograd_graph import nodes_between
 from dgl_bayes_gsl.curvature.backends import GraphCurvature, GraphEF, GraphGGN
 from dgl_bayes_gsl.curvature.batch_sum import Terms
-from dgl_bayes_gsl.curvature.cost import check_full_fits
+from dgl_bayes_gsl.curvature.cost import STRUCTURES, check_full_fits
 from dgl_bayes_gsl.curvature.node_model import NodeModel, eval_mode
+from dgl_bayes_gsl.curvature.targets import as_targets
+from dgl_bayes_gsl.data import as_data, list_edges
+from dgl_bayes_gsl.data.targets import as_ids, is_mask
 from dgl_bayes_gsl.distributed import check_disjoint, check_same, summed
-from dgl_bayes_gsl.graph.inputs import check_choice, check_count
-
-STRUCTURES = ["diag", "kron", "full"]
 
 
 def log_evidence(
@@ -60,50 +60,21 @@ def log_evidence(
             empty. Every process must make the call, and take the gradient if one does. Each gets
             the one-process value and the whole one-process gradient.
     """
-    return fitted_laplace(
-        nodes,
-        ids,
-        targets,
-        prior_precision,
-        hessian_structure,
-        backend,
-        likelihood=likelihood,
-        sigma_noise=sigma_noise,
-        backend_kwargs=backend_kwargs,
-        batch_size=batch_size,
-        distributed=distributed,
-    ).log_marginal_likelihood()
+    return fitted_laplace(**locals()).log_marginal_likelihood()
 
 
 def fitted_laplace(
-    nodes: NodeModel,
-    ids: Tensor,
-    targets: Tensor,
-    prior_precision: float | Tensor,
-    hessian_structure: str,
-    backend: type[CurvatureInterface],
-    *,
-    likelihood: Likelihood | str = "classification",
-    batch_size: int | None,
-    distributed: bool,
-    hold_root: bool = False,
-    **options: Any,
+    nodes: NodeModel, ids: Tensor, targets: Tensor, hold_root: bool = False, **options: Any
 ) -> Any:
     """The ``Laplace`` behind ``log_evidence``, whose loss and curvature are differentiable.
 
-    With ``hold_root``, a ``GraphCurvature`` takes its root, in the outputs, for a constant.
+    ``options`` are that function's. With ``hold_root``, a ``GraphCurvature`` takes its root, in the
+    outputs, for a constant.
     """
-    _check(nodes, prior_precision, hessian_structure, batch_size, distributed)
-    in_parts = distributed or batch_size is not None
-    la: Any = Laplace(
-        nodes.detached() if in_parts else nodes,
-        likelihood,
-        "all",
-        hessian_structure,
-        prior_precision=prior_precision,
-        backend=backend,
-        **options,
-    )
+    batch_size, distributed = options.pop("batch_size"), options.pop("distributed")
+    structure, in_parts = options["hessian_structure"], distributed or batch_size is not None
+    _check(nodes, options["prior_precision"], structure, batch_size, distributed)
+    la: Any = Laplace(nodes.detached() if in_parts else nodes, subset_of_weights="all", **options)
     if isinstance(la.backend, GraphCurvature):
         la.backend.holds_root = hold_root
     ids, targets = _labelled(la, ids, targets)
@@ -117,7 +88,7 @@ def fitted_laplace(
         raise ValueError("ids selects no node.")
 
     def term(batch: slice, differentiable: bool) -> list[Tensor]:
-        return _measure(la, hessian_structure, ids[batch], targets[batch], differentiable)
+        return _measure(la, structure, ids[batch], targets[batch], differentiable)
 
     differentiable = torch.is_grad_enabled() and bool(_sources(nodes))
     if in_parts:
@@ -184,7 +155,7 @@ def _measure(
 
 def _check(
     nodes: NodeModel,
-    prior_precision: float | Tensor,
+    prior_precision: Any,
     structure: str,
     batch_size: int | None,
     distributed: bool,
@@ -211,14 +182,14 @@ def _check(
 
 
 def _check_processes(nodes: NodeModel, ids: Tensor) -> None:
-    sizes = ids.new_tensor([nodes.graph.num_nodes(), nodes.graph.num_edges()])
+    sizes = ids.new_tensor([len(nodes.feat), list_edges(nodes.graph, len(nodes.feat)).n_edges])
     weights = [] if nodes.edge_weight is None else [nodes.edge_weight]
     check_same("the graph", [sizes], ids.device)
     feat = nodes.feat if nodes.feat.layout == torch.strided else nodes.feat.to_sparse_csr().values()
     check_same("feat", [feat], ids.device)
     check_same("edge_weight", weights, ids.device)
     check_same("the parameters", list(nodes.parameters()), ids.device)
-    check_disjoint(ids, nodes.graph.num_nodes())
+    check_disjoint(ids, len(nodes.feat))
 
 
 def _check_attached(

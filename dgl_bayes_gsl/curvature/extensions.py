@@ -17,6 +17,8 @@ from dgl_bayes_gsl.curvature.node_model import NodeModel
 
 Module = TypeVar("Module", bound=nn.Module)
 
+_HOOKED = "_backpack_extend"
+
 
 class _Call(NamedTuple):
     """One call of a ``NodeModel``: its own outputs, and the copy that the caller was given."""
@@ -66,7 +68,9 @@ class _OnNodes(BackpropExtension):
         if not isinstance(module, NodeModel):
             super().__call__(module, g_inp, g_out)
             return
-        if any(getattr(part, "_backpack_extend", False) for part in module.modules()):
+        if not hasattr(backpack.extend(nn.Identity()), _HOOKED):
+            raise RuntimeError("This version of BackPACK has changed how it marks its layers.")
+        if any(hasattr(part, _HOOKED) for part in module.modules()):
             raise RuntimeError(
                 "backpack.extend has hooked this NodeModel or its layers, and its rules are wrong "
                 "on a graph. Use extend from dgl_bayes_gsl.curvature, on a fresh model."

@@ -17,8 +17,8 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.curvature.budget import Budget
-from dgl_bayes_gsl.curvature.csr import Csr
-from dgl_bayes_gsl.curvature.kernels.gram import separable_gram
+from dgl_bayes_gsl.ops.csr import Csr
+from dgl_bayes_gsl.ops.gram import separable_gram
 
 # Maps ``(M, K, H)`` gradients, which belong to the ``(M,)`` rows given, to ``(M, K, H')``.
 RowMap = Callable[[Tensor, Tensor], Tensor]

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-import dgl
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.curvature.arguments import as_data, as_targets
-from dgl_bayes_gsl.graph.batches import Batch, Block, check_sampler
+from dgl_bayes_gsl.curvature.targets import as_targets
+from dgl_bayes_gsl.data import Batch, adapter, as_data
 
 
 class LabelledLoader:
@@ -22,8 +21,8 @@ class LabelledLoader:
         labels: One class, or one row of regression targets, for every node of the graph.
     """
 
-    def __init__(self, loader: dgl.dataloading.DataLoader, labels: Any) -> None:
-        _check(loader)
+    def __init__(self, loader: Any, labels: Any) -> None:
+        adapter("dgl_blocks").check_loader(loader)
         self.dataset = torch.as_tensor(loader.indices)
         self._loader, self._labels = loader, as_data(labels, "labels")
         if len(self._labels) != loader.graph.num_nodes():
@@ -38,26 +37,9 @@ class LabelledLoader:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[tuple[Batch, Tensor]]:
+        whole = adapter("dgl_blocks").WholeDegreeBlock
         for _, ids, blocks in self._loader:
             rows = torch.arange(len(ids), device=ids.device)
-            batch = Batch([Block.of(block, self._loader.graph) for block in blocks], rows)
+            batch = Batch([whole.of(block, self._loader.graph) for block in blocks], rows)
             targets = self._labels[ids.to(self._labels.device)]
             yield batch, targets if targets.is_floating_point() else as_targets(targets, True)
-
-
-def _check(loader: Any) -> None:
-    if not isinstance(loader, dgl.dataloading.DataLoader):
-        raise TypeError(f"loader must be a dgl.dataloading.DataLoader, not {type(loader)}.")
-    check_sampler(loader.graph_sampler)
-    if loader.use_ddp:
-        raise ValueError(
-            "use_ddp pads the nodes, so some would count twice, and Laplace.fit sees one process "
-            "only. Fit on all the nodes, or call log_evidence(..., distributed=True)."
-        )
-    if loader.dataset.drop_last:
-        raise ValueError("drop_last would leave labelled nodes out of the curvature. Turn it off.")
-    if loader.graph.idtype == torch.int32 and getattr(loader.graph_sampler, "fused", False):
-        raise ValueError(
-            "DGL's fused sampler makes wrong blocks on an int32 graph. "
-            "Give the sampler fused=False, or use graph.long()."
-        )

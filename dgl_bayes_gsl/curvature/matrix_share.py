@@ -6,11 +6,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.curvature.csr import Csr
 from dgl_bayes_gsl.curvature.factors import Factor, Paired, Separable
-from dgl_bayes_gsl.curvature.kernels.field_squares import field_products, field_squares
-from dgl_bayes_gsl.curvature.kernels.gram_squares import gram_squares
 from dgl_bayes_gsl.curvature.shares import Covariance, Share
+from dgl_bayes_gsl.ops.csr import Csr
+from dgl_bayes_gsl.ops.field_squares import field_products, field_squares
+from dgl_bayes_gsl.ops.gram_squares import gram_squares
 
 # A row with this many paths a column is worth the sort that merges them.
 _HUB_ROW = 4
@@ -130,8 +130,7 @@ class MatrixShare(Share):
         base, matrix = self._base, inputs.matrix
         rows = base.field[0]
         if self._links is None:
-            ptr = torch.arange(len(rows) + 1, device=rows.device)
-            links = Csr(ptr, rows, base.reach.value.new_ones(len(rows)), len(matrix))
+            links = Csr.picking(rows, base.reach.value.new_ones(len(rows)), len(matrix))
         else:
             links = self._links.take(rows)
         n_dense, is_dense = links.n_rows * matrix.shape[1], matrix.layout == torch.strided

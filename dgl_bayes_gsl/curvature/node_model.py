@@ -1,4 +1,4 @@
-"""A DGL model in the form laplace-torch and BackPACK expect: samples in, outputs out."""
+"""A graph network in the form laplace-torch and BackPACK expect: samples in, outputs out."""
 
 import copy
 import warnings
@@ -6,16 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import dgl
 import torch
-from dgl.dataloading import BlockSampler
-from dgl.nn import EdgeWeightNorm
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.curvature.arguments import as_data, as_ids, check_finite
-from dgl_bayes_gsl.graph.batches import Batch, check_sampler, sample_batch
-from dgl_bayes_gsl.graph.edges import check_graph
-from dgl_bayes_gsl.graph.features import take_rows
+from dgl_bayes_gsl.checks import check_finite
+from dgl_bayes_gsl.curvature.calling import call, graph_for
+from dgl_bayes_gsl.data import Graph, as_data, as_ids, list_edges
+from dgl_bayes_gsl.data.batches import Batch, Sampler, check_sampler, sample_batch
+from dgl_bayes_gsl.ops.sparse import take_rows
 
 
 class NodeModel(nn.Module):
@@ -26,14 +24,16 @@ class NodeModel(nn.Module):
     ``.to()`` and stay out of the posterior and of ``state_dict``.
 
     Args:
-        gnn: Called as ``gnn(graph, feat)``, or ``gnn(graph, feat, edge_weight=edge_weight)``.
-            It returns one row a node; ``(N,)`` counts as ``(N, 1)``.
-        graph: The graph.
+        gnn: Called as ``gnn(graph, feat)`` or, if its second parameter is ``edge_index``, as
+            ``gnn(feat, edge_index)``; with any weights as ``edge_weight=``. It returns one row a
+            node; ``(N,)`` counts as ``(N, 1)``.
+        graph: Any kind of graph. ``gnn`` gets a DGL graph or a PyG ``Data`` as it is, and a DGL
+            graph for the other kinds.
         feat: ``(N, D)`` node features: a tensor, an array or a sparse matrix.
         edge_weight: One weight an edge, or None.
-        sampler: One of DGL's block samplers. ``gnn`` then gets a list of blocks, the features of
-            their input nodes, and a list with each block's weights. The blocks report the degrees
-            of the whole graph.
+        sampler: A list of fan-outs, or one of DGL's block samplers. ``gnn`` then gets a list of
+            DGL's blocks, the features of their input nodes, and a list with each block's weights.
+            The blocks report the degrees of the whole graph.
     """
 
     feat: Tensor
@@ -45,36 +45,26 @@ class NodeModel(nn.Module):
     def __init__(
         self,
         gnn: nn.Module,
-        graph: dgl.DGLGraph,
+        graph: Any,
         feat: Any,
         edge_weight: Any | None = None,
         *,
-        sampler: BlockSampler | None = None,
+        sampler: Sampler | None = None,
     ) -> None:
         super().__init__()
         feat = as_data(feat, "feat")
-        check_graph(graph, len(feat))
+        edges = list_edges(graph, len(feat), edge_weight)
         check_finite("feat", feat)
-        if edge_weight is not None:
-            edge_weight = as_data(edge_weight, "edge_weight")
-            if edge_weight.shape[:1] != (graph.num_edges(),):
-                raise ValueError(
-                    f"edge_weight has shape {tuple(edge_weight.shape)} "
-                    f"for {graph.num_edges()} edges."
-                )
-            check_finite("edge_weight", edge_weight)
+        check_finite("edge_weight", edges.weight)
         if sampler is not None:
             check_sampler(sampler)
-            if any(isinstance(m, EdgeWeightNorm) and m._norm == "both" for m in gnn.modules()):
-                raise ValueError(
-                    'On a block, EdgeWeightNorm("both") sees only some of a source\'s edges. Apply '
-                    "it to the whole graph, and pass the result as edge_weight."
-                )
             if feat.layout != torch.strided:
                 if feat.requires_grad:
                     raise ValueError("Under a sampler, sparse feat has no gradient. Detach it.")
                 feat = feat.to_sparse_csr()
-        self.gnn, self.graph, self.sampler = gnn, graph, sampler
+        self.gnn, self.sampler = gnn, sampler
+        self.graph = graph_for(gnn, graph, edges, sampler is not None)
+        edge_weight = edges.weight if edges.is_weighted else None
         self.register_buffer("feat", feat, persistent=False)
         self.register_buffer("edge_weight", edge_weight, persistent=False)
         self._takes_sparse, self._sparse_grad, self._scale = True, False, 1.0
@@ -82,20 +72,22 @@ class NodeModel(nn.Module):
     def forward(self, ids: Tensor | Batch) -> Tensor:
         """The ``(S, C)`` outputs of these nodes, given as ids or as a mask."""
         if isinstance(ids, Batch):
-            self._check_origin(ids)
+            for block in ids.blocks:
+                block.check_origin(self.graph)
             return self._on_blocks(ids)
         ids = as_ids(ids, len(self.feat))
         if self.sampler is not None:
             return self._on_blocks(sample_batch(self.graph, ids, self.sampler))
-        if self.graph.device != self._like.device:
+        if isinstance(self.graph, Tensor | Graph):
             self.graph = self.graph.to(self._like.device)
         weight = None if self.edge_weight is None else self.edge_weight.to(self._like)
-        return self._run(self.graph.local_var(), self.feat, weight, len(self.feat), ids)
+        return self._run(self.graph, self.feat, weight, len(self.feat), ids)
 
-    def with_edges(self, graph: dgl.DGLGraph, edge_weight: Tensor | None) -> "NodeModel":
-        """The same network and features on other edges, which are not checked."""
-        twin = copy.copy(self)
-        twin.graph, twin._buffers = graph, self._buffers | {"edge_weight": edge_weight}
+    def with_edges(self, graph: Any, edge_weight: Tensor | None) -> "NodeModel":
+        """The same network and features on other edges, whose weights are not checked."""
+        twin, edges = copy.copy(self), list_edges(graph, len(self.feat), edge_weight)
+        twin.graph = graph_for(self.gnn, graph, edges, self.sampler is not None)
+        twin._buffers = self._buffers | {"edge_weight": edges.weight if edges.is_weighted else None}
         return twin
 
     def scaled(self, factor: float) -> "NodeModel":
@@ -136,10 +128,8 @@ class NodeModel(nn.Module):
         if self.edge_weight is not None:
             parts = batch.edge_weights(self.edge_weight, self._sparse_grad)
             weights = [part.to(self._like) for part in parts]
-        blocks = [block.to(self._like.device).local_var() for block in batch.blocks]
-        for block, weight in zip(blocks, weights or [], strict=False):
-            block.given_weight = weight
-        return self._run(blocks, feat, weights, blocks[-1].num_dst_nodes(), batch.rows)
+        blocks = batch.to(self._like.device).blocks
+        return self._run(blocks, feat, weights, blocks[-1].n_dst, batch.rows)
 
     def _run(self, graph: Any, feat: Tensor, weight: Any, n_rows: int, rows: Tensor) -> Tensor:
         tables = (nn.Embedding, nn.EmbeddingBag)
@@ -147,7 +137,7 @@ class NodeModel(nn.Module):
             isinstance(module, tables) for module in self.gnn.modules()
         )
         feat = feat.to(self._like.device, feat.dtype if are_indices else self._like.dtype)
-        outputs = self._call(graph, feat, {} if weight is None else {"edge_weight": weight})
+        outputs = self._call(graph, feat, weight)
         if outputs.ndim not in (1, 2) or len(outputs) != n_rows:
             raise ValueError(
                 f"gnn must return one row for each of {n_rows} nodes, "
@@ -157,12 +147,12 @@ class NodeModel(nn.Module):
         outputs = outputs.reshape(len(outputs), -1)[rows.to(outputs.device)]
         return outputs if self._scale == 1 else outputs * self._scale
 
-    def _call(self, graph: Any, feat: Tensor, weights: dict[str, Any]) -> Tensor:
+    def _call(self, graph: Any, feat: Tensor, weight: Any) -> Tensor:
         if feat.layout == torch.strided:
-            return self.gnn(graph, feat, **weights)
+            return call(self.gnn, graph, feat, weight)
         if self._takes_sparse:
             try:
-                return self.gnn(graph, feat, **weights)
+                return call(self.gnn, graph, feat, weight)
             except RuntimeError as error:
                 # torch has no one exception for an operation that lacks a sparse kernel.
                 if not any(word in str(error).lower() for word in ("sparse", "memory format")):
@@ -175,19 +165,7 @@ class NodeModel(nn.Module):
                     stacklevel=2,
                 )
                 feat = self.feat = feat.to_dense()
-        return self.gnn(graph, feat.to_dense(), **weights)
-
-    def _check_origin(self, batch: Batch) -> None:
-        """Blocks from another graph would silently pick the wrong features and weights."""
-        for block in batch.blocks:
-            ids = block.edata[dgl.EID].to(self.graph.device, self.graph.idtype)
-            named = zip((block.srcdata, block.dstdata), block.edges(), strict=True)
-            ends = torch.stack([data[dgl.NID][local] for data, local in named]).to(ids)
-            if len(ids) and (
-                ids.max() >= self.graph.num_edges()
-                or not torch.equal(ends, torch.stack(self.graph.find_edges(ids)))
-            ):
-                raise ValueError("The loader samples another graph than the NodeModel's.")
+        return call(self.gnn, graph, feat.to_dense(), weight)
 
 
 @contextmanager

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.curvature.autograd_graph import Node, result_shapes
-from dgl_bayes_gsl.curvature.csr import Csr
 from dgl_bayes_gsl.curvature.factors import Factor
 from dgl_bayes_gsl.curvature.matrix_share import Inputs, MatrixShare
 from dgl_bayes_gsl.curvature.shares import Share, VectorShare
+from dgl_bayes_gsl.ops.csr import Csr
 
 Pullback = Callable[[Factor], Factor]
 

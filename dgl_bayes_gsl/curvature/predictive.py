@@ -7,11 +7,11 @@ import torch
 from laplace import DiagLaplace, KronLaplace, ParametricLaplace
 from torch import Tensor
 
-from dgl_bayes_gsl.curvature.arguments import as_ids
+from dgl_bayes_gsl.checks import check_count
 from dgl_bayes_gsl.curvature.backends import GraphCurvature
 from dgl_bayes_gsl.curvature.node_model import NodeModel, eval_mode
 from dgl_bayes_gsl.curvature.shares import Covariance
-from dgl_bayes_gsl.graph.inputs import check_count
+from dgl_bayes_gsl.data import as_ids
 
 DEFAULT_BATCH_SIZE = 4096
 
@@ -60,6 +60,8 @@ def node_predictive(
 
     # A shallow copy that is handed these moments applies laplace-torch's own link functions.
     linked: Any = copy.copy(la)
+    if not hasattr(linked, "_glm_predictive_distribution"):
+        raise RuntimeError("This version of laplace-torch has changed how it predicts.")
     linked._glm_predictive_distribution = lambda *_, **__: moments
     return linked(
         ids,

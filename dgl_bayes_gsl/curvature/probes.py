@@ -6,11 +6,11 @@ import torch
 from laplace.curvature import GGNInterface
 from torch import Tensor
 
+from dgl_bayes_gsl.checks import check_count
 from dgl_bayes_gsl.curvature.autograd_graph import nodes_between
 from dgl_bayes_gsl.curvature.backends import GraphCurvature
 from dgl_bayes_gsl.curvature.backprop import check_twice_differentiable
-from dgl_bayes_gsl.curvature.roots import hessian_root, probed
-from dgl_bayes_gsl.graph.inputs import check_count
+from dgl_bayes_gsl.curvature.roots import hessian_root
 
 DEFAULT_PROBES = 2
 
@@ -36,7 +36,7 @@ class GraphProbes(GraphCurvature, GGNInterface):
             )
         with torch.set_grad_enabled(self.differentiable):
             loss = self._loss(outputs, y)
-            probes = probed(self._held(hessian_root(self.likelihood, outputs, y)), self.n_probes)
+            probes = self._held(hessian_root(self.likelihood, outputs, y, self.n_probes))
             squares = (self._gradient(outputs, probe).square() for probe in probes.unbind(dim=1))
             diagonal = sum(squares, next(squares))
         subset = self.subnetwork_indices

@@ -1,39 +1,42 @@
 """Square roots of the loss's curvature in the outputs: ``(S, K, C)``, differentiable."""
 
+import math
+
 import torch
 from laplace.likelihoods import CategoricalLikelihood, GaussianLikelihood, Likelihood
 from torch import Tensor
 
+from dgl_bayes_gsl.curvature.targets import Adapted
+from dgl_bayes_gsl.likelihoods.discrete import Classes
 
-def hessian_root(likelihood: Likelihood, outputs: Tensor, targets: Tensor) -> Tensor:
-    """Rows ``s_c`` such that ``Σ_c s_c s_cᵀ`` is each sample's loss Hessian."""
+
+def hessian_root(
+    likelihood: Likelihood, outputs: Tensor, targets: Tensor, n_probes: int | None = None
+) -> Tensor:
+    """Rows ``s_c`` such that ``Σ_c s_c s_cᵀ`` is each sample's loss Hessian.
+
+    With ``n_probes``, it is so on average, for that many random-sign mixtures of those rows.
+    Sampled labels would do as well, but their estimate has a biased gradient.
+    """
+    rows = identity_root(outputs) if n_probes is None else _signs(outputs, n_probes)
+    if isinstance(likelihood, Adapted):
+        return likelihood.times_root(outputs, targets, rows)
     if type(likelihood) is GaussianLikelihood:
-        return likelihood.output_hessian(outputs).sqrt()
+        return rows @ likelihood.output_hessian(outputs[0]).sqrt()
     if type(likelihood) is not CategoricalLikelihood:
         raise ValueError(
             f"GraphGGN covers classification and regression, not {likelihood!r}. "
             "GraphEF takes any likelihood."
         )
-    # Unlike sqrt(softmax), this has a finite gradient where a probability underflows.
-    sqrt_probs = (outputs.log_softmax(dim=1) / 2).exp()
-    root = sqrt_probs[:, :, None] * (identity_root(outputs) - sqrt_probs.square()[:, None, :])
-    return root * _sample_weights(likelihood, outputs, targets).sqrt()[:, None, None]
+    # At equal logits, a sample's loss shows what class weights and ignored labels multiply it by.
+    losses = likelihood.loss_fn("none").to(outputs)(torch.zeros_like(outputs), targets)
+    weights = losses / math.log(max(outputs.shape[1], 2))
+    return Classes(outputs.shape[1]).times_root(outputs, rows) * weights.sqrt()[:, None, None]
 
 
-def _sample_weights(likelihood: CategoricalLikelihood, outputs: Tensor, targets: Tensor) -> Tensor:
-    """What class weights and ignored labels multiply each sample's Hessian by."""
-    flat = torch.zeros_like(outputs)
-    weighted, plain = likelihood.output_hessian(flat, targets), likelihood.output_hessian(flat)
-    return (weighted[:, 0, 0] / plain[:, 0, 0]).nan_to_num()
-
-
-def probed(root: Tensor, n_probes: int) -> Tensor:
-    """Random-sign mixtures of the columns of ``root``, which leave the curvature unbiased.
-
-    Sampled labels would too, but their estimate has a biased gradient.
-    """
-    signs = torch.randint(2, (len(root), n_probes, root.shape[1])).to(root) * 2 - 1
-    return signs @ root / n_probes**0.5
+def _signs(outputs: Tensor, n_probes: int) -> Tensor:
+    flags = torch.randint(2, (len(outputs), n_probes, outputs.shape[1]), dtype=torch.int8)
+    return (2 * flags - 1).to(outputs) / n_probes**0.5
 
 
 def gradient_root(likelihood: Likelihood, outputs: Tensor, targets: Tensor) -> Tensor:

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from dgl_bayes_gsl.curvature.autograd_graph import Node, nodes_between
 from dgl_bayes_gsl.curvature.budget import Budget
-from dgl_bayes_gsl.curvature.csr import Csr
 from dgl_bayes_gsl.curvature.factors import Factor, Separable
 from dgl_bayes_gsl.curvature.operation import NoFastRule, Operation
 from dgl_bayes_gsl.curvature.rules import rule_for
 from dgl_bayes_gsl.curvature.shares import Share
+from dgl_bayes_gsl.ops.csr import Csr
 
 
 def _apply_rule(operation: Operation) -> Operation:
@@ -53,8 +53,7 @@ class Tape:
         """Each parameter's uses, for the samples in ``chunk`` of the ``(S, K, C)`` root."""
         n_samples, _, n_outputs = root.shape
         samples = torch.arange(chunk.start, chunk.stop, device=root.device)
-        ptr = torch.arange(len(samples) + 1, device=root.device)
-        own_row = Csr(ptr, samples, root.new_ones(len(samples)), n_samples)
+        own_row = Csr.picking(samples, root.new_ones(len(samples)), n_samples)
         identity = torch.eye(n_outputs, dtype=root.dtype, device=root.device)
         factors: dict[Node, Factor] = {
             self._outputs.grad_fn: Separable(own_row, budget, root[chunk], identity)

@@ -1,7 +1,7 @@
-"""Infer how many hops a node classifier needs, with a stick-breaking beta-Bernoulli process."""
+"""Infer how many hops a model of nodes needs, with a stick-breaking beta-Bernoulli process."""
 
-from dgl_bayes_gsl.consistency import Consistency
 from dgl_bayes_gsl.depth.conv import MaskedConv
 from dgl_bayes_gsl.depth.gnn import DepthGNN
+from dgl_bayes_gsl.inference.consistency import Consistency
 
 __all__ = ["Consistency", "DepthGNN", "MaskedConv"]

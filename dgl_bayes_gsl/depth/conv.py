@@ -1,14 +1,15 @@
-"""The masked hop of Equation 1, as a DGL layer."""
+"""The masked hop of Equation 1, as a layer for any network."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-import dgl
-import torch
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.graph.edges import check_graph
-from dgl_bayes_gsl.graph.inputs import check_choice, check_count, check_range
-from dgl_bayes_gsl.graph.normalisation import DEGREE_POWERS, degree_scale
+from dgl_bayes_gsl.checks import check_choice, check_count, check_range
+from dgl_bayes_gsl.data import list_edges, strengths
+from dgl_bayes_gsl.nn.encoder import initial_weight
+from dgl_bayes_gsl.nn.hop import DEGREE_POWERS, degree_scale, hop
 
 
 class MaskedConv(nn.Module):
@@ -35,11 +36,11 @@ class MaskedConv(nn.Module):
         check_range("dropout", dropout, 0, 1)
         self.norm, self.skip = norm, skip
         self.dropout = nn.Dropout(dropout)
-        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(feats, feats)))
+        self.weight = initial_weight(feats, feats)
 
     def forward(
         self,
-        graph: dgl.DGLGraph,
+        graph: Any,
         feat: Tensor,
         edge_weight: Tensor | None = None,
         mask: Tensor | None = None,
@@ -47,7 +48,7 @@ class MaskedConv(nn.Module):
         """Apply the hop.
 
         Args:
-            graph: A homogeneous graph.
+            graph: Any kind of graph.
             feat: ``(N, feats)`` node features.
             edge_weight: ``(E,)`` or ``(E, 1)`` entries of A; 1 by default.
             mask: ``(E,)`` or ``(E, 1)`` entries of Z, boolean or relaxed; 1 by default.
@@ -55,14 +56,16 @@ class MaskedConv(nn.Module):
         Returns:
             ``(N, feats)`` features, differentiable in ``feat``, ``edge_weight`` and ``mask``.
         """
-        check_graph(graph, len(feat))
-        weight = _per_edge("edge_weight", edge_weight, graph, feat)
-        if self.norm != "none":
-            if not (weight.isfinite() & (weight >= 0)).all():
-                raise ValueError('edge_weight must be finite and not negative, unless norm="none".')
-            weight = weight * degree_scale(graph, weight, self.norm)
-        weight = weight * _per_edge("mask", mask, graph, feat)
-        return self.hop(feat, lambda state: dgl.ops.u_mul_e_sum(graph, state, weight))
+        edges = list_edges(graph, len(feat), edge_weight).to(feat.device)
+        mask = feat.new_ones(edges.n_edges) if mask is None else mask
+        for name, values in {"edge_weight": edges.weight, "mask": mask}.items():
+            if values.shape not in ((edges.n_edges,), (edges.n_edges, 1)):
+                raise ValueError(
+                    f"{name} has shape {tuple(values.shape)} for {edges.n_edges} edges."
+                )
+        weight = (edges.weight.flatten() if self.norm == "none" else strengths(edges)).to(feat)
+        weight = weight * degree_scale(edges, weight, self.norm) * mask.flatten().to(feat)
+        return self.hop(feat, partial(hop, edges.with_weight(weight)))
 
     def hop(self, feat: Tensor, aggregate: Callable[[Tensor], Tensor]) -> Tensor:
         """The layer, given a function that multiplies by ``Â ⊙ Z``, or by its first rows."""
@@ -71,12 +74,3 @@ class MaskedConv(nn.Module):
 
     def extra_repr(self) -> str:
         return f"feats={len(self.weight)}, norm={self.norm!r}, skip={self.skip}"
-
-
-def _per_edge(name: str, values: Tensor | None, graph: dgl.DGLGraph, like: Tensor) -> Tensor:
-    n_edges = graph.num_edges()
-    if values is None:
-        return like.new_ones(n_edges)
-    if values.shape not in ((n_edges,), (n_edges, 1)):
-        raise ValueError(f"{name} has shape {tuple(values.shape)} for {n_edges} edges.")
-    return values.flatten().to(like)

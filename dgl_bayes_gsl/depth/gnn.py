@@ -1,36 +1,46 @@
-"""``DepthGNN``: its options, its Pyro model and guide, and its ``fit``."""
+"""``DepthGNN``: its Pyro model and guide, its ``fit``, and what it reports."""
 
+import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
-import dgl
+import pyro
 import torch
-from dgl.dataloading import BlockSampler
 from torch import Tensor
 
-from dgl_bayes_gsl import saving, training
-from dgl_bayes_gsl.checkpoint import Checkpoint
-from dgl_bayes_gsl.depth.fitting import Fit, Schedule, check_agreement, describe
-from dgl_bayes_gsl.depth.kernels import KernelFunction
-from dgl_bayes_gsl.depth.options import Options
-from dgl_bayes_gsl.depth.posterior import Posterior
-from dgl_bayes_gsl.distributed import broadcast_parameters
-from dgl_bayes_gsl.graph.batches import check_batching
-from dgl_bayes_gsl.graph.inputs import as_node_ids, as_split, as_tensor, check_callback
-from dgl_bayes_gsl.targets import Target, looks_multilabel, target_for
+from dgl_bayes_gsl.checks import check_range
+from dgl_bayes_gsl.curvature.node_model import eval_mode
+from dgl_bayes_gsl.data import Batching, FeatureScaler, Graph, Inputs, Sampler, list_edges
+from dgl_bayes_gsl.data.targets import Targets, as_node_ids, read_labels
+from dgl_bayes_gsl.depth.fitting import ElboFit
+from dgl_bayes_gsl.depth.masks import count_active_hops
+from dgl_bayes_gsl.depth.networks import NETWORKS
+from dgl_bayes_gsl.depth.options import KernelFunction, Options, Settings
+from dgl_bayes_gsl.depth.prepared import Prepared, prepare
+from dgl_bayes_gsl.depth.process import MaskProcess
+from dgl_bayes_gsl.depth.sites import emit_params, factor
+from dgl_bayes_gsl.inference.fit import Fit, Record
+from dgl_bayes_gsl.inference.learner import Learner
+from dgl_bayes_gsl.inference.memo import Memo, SameObjects
+from dgl_bayes_gsl.io.archive import FilePath
+from dgl_bayes_gsl.likelihoods.base import Uncertainty
 
 
-class DepthGNN(Posterior):
-    """A node classifier that infers how many hops it needs.
+class DepthGNN(Learner[Options]):
+    """A model of nodes' targets that infers how many hops it needs.
 
     Hop l keeps each edge with a probability proportional to π_l = ν_1 ⋯ ν_l, and the sticks ν have
     a Beta posterior ("Edge Importance Inference Towards Neighborhood Aware GNNs"). The graph is
     read as undirected, without repeats, with one self-loop a node.
 
+    Samples depend on ``seed`` alone, and dropout is off in them. With a ``sampler``, a method
+    computes ``batch_size`` nodes at a time; with full neighbourhoods the result is the same.
+
     Args:
         in_feats: The number of features a node.
-        n_classes: The number of classes, or of labels if ``multilabel``.
+        n_classes: The number of classes, or of labels.
         truncation: The most hops there can be.
         hop: ``"diffusion"`` spreads a perceptron's class scores and has no weights of its own.
             ``"convolution"`` is the paper's Equation 1.
@@ -47,9 +57,12 @@ class DepthGNN(Posterior):
         feature_noise: Whether training adds noise to the features, at a learned rate.
         beta_process: False fixes every π at 1, for the ablation.
         skip: False removes the skip connections, for the ablation.
-        multilabel: Whether a node has any number of labels, given as ``(N, n_classes)`` zeros and
-            ones. By default the shape of ``labels`` decides.
+        likelihood: ``"classification"``, or ``"multilabel"`` for any number of labels a node. By
+            default the shape of ``labels`` decides.
+        multilabel: True and False stand for those two.
     """
+
+    _name = "DepthGNN"
 
     def __init__(
         self,
@@ -69,31 +82,16 @@ class DepthGNN(Posterior):
         feature_noise: bool = True,
         beta_process: bool = True,
         skip: bool = True,
+        likelihood: str | None = None,
         multilabel: bool | None = None,
     ) -> None:
-        options = Options(
-            in_feats=in_feats,
-            n_classes=n_classes,
-            truncation=truncation,
-            hop=hop,
-            hidden=hidden,
-            alpha=alpha,
-            beta=beta,
-            temperature=temperature,
-            kernel=kernel,
-            n_samples=n_samples,
-            prior_precision=prior_precision,
-            dropout=dropout,
-            feature_noise=feature_noise,
-            beta_process=beta_process,
-            skip=skip,
-            multilabel=multilabel,
-        )
-        super().__init__(options)
+        if likelihood is None and multilabel is not None:
+            likelihood = "multilabel" if multilabel else "classification"
+        super().__init__(Options.of(DepthGNN.__init__, locals()))
 
     def model(
         self,
-        graph: dgl.DGLGraph,
+        graph: Any,
         feat: Tensor,
         labels: Tensor | None = None,
         train_mask: Tensor | None = None,
@@ -106,32 +104,41 @@ class DepthGNN(Posterior):
         is sampled if no labels are given. Dropout and noise are on unless the module is in eval
         mode.
         """
-        prepared = self._reader.read_for_step(graph, feat, edge_weight)
-        ids = torch.arange(prepared.n_nodes)
-        if train_mask is not None:
-            ids = as_node_ids(train_mask, prepared.n_nodes, "train_mask")
-        ids = ids.to(prepared.feat.device)
+        prepared, name, likelihood = self._for_step(graph, feat, edge_weight), None, self.likelihood
+        n_nodes, everyone = len(prepared.feat), torch.arange(len(prepared.feat))
+        ids = everyone if train_mask is None else as_node_ids(train_mask, n_nodes, "train_mask")
         if labels is not None:
-            target = self._target_of(labels, ids, prepared.n_nodes)
-            labels = target.read(labels, ids, prepared.n_nodes, self.options.n_classes).labels
-            self.program.multilabel.fill_(target.multilabel)
-        logits = self.program.model(prepared, ids, labels)
-        return self._reader.fixing_scale(logits, prepared)
+            name, likelihood = self._likelihood_for(labels, ids, n_nodes)
+            labels = read_labels(labels, ids, n_nodes, likelihood).labels
+
+        emit_params(self.network, "network")
+        emit_params(self.process.kernel, "process.kernel")
+        factor("weight_prior", self.network.log_prior())
+        masks = self.process.sample_sites(prepared, self.process.sticks.prior()).sigmoid()
+        logits = self.likelihood(self.network.each_particle(prepared, masks))
+        with pyro.plate("nodes", n_nodes, dim=-1):
+            pyro.deterministic("logits", logits, event_dim=1)
+        with pyro.plate("labelled_nodes", len(ids), dim=-1):
+            chosen = logits.index_select(-2, ids.to(logits.device))
+            pyro.sample("labels", likelihood.distribution(chosen, pyro.distributions), obs=labels)
+        return self._settling(logits, prepared, name)
 
     def guide(
         self,
-        graph: dgl.DGLGraph,
+        graph: Any,
         feat: Tensor,
         labels: Tensor | None = None,
         train_mask: Tensor | None = None,
         edge_weight: Tensor | None = None,
     ) -> None:
         """The Pyro guide, Equation 6: a Beta for each stick, and masks as in the model."""
-        self.program.guide(self._reader.read_for_step(graph, feat, edge_weight))
+        emit_params(self.process, "process")
+        prepared = self._for_step(graph, feat, edge_weight)
+        self.process.sample_sites(prepared, self.process.sticks.posterior())
 
     def fit(
         self,
-        graph: dgl.DGLGraph,
+        graph: Any,
         feat: Tensor,
         labels: Tensor,
         train_mask: Tensor,
@@ -144,20 +151,20 @@ class DepthGNN(Posterior):
         consistency: float = 1.0,
         calibrate: bool = True,
         val_every: int = 1,
-        sampler: BlockSampler | None = None,
+        sampler: Sampler | None = None,
         batch_size: int | None = None,
         distributed: bool = False,
-        checkpoint: saving.FilePath | None = None,
+        checkpoint: FilePath | None = None,
         checkpoint_every: int = 10,
         progress: bool = True,
-        callback: Callable[[training.Record], None] | None = None,
-    ) -> list[training.Record]:
+        callback: Callable[[Record], None] | None = None,
+    ) -> list[Record]:
         """Maximise the ELBO and a ``Consistency`` term, and end in eval mode.
 
         A second call goes on from the present parameters and feature scale.
 
         Args:
-            graph: A homogeneous graph.
+            graph: Any kind of graph.
             feat: ``(N, in_feats)`` features.
             labels: ``(N,)`` classes or ``(N, n_classes)`` labels, read only under the masks.
             train_mask: A boolean mask or node ids.
@@ -170,7 +177,7 @@ class DepthGNN(Posterior):
             consistency: The strength of the ``Consistency`` term; 0 for the ELBO alone.
             calibrate: Whether to fit one factor on the logits to the validation labels, if any.
             val_every: The epochs between validations. The last epoch is always validated.
-            sampler: One of DGL's block samplers, with a layer for each hop, to train in batches.
+            sampler: One fan-out a hop, or one of DGL's block samplers, to train in batches.
             batch_size: The most nodes that a batch computes, on each process; 1,024 by default.
             distributed: Whether the processes of ``torch.distributed`` share the batches. Each must
                 make this call with the same data, and all end with the same model.
@@ -183,90 +190,217 @@ class DepthGNN(Posterior):
             One flat record an epoch: ``epoch``, ``loss``, ``pi_1`` to ``pi_T``, whether it was
             ``kept`` and, with a ``val_mask``, ``val_loss`` and ``val_accuracy``.
         """
-        epochs = 300 if epochs is None else epochs
-        schedule = Schedule(epochs, lr, n_particles, consistency, val_every, distributed)
-        check_batching(sampler, batch_size, distributed)
-        check_callback(callback)
-        edges, feat = self._reader.check(graph, feat, edge_weight)
-        train_ids, val_ids = as_split(train_mask, val_mask, len(feat))
-        target = self._target_of(labels, train_ids, len(feat))
-        shape = len(feat), self.options.n_classes
-        train = target.read(labels, train_ids.to(feat.device), *shape)
-        val = None if val_ids is None else target.read(labels, val_ids.to(feat.device), *shape)
+        return self._fit(Settings.of(DepthGNN.fit, locals()), locals())
 
-        if distributed:
-            broadcast_parameters(self)
-        prepared = self._reader.prepare(edges, feat)
-        source = self._reader.source(prepared, sampler, batch_size)
-        file = None
-        if checkpoint is not None:
-            facts = describe(source, train, val, schedule) | vars(self.options)
-            file = Checkpoint(checkpoint, checkpoint_every, "DepthGNN", facts, distributed)
-        if distributed:
-            check_agreement(prepared, train, file)
-
-        # Nothing is refused from here on, so the model may change.
-        self.scaler.adopt(prepared.scaling)
-        self.program.multilabel.fill_(target.multilabel)
-        self.program.logit_scale.fill_(1)
-        run = Fit(self.program, source, train, val, schedule)
-        history = training.train(
-            self,
-            run,
-            name="DepthGNN",
-            epochs=epochs,
-            progress=progress,
-            callback=callback,
-            checkpoint=file,
-        )
-        if calibrate:
-            run.calibrate()
-        if distributed:
-            broadcast_parameters(self)
-        return history
-
-    def forward(
-        self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None
-    ) -> Tensor:
+    def forward(self, graph: Any, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """``(N, n_classes)`` logits, with each mask at its keep probability under the mean of π."""
         inputs = feat, edge_weight
         if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs):
             warnings.warn("DepthGNN passes no gradient to feat or edge_weight.", stacklevel=1)
-        read = self._reader.read_for_step if self.training else self._reader.read
-        prepared = read(graph, feat, edge_weight)
-        return self._reader.fixing_scale(self.program(prepared), prepared)
+        prepared = (self._for_step if self.training else self._prepared)(graph, feat, edge_weight)
+        outputs = self.network(prepared, self.process.mean_masks(prepared))
+        return self._settling(self.likelihood(outputs), prepared)
 
-    def save(self, path: saving.FilePath) -> None:
-        """Write the options and all that was learned to one file, atomically."""
-        kernel = "function" if callable(self.options.kernel) else self.options.kernel
-        options = vars(self.options) | {"kernel": kernel}
-        saving.save_model(path, "DepthGNN", options, self)
+    def predict(
+        self,
+        graph: Any,
+        feat: Tensor,
+        edge_weight: Tensor | None = None,
+        *,
+        seed: int = 0,
+        sampler: Sampler | None = None,
+        batch_size: int | None = None,
+    ) -> Tensor:
+        """``(N, n_classes)`` probabilities, averaged over posterior samples (Equation 9)."""
+        totals = []
+        with self._inference(graph, feat, edge_weight) as prepared:
+            for part, rows in prepared.batches(None, self._batching(sampler, batch_size), seed):
+                draws = map(self._predictions, self._draws(part, rows, seed))
+                totals.append(functools.reduce(Tensor.add_, draws))
+        return torch.cat(totals) / self.options.n_samples
+
+    def predict_samples(
+        self,
+        graph: Any,
+        feat: Tensor,
+        edge_weight: Tensor | None = None,
+        *,
+        seed: int = 0,
+        sampler: Sampler | None = None,
+        batch_size: int | None = None,
+    ) -> Tensor:
+        """The ``(n_samples, N, n_classes)`` probabilities that ``predict`` averages."""
+        with self._inference(graph, feat, edge_weight) as prepared:
+            batching = self._batching(sampler, batch_size)
+            return self._predictions(self._sample_outputs(prepared, None, batching, seed))
+
+    def uncertainty(
+        self,
+        graph: Any,
+        feat: Tensor,
+        edge_weight: Tensor | None = None,
+        *,
+        seed: int = 0,
+        sampler: Sampler | None = None,
+        batch_size: int | None = None,
+    ) -> Uncertainty:
+        """Each node's predictive entropy, and the part of it that is doubt about hops and edges."""
+        with self._inference(graph, feat, edge_weight) as prepared:
+            draws = self._sample_outputs(prepared, None, self._batching(sampler, batch_size), seed)
+            return self.likelihood.uncertainty(self.likelihood(draws))
+
+    def scope(
+        self,
+        graph: Any,
+        feat: Tensor,
+        edge_weight: Tensor | None = None,
+        *,
+        tolerance: float = 0.02,
+        seed: int = 0,
+        sampler: Sampler | None = None,
+        batch_size: int | None = None,
+    ) -> int:
+        """The number of hops that the predictions rest on.
+
+        It is the least number such that switching off all later hops moves ``predict`` by at most
+        ``tolerance`` in total variation, averaged over nodes, and over labels if multi-label.
+        """
+        check_range("tolerance", tolerance, 0, 1)
+        with self._inference(graph, feat, edge_weight) as prepared:
+            batches = prepared.batches(None, self._batching(sampler, batch_size), seed)
+            predictions = torch.cat([self._by_depth(*batch, seed) for batch in batches], dim=1)
+        moves = self.likelihood.distance(predictions, predictions[-1]).mean(dim=1)
+        return int((moves <= tolerance).nonzero()[0])
+
+    @torch.no_grad()
+    def hop_probabilities(self) -> Tensor:
+        """``(truncation,)`` posterior mean of π."""
+        return self.process.mean_hop_probabilities().flatten().to(self._like)
+
+    @torch.no_grad()
+    def hop_intervals(self, level: float = 0.9) -> tuple[Tensor, Tensor]:
+        """The ``(truncation,)`` lower and upper ends of π's central credible intervals."""
+        check_range("level", level, 0, 1)
+        lower, upper = self.process.hop_intervals(level).to(self._like)
+        return lower, upper
+
+    def edge_probabilities(
+        self, graph: Any, feat: Tensor, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        """``(truncation, E)`` posterior probability that each hop keeps each edge of ``graph``."""
+        with self._inference(graph, feat, edge_weight) as prepared:
+            listed = list_edges(graph, len(prepared.feat)).to(prepared.feat.device)
+            return self.process.edge_probabilities(prepared, listed)
+
+    def active_hops(
+        self, graph: Any, feat: Tensor, edge_weight: Tensor | None = None, *, seed: int = 0
+    ) -> Tensor:
+        """Equation 10 for each of ``n_samples`` samples: the last hop to keep two edges or more.
+
+        Among thousands of edges a few are nearly always drawn, so prefer ``scope``.
+        """
+        with self._inference(graph, feat, edge_weight) as prepared:
+            draws = self.process.posterior_masks(prepared, seed)
+            of_edges = ((mask[: prepared.edges.n_edges] for mask in masks) for masks in draws)
+            return prepared.edges.src.new_tensor([count_active_hops(masks) for masks in of_edges])
+
+    def hop_states(self, graph: Any, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        """``(truncation + 1, N, width)`` node states in ``forward``, before and after each hop."""
+        with self._inference(graph, feat, edge_weight) as prepared:
+            first, masks = self.network.encode(prepared), self.process.mean_masks(prepared)
+            return torch.stack(list(self.network.states(prepared, first, masks)))
 
     @classmethod
-    def load(cls, path: saving.FilePath, kernel: KernelFunction | None = None) -> "DepthGNN":
+    def load(cls, path: FilePath, kernel: KernelFunction | None = None) -> "DepthGNN":
         """The saved model, on the CPU and in eval mode. No code in the file is run.
 
         Args:
             path: A file that ``save`` wrote.
             kernel: The model's kernel, if that was a function of your own.
         """
+        return cls._load(path, kernel=kernel)
 
-        def build(options: dict[str, Any]) -> DepthGNN:
-            if options["kernel"] == "function" and not callable(kernel):
-                raise ValueError(f"{path} has a kernel function of your own. Pass it as kernel.")
-            if options["kernel"] != "function" and kernel is not None:
-                raise ValueError(f"{path} has kernel={options['kernel']!r}. Pass no kernel.")
-            if kernel is not None:
-                options["kernel"] = kernel
-            return cls(**options)
+    def _build(self) -> None:
+        self.scaler = FeatureScaler(self.options.in_feats)
+        self.network = NETWORKS[self.options.hop](self.options)
+        self.process = MaskProcess(self.options, self.network.masks_self_loops)
+        # The input of a training loop's steps, and whether it was scaled by its own features.
+        self._recent: Memo[tuple[Prepared, bool]] = Memo()
 
-        return saving.load_model(path, "DepthGNN", build)
+    @property
+    def _is_fitted(self) -> bool:
+        return bool(self.scaler.is_set)
 
-    def _target_of(self, labels: Tensor, ids: Tensor, n_nodes: int) -> Target:
-        multilabel = self.options.multilabel
-        if multilabel is None:
-            # A later batch may well hold one label a node.
-            shape = n_nodes, self.options.n_classes
-            known = bool(self.program.multilabel) and as_tensor(labels, "labels").shape == shape
-            multilabel = known or looks_multilabel(labels, ids, *shape)
-        return target_for(multilabel)
+    def _edges(self, listed: Graph) -> Graph:
+        if self.options.kernel == "edge_weight" and not listed.is_weighted:
+            raise ValueError('kernel="edge_weight" needs an edge_weight.')
+        return listed.undirected()
+
+    def _begin(self, inputs: Inputs, targets: Targets, settings: Settings) -> Fit:
+        settings.batching.check_hops(self.options.truncation)
+        prepared = self._prepare(inputs)
+        self.scaler.adopt(prepared.scaling)
+        return ElboFit(self, prepared, targets, settings)
+
+    def _prepare(self, inputs: Inputs) -> Prepared:
+        scaling = self.scaler.scaling_for(inputs.feat)
+        return prepare(inputs, scaling, self.process.kernel, self.options.truncation)
+
+    def _prepared(self, graph: Any, feat: Any, edge_weight: Any) -> Prepared:
+        listed, feat = self._read(graph, feat, edge_weight)
+        return self._prepare(Inputs(self._edges(listed), feat))
+
+    def _for_step(self, graph: Any, feat: Any, edge_weight: Any) -> Prepared:
+        """``_prepared``, once for all steps on the same inputs."""
+        prepared, _ = self._recent.get(
+            (SameObjects(graph, feat, edge_weight), self._like.dtype, self._like.device),
+            lambda: (self._prepared(graph, feat, edge_weight), not self._is_fitted),
+            lambda entry: self.scaler.holds(entry[0].scaling) if self._is_fitted else entry[1],
+        )
+        return prepared
+
+    def _settling(self, logits: Tensor, graph: Prepared, likelihood: str | None = None) -> Tensor:
+        """Let a backward pass fix the feature scale and the target's kind. No other pass may."""
+
+        def settle(_: Tensor) -> None:
+            if not self._is_fitted:
+                self.scaler.adopt(graph.scaling)
+            self._use_likelihood(likelihood or self.options.likelihood)
+
+        if logits.requires_grad:
+            logits.register_hook(settle)
+        return logits
+
+    @contextmanager
+    def _inference(self, graph: Any, feat: Any, edge_weight: Any) -> Iterator[Prepared]:
+        with torch.no_grad(), eval_mode(self):
+            yield self._prepared(graph, feat, edge_weight)
+
+    def _batching(self, sampler: Sampler, batch_size: int | None) -> Batching:
+        batching = Batching(sampler, batch_size)
+        batching.check_hops(self.options.truncation)
+        return batching
+
+    def _predictions(self, outputs: Tensor) -> Tensor:
+        return self.likelihood.predict(self.likelihood(outputs))
+
+    def _draws(self, graph: Prepared, rows: Tensor | slice, seed: int) -> Iterator[Tensor]:
+        state = self.network.encode(graph)
+        for masks in self.process.posterior_masks(graph, seed):
+            yield self.network(graph, masks, state)[rows]
+
+    def _sample_outputs(
+        self, graph: Prepared, ids: Tensor | None, batching: Batching, seed: int
+    ) -> Tensor:
+        """``(n_samples, n, C)`` uncalibrated posterior draws at the nodes ``ids``, or at all."""
+        draws = (self._draws(*batch, seed) for batch in graph.batches(ids, batching, seed))
+        return torch.cat([torch.stack(list(outputs)) for outputs in draws], dim=1)
+
+    def _by_depth(self, graph: Prepared, rows: Tensor | slice, seed: int) -> Tensor:
+        """``(T + 1, n, C)`` predictions with the hops after 0, 1, ..., T switched off."""
+        first, options = self.network.encode(graph), self.options
+        total = first.new_zeros(options.truncation + 1, len(first[rows]), options.n_classes)
+        for masks in self.process.posterior_masks(graph, seed):
+            for depth, state in enumerate(self.network.states(graph, first, masks)):
+                total[depth] += self._predictions(self.network.decode(state[rows]))
+        return total / options.n_samples

@@ -10,8 +10,7 @@ from torch import Tensor
 from torch.distributions.relaxed_bernoulli import LogitRelaxedBernoulli
 from torch.distributions.utils import lazy_property
 
-# Keeps the logit and its gradient finite where a hop is dead.
-MIN_KEEP = 1e-15
+from dgl_bayes_gsl.ops.masks import keep_logits
 
 
 class MaskLogits(LogitRelaxedBernoulli, TorchDistributionMixin):
@@ -33,7 +32,7 @@ class MaskLogits(LogitRelaxedBernoulli, TorchDistributionMixin):
 
     @lazy_property
     def logits(self) -> Tensor:
-        return self.probs.clamp(MIN_KEEP, 1 - torch.finfo(self.probs.dtype).eps).logit()
+        return keep_logits(self.probs)
 
     def rsample(self, sample_shape: Any = ()) -> Tensor:
         noise = self.probs.new_empty((*sample_shape, *self.batch_shape)).uniform_()

@@ -9,12 +9,11 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.depth.batches import Layer, View
 from dgl_bayes_gsl.depth.conv import MaskedConv
-from dgl_bayes_gsl.depth.encoder import Encoder
 from dgl_bayes_gsl.depth.masks import is_dead
 from dgl_bayes_gsl.depth.options import Options
-from dgl_bayes_gsl.depth.prepared import PreparedGraph
+from dgl_bayes_gsl.depth.prepared import Layer, Prepared
+from dgl_bayes_gsl.nn.encoder import Encoder
 
 
 class Network(nn.Module, ABC):
@@ -25,43 +24,56 @@ class Network(nn.Module, ABC):
 
     def __init__(self, options: Options) -> None:
         super().__init__()
-        self.skip = options.skip
+        self.skip, self._prior_precision = options.skip, options.prior_precision
         self.encoder = Encoder(
-            options.in_feats, options.hidden, options.dropout, options.feature_noise
+            options.in_feats,
+            options.hidden,
+            options.dropout,
+            learns_noise=options.feature_noise,
+            bias=0.01,
         )
         self.head = nn.Linear(options.hidden, options.n_classes)
 
     @abstractmethod
-    def encode(self, graph: View) -> Tensor:
+    def encode(self, graph: Prepared) -> Tensor:
         """The state before any hop. No mask touches it, so samples can share it."""
 
     @abstractmethod
-    def hop(self, index: int, graph: PreparedGraph | Layer, state: Tensor, mask: Tensor) -> Tensor:
+    def hop(self, index: int, graph: Layer, state: Tensor, mask: Tensor) -> Tensor:
         """The state one hop on."""
 
     @abstractmethod
     def decode(self, state: Tensor) -> Tensor:
         """``(N, n_classes)`` logits."""
 
-    def states(self, graph: View, state: Tensor, masks: Iterable[Tensor]) -> Iterator[Tensor]:
+    def states(self, graph: Prepared, state: Tensor, masks: Iterable[Tensor]) -> Iterator[Tensor]:
         """``state``, and then the state after the hop of each mask."""
         yield state
-        for index, mask in enumerate(masks):
-            layer = graph.layer(index)
+        for index, (layer, mask) in enumerate(zip(graph.layers, masks, strict=True)):
             # With the skip, a hop that keeps nothing is the identity.
             is_idle = self.skip and is_dead(mask)
-            state = state[: layer.n_nodes] if is_idle else self.hop(index, layer, state, mask)
+            state = state[: layer.edges.n_dst] if is_idle else self.hop(index, layer, state, mask)
             yield state
 
-    def forward(self, graph: View, masks: Iterable[Tensor], state: Tensor | None = None) -> Tensor:
+    def forward(
+        self, graph: Prepared, masks: Iterable[Tensor], state: Tensor | None = None
+    ) -> Tensor:
         """Logits under one mask a hop, from the features or from an encoded ``state``."""
         states = self.states(graph, self.encode(graph) if state is None else state, masks)
         return self.decode(deque(states, maxlen=1).pop())
 
-    def squared_weight_norm(self) -> Tensor:
-        """The sum of squares of the weight matrices. Biases have a flat prior."""
+    def each_particle(self, graph: Prepared, masks: Tensor) -> Tensor:
+        """Logits for ``(..., T, M)`` masks, with a dimension of 1 where the hops' plate was."""
+        if masks.ndim == 2:
+            return self(graph, masks)
+        logits = torch.stack([self(graph, one) for one in masks.flatten(end_dim=-3)])
+        return logits.unflatten(0, (*masks.shape[:-2], 1))
+
+    def log_prior(self) -> Tensor:
+        """Of the weight matrices and the features' noise. Biases have a flat prior."""
         matrices = (weight for weight in self.parameters() if weight.ndim == 2)
-        return torch.stack([weight.square().sum() for weight in matrices]).sum()
+        squares = torch.stack([weight.square().sum() for weight in matrices]).sum()
+        return self.encoder.noise_log_prior() - self._prior_precision / 2 * squares
 
 
 class DiffusionNetwork(Network):
@@ -73,10 +85,10 @@ class DiffusionNetwork(Network):
 
     masks_self_loops = False
 
-    def encode(self, graph: View) -> Tensor:
-        return self.encoder(graph.feat, self.head.weight.T)
+    def encode(self, graph: Prepared) -> Tensor:
+        return self.encoder(graph.feat, self.head.weight.T)[0]
 
-    def hop(self, index: int, graph: PreparedGraph | Layer, state: Tensor, mask: Tensor) -> Tensor:
+    def hop(self, index: int, graph: Layer, state: Tensor, mask: Tensor) -> Tensor:
         return graph.diffuse(mask, state) if self.skip else graph.aggregate(mask, 1.0, state)
 
     def decode(self, state: Tensor) -> Tensor:
@@ -95,11 +107,11 @@ class ConvolutionNetwork(Network):
             for _ in range(options.truncation)
         )
 
-    def encode(self, graph: View) -> Tensor:
-        return self.encoder(graph.feat)
+    def encode(self, graph: Prepared) -> Tensor:
+        return self.encoder(graph.feat)[0]
 
-    def hop(self, index: int, graph: PreparedGraph | Layer, state: Tensor, mask: Tensor) -> Tensor:
-        edge_mask, loop_mask = mask.split([graph.n_edges, graph.n_nodes])
+    def hop(self, index: int, graph: Layer, state: Tensor, mask: Tensor) -> Tensor:
+        edge_mask, loop_mask = mask.split([graph.edges.n_edges, graph.edges.n_dst])
         conv = cast(MaskedConv, self.convs[index])
         return conv.hop(state, partial(graph.aggregate, edge_mask, loop_mask))
 

@@ -1,44 +1,66 @@
-"""The settings of a ``DepthGNN``, checked. Its docstring explains them."""
+"""The options of a ``DepthGNN`` and the settings of its fit, which its docstrings explain."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
 
-from dgl_bayes_gsl.depth.kernels import KERNELS, KernelFunction
-from dgl_bayes_gsl.depth.sticks import MAX_CONCENTRATION, MIN_CONCENTRATION
-from dgl_bayes_gsl.graph.inputs import check_choice, check_count, check_positive, check_range
+from torch import Tensor
+
+from dgl_bayes_gsl.checks import check_choice, check_range
+from dgl_bayes_gsl.inference import options
+from dgl_bayes_gsl.inference.options import Count, NotNegative, Positive, Rate, one_of
+from dgl_bayes_gsl.nn.encoder import PACE
+
+KernelFunction = Callable[[Tensor, Tensor], Tensor]
+
+# Outside this range the Beta's reparameterised gradient loses its digits.
+MIN_CONCENTRATION, MAX_CONCENTRATION = 0.05, 1e5
+Concentration = Annotated[
+    float, partial(check_range, low=MIN_CONCENTRATION, high=MAX_CONCENTRATION)
+]
 
 
-@dataclass(frozen=True)
-class Options:
-    in_feats: int
-    n_classes: int
-    truncation: int
-    hop: str
-    hidden: int
-    alpha: float
-    beta: float
-    temperature: float
+@dataclass(frozen=True, kw_only=True)
+class Options(options.Options):
+    truncation: Count
+    hop: Annotated[str, one_of("diffusion", "convolution")]
+    hidden: Count
+    alpha: Concentration
+    beta: Concentration
+    temperature: Positive
     kernel: str | KernelFunction | None
-    n_samples: int
-    prior_precision: float
-    dropout: float
+    n_samples: Count
+    prior_precision: NotNegative
+    dropout: Rate
     feature_noise: bool
     beta_process: bool
     skip: bool
-    multilabel: bool | None
+    multilabel: bool | None = None
+
+    # The sticks' and the kernel's parameters are stored divided by this.
+    pace: float = PACE
+    # Unbounded, a kernel learns to put all its mass on a few edges. That switches the graph off
+    # while π stays high, and π then says nothing about depth.
+    max_gamma: float = 0.3
+    max_degree: float = 4.0
+    # Keeps rounding errors from passing for differences when all edges are alike.
+    min_spread: float = 0.1
+    # What a zero or negative kernel value counts as, against a largest value of 1.
+    kernel_floor: float = 1e-6
 
     def __post_init__(self) -> None:
-        check_count("in_feats", self.in_feats)
-        check_count("n_classes", self.n_classes, low=1 if self.multilabel else 2)
-        check_count("truncation", self.truncation)
-        check_choice("hop", self.hop, ["diffusion", "convolution"])
-        check_count("hidden", self.hidden)
-        check_range("alpha", self.alpha, MIN_CONCENTRATION, MAX_CONCENTRATION)
-        check_range("beta", self.beta, MIN_CONCENTRATION, MAX_CONCENTRATION)
-        check_positive("temperature", self.temperature)
+        super().__post_init__()
         if self.kernel is not None and not callable(self.kernel):
-            check_choice("kernel", self.kernel, list(KERNELS))
-        check_count("n_samples", self.n_samples)
-        check_range("prior_precision", self.prior_precision, 0)
-        check_range("dropout", self.dropout, 0, 1)
-        if self.dropout == 1:
-            raise ValueError("dropout must be below 1, or no hidden unit is left.")
+            check_choice("kernel", self.kernel, ["rbf", "polynomial", "linear", "edge_weight"])
+        if self.multilabel not in (None, self.likelihood == "multilabel"):
+            raise ValueError(
+                f"multilabel contradicts likelihood={self.likelihood!r}. Leave it out."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(options.Settings):
+    epochs: Count = 300
+    n_particles: Count
+    val_every: Count

@@ -1,58 +1,53 @@
 """Everything about a graph and its features that stays fixed while the model trains."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.depth.diffusion import exchange
-from dgl_bayes_gsl.depth.kernels import EdgeWeightKernel, Kernel
-from dgl_bayes_gsl.graph.edges import Edges
-from dgl_bayes_gsl.graph.scaling import Scaling
+from dgl_bayes_gsl.data import Batching, Block, Graph, Inputs, Scaling, sample_batch
+from dgl_bayes_gsl.depth.kernels import EdgeWeightKernel, Histogram, Kernel, histogram_of
+from dgl_bayes_gsl.ops.exchange import exchange, inflow
+from dgl_bayes_gsl.ops.noise import seeded
+from dgl_bayes_gsl.ops.sparse import take_rows
 
 
 @dataclass(frozen=True, eq=False)
-class PreparedGraph:
-    """Scaled features, each undirected edge once (``src < dst``), and what the kernel measured."""
+class Layer:
+    """The edges of one hop: each undirected edge once, with ``src < dst``, or a sampled block.
 
-    feat: Tensor
-    scaling: Scaling
-    edges: Edges
+    Attributes:
+        edges: With their entries of A.
+        degree: The whole graph's row sums of A + I, at each of its nodes.
+        measured: What the kernel measured on each edge.
+        mask_ids: In a block, the whole graph's place for the mask of each edge and self-loop.
+    """
+
+    edges: Graph
+    degree: Tensor
     measured: Tensor
-
-    @property
-    def n_nodes(self) -> int:
-        return self.edges.n_nodes
-
-    @property
-    def n_edges(self) -> int:
-        return len(self.edges.src)
-
-    @cached_property
-    def degree(self) -> Tensor:
-        """``(N,)`` row sums of A + I."""
-        return 1 + self._node_sums(self.edges.weight)
-
-    def layer(self, hop: int) -> "PreparedGraph":
-        """The edges of this hop, which are all of them."""
-        return self
-
-    def views(
-        self, ids: Tensor | None, seed: int
-    ) -> Iterator[tuple["PreparedGraph", Tensor | slice]]:
-        """As in ``Batches``: one view computes all nodes at once."""
-        yield self, slice(None) if ids is None else ids
+    mask_ids: Tensor | None = None
 
     def diffuse(self, mask: Tensor, state: Tensor) -> Tensor:
         """``(Â ⊙ Z) H``, where each node makes up for its dropped edges with its own state."""
-        return exchange(self.edges, self._scale, self._conductance(mask), state)
+        edges = self.edges
+        flow = edges.src, edges.dst, self._scale, self._conductance(mask), state
+        return inflow(*flow, edges.n_dst) if isinstance(edges, Block) else exchange(*flow)
 
     def aggregate(self, mask: Tensor, loop_mask: Tensor | float, state: Tensor) -> Tensor:
         """``(Â ⊙ Z) H``, for masks on the edges and on the self-loops."""
-        kept = (self._node_sums(self._conductance(mask)) + loop_mask) / self.degree
-        return self.diffuse(mask, state).addcmul(state, kept[:, None] - 1)
+        n_dst = self.edges.n_dst
+        kept = (_node_sums(self.edges, self._conductance(mask)) + loop_mask) / self.degree[:n_dst]
+        return self.diffuse(mask, state).addcmul(state[:n_dst], kept[:, None] - 1)
+
+    def part(self, block: Block) -> "Layer":
+        """For a block of these edges followed by their reverses, which share their masks."""
+        ids, nodes = block.edge_ids % max(self.edges.n_edges, 1), block.nodes_in_graph
+        edges = block.with_weight(self.edges.weight[ids] * block.weight.to(self.degree))
+        mask_ids = torch.cat([ids, self.edges.n_edges + nodes[: block.n_dst]])
+        return Layer(edges, self.degree[nodes], self.measured[ids], mask_ids)
 
     @cached_property
     def _scale(self) -> Tensor:
@@ -65,17 +60,61 @@ class PreparedGraph:
     def _conductance(self, mask: Tensor) -> Tensor:
         return self.edges.weight * mask if self._is_weighted else mask
 
-    def _node_sums(self, values: Tensor) -> Tensor:
-        sums = values.new_zeros(self.n_nodes)
-        return sums.index_add(0, self.edges.src, values).index_add(0, self.edges.dst, values)
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """Scaled features and a layer for each hop. A batch also has the whole graph's histogram."""
+
+    feat: Tensor
+    scaling: Scaling
+    layers: list[Layer]
+    histogram: Histogram | None = None
+
+    @property
+    def edges(self) -> Graph:
+        return self.layers[0].edges
+
+    def batch(self, ids: Tensor | None, batching: Batching) -> tuple["Prepared", Tensor | slice]:
+        """What computes the nodes ``ids``, or all, and their rows in its result."""
+        if batching.sampler is None or ids is None:
+            return self, slice(None) if ids is None else ids
+        directed, histogram = self._for_batches
+        batch = sample_batch(directed, ids, batching.sampler)
+        layers = [self.layers[0].part(block) for block in batch.blocks]
+        feat = take_rows(self.feat, batch.input_nodes)
+        return replace(self, feat=feat, layers=layers, histogram=histogram), batch.rows
+
+    def batches(
+        self, ids: Tensor | None, batching: Batching, seed: int
+    ) -> Iterator[tuple["Prepared", Tensor | slice]]:
+        """``batch`` for one part of ``ids``, or of all nodes, after another, from ``seed``."""
+        if batching.sampler is None:
+            yield self.batch(ids, batching)
+            return
+        ids = torch.arange(len(self.feat), device=self.feat.device) if ids is None else ids
+        for number, part in enumerate(batching.split(ids)):
+            with seeded(seed + number):
+                batch = self.batch(part, batching)
+            yield batch
+
+    @cached_property
+    def _for_batches(self) -> tuple[Graph, Histogram]:
+        edges = self.edges
+        return edges.plus(edges.dst, edges.src, edges.weight), histogram_of(self.layers[0].measured)
 
 
 @torch.no_grad()
-def prepare(edges: Edges, raw_feat: Tensor, scaling: Scaling, kernel: Kernel) -> PreparedGraph:
-    """Prepare undirected ``edges`` and checked features."""
-    feat = scaling.apply(raw_feat)
-    measured = kernel.measure(edges, raw_feat, feat) if len(edges.src) else edges.weight
+def prepare(inputs: Inputs, scaling: Scaling, kernel: Kernel, n_hops: int) -> Prepared:
+    """Prepare undirected edges and checked features."""
+    edges, feat = inputs.graph, scaling.apply(inputs.feat)
+    measured = kernel.measure(edges, inputs.feat, feat) if edges.n_edges else edges.weight
     if isinstance(kernel, EdgeWeightKernel):
         # The weights already decide how often an edge is kept; in Â they would count twice.
-        edges = edges._replace(weight=torch.ones_like(edges.weight))
-    return PreparedGraph(feat, scaling, edges, measured)
+        edges = edges.with_weight(torch.ones_like(edges.weight))
+    layer = Layer(edges, 1 + _node_sums(edges, edges.weight), measured)
+    return Prepared(feat, scaling, [layer] * n_hops)
+
+
+def _node_sums(edges: Graph, values: Tensor) -> Tensor:
+    sums = values.new_zeros(edges.n_dst).index_add(0, edges.dst, values)
+    return sums if isinstance(edges, Block) else sums.index_add(0, edges.src, values)

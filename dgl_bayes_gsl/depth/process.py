@@ -8,15 +8,16 @@ import pyro.distributions as dist
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.distributions import kl_divergence
 
-from dgl_bayes_gsl.depth.batches import View
-from dgl_bayes_gsl.depth.draws import draw_mask
+from dgl_bayes_gsl.data import Graph
 from dgl_bayes_gsl.depth.kernels import make_kernel
 from dgl_bayes_gsl.depth.masks import MaskLogits, keep_probabilities, mean_keep_probabilities
 from dgl_bayes_gsl.depth.options import Options
-from dgl_bayes_gsl.depth.prepared import PreparedGraph
-from dgl_bayes_gsl.depth.sticks import Sticks, break_sticks
-from dgl_bayes_gsl.noise import fresh_seed, seeded
+from dgl_bayes_gsl.depth.prepared import Prepared
+from dgl_bayes_gsl.depth.sticks import Sticks
+from dgl_bayes_gsl.ops.masks import draw_mask
+from dgl_bayes_gsl.ops.noise import fresh_seed
 
 # Draws of π behind the summaries that have no closed form.
 _N_STICK_DRAWS = 20_000
@@ -28,71 +29,64 @@ class MaskProcess(nn.Module):
     def __init__(self, options: Options, masks_self_loops: bool) -> None:
         super().__init__()
         self.options, self.masks_self_loops = options, masks_self_loops
-        self.sticks = Sticks(options.truncation, options.alpha, options.beta)
-        self.kernel = make_kernel(options.kernel)
+        self.sticks = Sticks(options)
+        self.kernel = make_kernel(options)
 
-    def importances(self, graph: View) -> list[Tensor]:
+    def importances(self, graph: Prepared) -> list[Tensor]:
         """Each hop's values of ``κ / mean κ``."""
-        if isinstance(graph, PreparedGraph):
-            whole = self._with_loops(self.kernel(graph.measured), graph.n_nodes)
+        if graph.histogram is None:
+            whole = self._with_loops(self.kernel(graph.layers[0].measured), graph.edges.n_nodes)
             return [whole] * self.options.truncation
-        edges = self.kernel(torch.cat([layer.measured for layer in graph.layers]), graph.census)
-        parts = zip(
-            edges.split([layer.n_edges for layer in graph.layers]), graph.layers, strict=True
-        )
-        return [self._with_loops(part, layer.n_nodes) for part, layer in parts]
+        edges = self.kernel(torch.cat([layer.measured for layer in graph.layers]), graph.histogram)
+        parts = edges.split([layer.edges.n_edges for layer in graph.layers])
+        pairs = zip(parts, graph.layers, strict=True)
+        return [self._with_loops(part, layer.edges.n_dst) for part, layer in pairs]
 
     def mean_hop_probabilities(self) -> Tensor:
         """``(T, 1)`` posterior mean of π."""
         return self._hop_probabilities(self.sticks.posterior().mean)
 
-    def draw_hop_probabilities(self, n_draws: int, seed: int) -> Tensor:
-        """``(n_draws, T, 1)`` posterior draws of π."""
-        with seeded(seed, self.sticks.raw_a.device):
-            return self._hop_probabilities(self.sticks.posterior().sample((n_draws,)))
-
     def hop_intervals(self, level: float) -> Tensor:
         """``(2, T)`` ends of the central credible intervals of π."""
-        draws = self.draw_hop_probabilities(_N_STICK_DRAWS, seed=0)[..., 0]
+        draws = self._many_draws()
         return draws.quantile(draws.new_tensor([1 - level, 1 + level]) / 2, dim=0)
 
-    def edge_probabilities(self, graph: PreparedGraph, src: Tensor, dst: Tensor) -> Tensor:
+    def edge_probabilities(self, graph: Prepared, pairs: Graph) -> Tensor:
         """``(T, E)`` posterior keep probabilities of any node pairs; 0 if they are not an edge."""
-        draws = self.draw_hop_probabilities(_N_STICK_DRAWS, seed=0)[..., 0].T
+        draws = self._many_draws().T
         mean = self.mean_hop_probabilities()
-        importance = self.kernel(graph.measured)
+        importance = self.kernel(graph.layers[0].measured)
         of_edges = mean_keep_probabilities(mean, draws, importance)
         of_loops = mean if self.masks_self_loops else torch.ones_like(mean)
         table = torch.cat([of_edges, of_loops, torch.zeros_like(mean)], dim=1).to(importance)
 
-        low, high = torch.stack([src, dst]).to(graph.edges.src).sort(dim=0).values
-        wanted, known = low * graph.n_nodes + high, graph.edges.keys
+        low, high = torch.stack([pairs.src, pairs.dst]).sort(dim=0).values
+        wanted, known = low * pairs.n_nodes + high, graph.edges.keys
         column = torch.searchsorted(known, wanted).where(torch.isin(wanted, known), -1)
         return table[:, column.where(low != high, -2)]
 
-    def mean_masks(self, graph: View) -> Iterator[Tensor]:
+    def mean_masks(self, graph: Prepared) -> Iterator[Tensor]:
         """Keep probabilities at the posterior mean of π."""
         return map(keep_probabilities, self.mean_hop_probabilities(), self.importances(graph))
 
-    def draw_masks(self, graph: View, hop_probabilities: Tensor) -> Iterator[Tensor]:
-        """Differentiable masks for ``(T, 1)`` values of π, outside Pyro."""
-        seeds = [fresh_seed() for _ in hop_probabilities]
-        return self._masks(graph, self.importances(graph), hop_probabilities, seeds)
+    def draw_masks(self, graph: Prepared) -> tuple[Iterator[Tensor], Tensor | float]:
+        """A differentiable posterior draw, outside Pyro, and the sticks' KL in closed form."""
+        posterior, learns = self.sticks.posterior(), self.options.beta_process
+        hops = self._hop_probabilities(posterior.rsample() if learns else posterior.mean)
+        masks = self._masks(graph, self.importances(graph), hops, [fresh_seed() for _ in hops])
+        return masks, kl_divergence(posterior, self.sticks.prior()).sum() if learns else 0.0
 
-    def posterior_masks(self, graph: View, seed: int) -> Iterator[Iterator[Tensor]]:
+    def posterior_masks(self, graph: Prepared, seed: int) -> Iterator[Iterator[Tensor]]:
         """``n_samples`` posterior draws, which are the same in any batch as on the whole graph."""
-        importances = self.importances(graph)
-        with seeded(seed, self.sticks.raw_a.device):
-            sticks = self.sticks.posterior().sample((self.options.n_samples,))
-            seeds = [[fresh_seed() for _ in draw] for draw in sticks]
-        for hops, own_seeds in zip(self._hop_probabilities(sticks), seeds, strict=True):
-            yield self._masks(graph, importances, hops, own_seeds)
+        importances, generator = self.importances(graph), torch.Generator().manual_seed(int(seed))
+        for hops in self._hop_probabilities(self.sticks.draw(self.options.n_samples, generator)):
+            yield self._masks(graph, importances, hops, [fresh_seed(generator) for _ in hops])
 
-    def sample_sites(self, graph: View | None, sticks: dist.Beta) -> Tensor:
+    def sample_sites(self, graph: Prepared, sticks: dist.Beta) -> Tensor:
         """Pyro's ``sticks`` and ``mask_logits`` sites, and the ``(..., T, M)`` mask logits.
 
         The model and the guide differ only in ``sticks``, so the masks' densities cancel in the
-        ELBO. The two may agree to leave that site out, by passing no graph: the result is then π.
+        ELBO.
         """
         # Pyro counts only plates that hold a site when it picks a dimension for particles.
         hops = functools.cache(lambda: pyro.plate("hops", self.options.truncation, dim=-2))
@@ -100,8 +94,6 @@ class MaskProcess(nn.Module):
         if self.options.beta_process:
             with hops():
                 nu = pyro.sample("sticks", sticks)
-        if graph is None:
-            return self._hop_probabilities(nu)
         keep = keep_probabilities(self._hop_probabilities(nu), self.importances(graph)[0])
         if keep.shape[-1] == 0:  # Pyro has no empty plates.
             return keep
@@ -113,11 +105,21 @@ class MaskProcess(nn.Module):
         return F.pad(importance, (0, n_nodes), value=1) if self.masks_self_loops else importance
 
     def _hop_probabilities(self, nu: Tensor) -> Tensor:
-        return break_sticks(nu) if self.options.beta_process else torch.ones_like(nu)
+        """π from ν, both ``(..., T, 1)``. Sticks are independent, so means map to means."""
+        return nu.cumprod(dim=-2) if self.options.beta_process else torch.ones_like(nu)
+
+    def _many_draws(self) -> Tensor:
+        """``(S, T)`` posterior draws of π."""
+        sticks = self.sticks.draw(_N_STICK_DRAWS, torch.Generator().manual_seed(0))
+        return self._hop_probabilities(sticks)[..., 0]
 
     def _masks(
-        self, graph: View, importances: list[Tensor], hop_probabilities: Tensor, seeds: list[int]
+        self,
+        graph: Prepared,
+        importances: list[Tensor],
+        hop_probabilities: Tensor,
+        seeds: list[int],
     ) -> Iterator[Tensor]:
-        for hop, (pi, importance) in enumerate(zip(hop_probabilities, importances, strict=True)):
-            ids = None if isinstance(graph, PreparedGraph) else graph.layer(hop).mask_ids
-            yield draw_mask(pi, importance, self.options.temperature, seeds[hop], ids)
+        hops = zip(hop_probabilities, importances, seeds, graph.layers, strict=True)
+        for pi, importance, seed, layer in hops:
+            yield draw_mask(pi, importance, self.options.temperature, seed, layer.mask_ids)

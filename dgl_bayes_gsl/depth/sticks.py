@@ -6,12 +6,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
-# Outside this range the Beta's reparameterised gradient loses its digits.
-MIN_CONCENTRATION, MAX_CONCENTRATION = 0.05, 1e5
-
-# Adam moves every parameter at about one speed, and the few that describe distributions have much
-# further to go than a weight. Storing them divided by this lets one learning rate serve both.
-PACE = 10.0
+from dgl_bayes_gsl.depth.options import MAX_CONCENTRATION, MIN_CONCENTRATION, Options
 
 
 class Sticks(nn.Module):
@@ -21,26 +16,26 @@ class Sticks(nn.Module):
     is so close to 1 that float32 would lose ``1 - ν``.
     """
 
-    def __init__(self, truncation: int, alpha: float, beta: float) -> None:
+    def __init__(self, options: Options) -> None:
         super().__init__()
-        self.alpha, self.beta = alpha, beta
-        self.raw_a = nn.Parameter(torch.full((truncation, 1), math.log(alpha) / PACE))
-        self.raw_b = nn.Parameter(torch.full((truncation, 1), math.log(beta) / PACE))
+        self._options, shape = options, (options.truncation, 1)
+        self.raw_a = nn.Parameter(torch.full(shape, math.log(options.alpha) / options.pace))
+        self.raw_b = nn.Parameter(torch.full(shape, math.log(options.beta) / options.pace))
 
     def prior(self) -> dist.Beta:
         ones = torch.ones_like(self.raw_a, dtype=torch.float64)
-        return dist.Beta(self.alpha * ones, self.beta * ones, validate_args=False)
+        return dist.Beta(self._options.alpha * ones, self._options.beta * ones, validate_args=False)
 
     def posterior(self) -> dist.Beta:
-        a, b = _concentration(self.raw_a), _concentration(self.raw_b)
+        a, b = self._concentration(self.raw_a), self._concentration(self.raw_b)
         return dist.Beta(a, b, validate_args=False)
 
+    def draw(self, n_draws: int, generator: torch.Generator) -> Tensor:
+        """Posterior draws from a generator on the CPU, which are so the same on every device."""
+        both = self._concentration(torch.stack([self.raw_a, self.raw_b], dim=-1)).detach().cpu()
+        draws = torch._sample_dirichlet(both.expand(n_draws, *both.shape), generator)
+        return draws[..., 0].to(self.raw_a.device)
 
-def break_sticks(sticks: Tensor) -> Tensor:
-    """π from ν, both ``(..., truncation, 1)``. Sticks are independent, so means map to means."""
-    return sticks.cumprod(dim=-2)
-
-
-def _concentration(raw: Tensor) -> Tensor:
-    bounds = math.log(MIN_CONCENTRATION), math.log(MAX_CONCENTRATION)
-    return (PACE * raw.double()).clamp(*bounds).exp()
+    def _concentration(self, raw: Tensor) -> Tensor:
+        bounds = math.log(MIN_CONCENTRATION), math.log(MAX_CONCENTRATION)
+        return (self._options.pace * raw.double()).clamp(*bounds).exp()

@@ -2,39 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
-import dgl
 import torch
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.graph.edges import Edges
-from dgl_bayes_gsl.structure.settings import Settings
+from dgl_bayes_gsl.data import Graph, Inputs
+from dgl_bayes_gsl.structure.options import Settings
 
-#: The objective, as a differentiable function of a graph and its edge weights.
-Score: TypeAlias = Callable[[dgl.DGLGraph, Tensor], Tensor]
-
-
-class Given(NamedTuple):
-    """A user's input, checked. Without a graph, the first two are None."""
-
-    graph: dgl.DGLGraph | None
-    edges: Edges | None
-    feat: Tensor
-
-    @property
-    def parts(self) -> Tensor | None:
-        """The sizes of a batched graph's parts, between which no edge may be added."""
-        is_batch = self.graph is not None and self.graph.batch_size > 1
-        return self.graph.batch_num_nodes() if self.graph is not None and is_batch else None
-
-
-class Learned(NamedTuple):
-    """A learned graph, whose last edges are one self-loop a node, and its features."""
-
-    graph: dgl.DGLGraph
-    weight: Tensor
-    feat: Tensor
+#: The objective, as a differentiable function of a graph's weights.
+Score: TypeAlias = Callable[[Graph], Tensor]
 
 
 class EdgeLearner(ABC):
@@ -43,12 +20,8 @@ class EdgeLearner(ABC):
     optimiser: torch.optim.Optimizer
 
     @abstractmethod
-    def current(self) -> Learned:
-        """The graph as it stands, without gradients."""
-
-    @abstractmethod
-    def changes(self, current: Learned) -> dict[str, float]:
-        """``edges_added`` and ``edges_removed`` since the start, counting each direction."""
+    def current(self) -> tuple[Inputs, int, int]:
+        """The network's input as it stands, and the directed edges added and removed so far."""
 
     @abstractmethod
     def step(self, score: Score, epoch: int) -> None:
@@ -66,9 +39,9 @@ class Structure(nn.Module, ABC):
     """All that a fit learns about edges."""
 
     @abstractmethod
-    def begin(self, given: Given, settings: Settings) -> EdgeLearner:
+    def begin(self, given: Inputs, settings: Settings) -> EdgeLearner:
         """Start a fit on ``given``."""
 
     @abstractmethod
-    def forward(self, given: Given) -> Learned:
-        """The learned version of ``given``."""
+    def forward(self, given: Inputs) -> Inputs:
+        """The learned version of ``given``, whose last edges are one self-loop a node."""

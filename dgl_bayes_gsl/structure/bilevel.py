@@ -5,70 +5,52 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from dgl_bayes_gsl.consistency import Consistency
-from dgl_bayes_gsl.distributed import mean_over_processes
-from dgl_bayes_gsl.graph.inputs import Labelled
-from dgl_bayes_gsl.noise import seeded
-from dgl_bayes_gsl.structure.base import EdgeLearner
-from dgl_bayes_gsl.structure.network import layer_norms_frozen
+from dgl_bayes_gsl.data import Inputs, Targets
+from dgl_bayes_gsl.inference.fit import Fit, Record
+from dgl_bayes_gsl.ops.noise import seeded
+from dgl_bayes_gsl.structure.network import Network, layer_norms_frozen
 from dgl_bayes_gsl.structure.objective import Objective
-from dgl_bayes_gsl.structure.settings import Settings
-from dgl_bayes_gsl.targets import Classes
-from dgl_bayes_gsl.training import Record, Run, descend
-from dgl_bayes_gsl.visits import Visits
+from dgl_bayes_gsl.structure.options import Settings
+from dgl_bayes_gsl.structure.posterior import draw_outputs
+
+_CALIBRATION_NODES, _CALIBRATION_SAMPLES = 4096, 16
 
 
-class Bilevel(Run):
-    """One fit of LAG."""
+class Bilevel(Fit):
+    """One fit of a ``LAG``, whose network takes weights by ``norm``."""
+
+    _settings: Settings
 
     def __init__(
-        self,
-        edges: EdgeLearner,
-        objective: Objective,
-        validation: Labelled | None,
-        settings: Settings,
+        self, model: Any, given: Inputs, targets: Targets, settings: Settings, norm: str
     ) -> None:
-        self._edges, self._objective, self._validation = edges, objective, validation
-        self._network, self._settings, self._best_merit = objective.network, settings, -math.inf
-        self._name, n_labels = objective.options.objective, len(objective.train.ids)
-        weight_decay = settings.weight_decay
-        if weight_decay is None:  # Beside the mean loss, this is the evidence's own prior.
-            weight_decay = objective.options.prior_precision / n_labels
-        self._optimiser = torch.optim.Adam(
-            self._network.gnn.parameters(), settings.lr, weight_decay=weight_decay
-        )
-        self._visits = None
-        if size := self._network.nodes_a_batch:
-            sharing = settings.consistency > 0, settings.distributed
-            self._visits = Visits(objective.train, len(objective.feat), size, *sharing)
-        n_steps = settings.epochs * (1 if self._visits is None else self._visits.n_steps)
-        self._consistency = Consistency(n_labels, settings.consistency, max(1, n_steps // 2))
-        self._adopt_edges()
+        super().__init__(model, targets, settings)
+        options, n_labels = model.options, len(targets.train.ids)
+        decay = settings.weight_decay
+        if decay is None:  # Beside the mean loss, this is the evidence's own prior.
+            decay = options.prior_precision / n_labels
+        self._optimiser = torch.optim.Adam(model.gnn.parameters(), settings.lr, weight_decay=decay)
+        self._given, self._name, self._unit = given, options.objective, 1 / n_labels
+        self.shown = "loss", self._name, "edges_added", "edges_removed"
 
-    def epoch(self, epoch: int) -> Record:
-        self._optimiser.param_groups[0]["lr"] = self._settings.lr_at(epoch)
-        losses = [descend(self._optimiser, x, self._settings.distributed) for x in self._losses()]
-        record = {"loss": sum(losses) / len(losses), self._name: math.nan, **self._changes}
-        record["probes"] = self._objective.options.n_probes
-        self._nodes.eval()
-        with torch.no_grad(), layer_norms_frozen(self._network.gnn):
-            if self._settings.measures(epoch):
-                with seeded(0):  # The same probes each time make the epochs comparable.
-                    record[self._name] = float(self._objective(*self._learned[:2]))
-            if self._validation is not None:
-                record["val_loss"], record["val_accuracy"] = self._validate(self._validation)
-        return record
+        self._edges = model.structure.eval().begin(given, settings)
+        self._network = Network(model.gnn, self._edges.current()[0].feat, norm, settings.batching)
+        self._objective = Objective(
+            self._network, model.likelihood, targets.train, options, settings.distributed
+        )
+        self._adopt_edges()
+        with layer_norms_frozen(model.gnn):
+            self._objective.rehearse(self._graph)
 
     def keeps(self, record: Record) -> bool:
         # During burn-in the latest state is kept, whatever its merit.
         if self._settings.keep == "last" or record["epoch"] <= self._settings.burn_in:
             return True
         merit = record[self._name] if self._settings.keep == "objective" else -record["val_loss"]
-        is_best = merit > self._best_merit
-        self._best_merit = merit if is_best else self._best_merit
+        is_best = merit > self._best
+        self._best = merit if is_best else self._best
         return is_best
 
     def after_epoch(self, epoch: int) -> None:
@@ -78,49 +60,51 @@ class Bilevel(Run):
                     self._edges.step(self._objective.to_climb, epoch)
             self._adopt_edges()
 
-    def shown(self, record: Record) -> Record:
-        keys = "loss", self._name, "edges_added", "edges_removed"
-        return {key: record[key] for key in keys if not math.isnan(record[key])}
+    @torch.no_grad()
+    def finish(self) -> None:
+        """Put a posterior on the weights, and calibrate."""
+        model, validation = self._model, self._targets.validation
+        self._graph = model.structure(self._given).graph
+        self._nodes = self._network.on(self._graph)
+        model.deviations.copy_(self._objective.weight_deviations(self._nodes))
+        self._likelihood.scale.fill_(1)
+        if self._settings.calibrate and validation is not None:
+            self._likelihood.calibrate(self._outputs(validation.ids)[None], validation.labels)
+        elif self._settings.calibrate and self._settings.is_scored and model.options.gnn is None:
+            # The posterior's width was matched to this network, on scaled features.
+            sample = self._some_unlabelled(), _CALIBRATION_SAMPLES, None
+            self._likelihood.match(*draw_outputs(model, self._network, self._graph, *sample))
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "optimiser": self._optimiser.state_dict(),
-            "edges": self._edges.state_dict(),
-            "consistency": self._consistency.state_dict(),
-            "best_merit": self._best_merit,
-        }
+        return super().state_dict() | {"edges": self._edges.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._optimiser.load_state_dict(state["optimiser"])
+        super().load_state_dict(state)
         self._edges.load_state_dict(state["edges"])
-        self._consistency.load_state_dict(state["consistency"])
-        self._best_merit = state["best_merit"]
         self._adopt_edges()
 
+    def _draws(self, ids: Tensor | None) -> Iterator[tuple[Tensor, float]]:
+        yield self._network.outputs(self._nodes, ids), 0.0  # The optimiser applies the prior.
+
+    def _outputs(self, ids: Tensor) -> Tensor:
+        return self._network.outputs(self._nodes.eval(), ids)
+
+    def _figures(self, epoch: int) -> Record:
+        record = {self._name: math.nan, **self._changes, "probes": self._objective.n_probes}
+        if self._settings.measures(epoch):
+            # The same probes each time make the epochs comparable.
+            with layer_norms_frozen(self._network.gnn), seeded(0):
+                record[self._name] = float(self._objective(self._graph))
+        return record | self._validate()
+
     def _adopt_edges(self) -> None:
-        self._learned = self._edges.current()
-        self._changes = self._edges.changes(self._learned)
-        self._nodes = self._network.on(self._learned)
+        (self._graph, _), added, removed = self._edges.current()
+        self._changes = {"edges_added": added, "edges_removed": removed}
+        self._nodes = self._network.on(self._graph)
 
-    def _losses(self) -> Iterator[Tensor]:
-        """For each step, the mean cross-entropy less the consistency reward, or an estimate."""
-        (ids, labels), term = self._objective.train, self._consistency
-        if self._visits is not None:
-            for visit in self._visits:
-                logits = self._nodes(visit.ids)
-                loss = F.cross_entropy(logits[visit.is_labelled], visit.labels, reduction="sum")
-                sizes = self._visits.n_sampled, len(self._objective.feat)
-                reward = term.of_part(logits[visit.is_sampled], visit.sample_places, *sizes)
-                yield (loss - reward) * self._visits.weight / len(ids)
-        elif self._settings.consistency > 0:
-            logits = self._network.logits(self._nodes)
-            yield F.cross_entropy(logits[ids], labels) - term(logits) / len(ids)
-        else:
-            yield F.cross_entropy(self._nodes(ids), labels)
-
-    def _validate(self, validation: Labelled) -> list[float]:
-        logits, labels = self._network.logits(self._nodes, validation.ids), validation.labels
-        loss, accuracy = F.cross_entropy(logits, labels), Classes().accuracy(logits, labels)
-        figures = logits.new_tensor([float(loss), accuracy], dtype=torch.float64)
-        # Every process must keep the same epoch, whatever neighbours it sampled.
-        return (mean_over_processes(figures) if self._settings.distributed else figures).tolist()
+    def _some_unlabelled(self) -> Tensor:
+        """Or some of all nodes, if all are labelled."""
+        labelled = self._targets.train.ids
+        everyone = torch.randperm(self._targets.n_nodes).to(labelled)
+        unlabelled = everyone[~torch.isin(everyone, labelled)]
+        return (unlabelled if len(unlabelled) else everyone)[:_CALIBRATION_NODES]

@@ -5,24 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.graph.candidates import candidate_edges, resolved
-from dgl_bayes_gsl.graph.edges import Edges
-from dgl_bayes_gsl.graph.features import compress
-from dgl_bayes_gsl.graph.neighbours import nearest_neighbours
-from dgl_bayes_gsl.structure.base import EdgeLearner, Given, Learned, Score, Structure
-from dgl_bayes_gsl.structure.options import Options
-from dgl_bayes_gsl.structure.settings import Settings
+from dgl_bayes_gsl.data import Graph, Inputs
+from dgl_bayes_gsl.ops.sparse import compress
+from dgl_bayes_gsl.structure.base import EdgeLearner, Score, Structure
+from dgl_bayes_gsl.structure.candidates import resolved, with_candidates
+from dgl_bayes_gsl.structure.options import Options, Settings
 
 _THRESHOLD = 0.5
 
 
 class BinaryGraph(Structure):
-    """The learned edges and the graph they were learned from, in buffers of the fit's sizes.
-
-    Args:
-        options: LAG's.
-        compresses: Whether the network gets mostly-zero features as a CSR tensor.
-    """
+    """The learned edges and the graph they were learned from, in buffers of the fit's sizes."""
 
     ends: Tensor
     weight: Tensor
@@ -30,52 +23,46 @@ class BinaryGraph(Structure):
     given_weight: Tensor
     n_nodes: Tensor
 
-    def __init__(self, options: Options, compresses: bool) -> None:
+    def __init__(self, options: Options) -> None:
         super().__init__()
-        self._options, self._compresses = options, compresses
+        self._options = options
         self.register_buffer("ends", torch.zeros(2, 0, dtype=torch.long))
         self.register_buffer("weight", torch.zeros(0))
         self.register_buffer("given_keys", torch.zeros(0, dtype=torch.long))
         self.register_buffer("given_weight", torch.zeros(0))
         self.register_buffer("n_nodes", torch.tensor(0))
 
-    def begin(self, given: Given, settings: Settings) -> EdgeLearner:
-        options, feat = self._options, given.feat
-        search = options.symmetric, options.metric, given.parts
-        start = given.edges or nearest_neighbours(feat, options.k, *search)
-        choice = resolved(options.candidates, given.graph, feat)
-        candidates = candidate_edges(start, feat, choice, *search)
-        self.n_nodes.fill_(len(feat))
-        self.given_keys = start.keys[:0] if given.edges is None else start.keys
-        self.given_weight = start.weight[: len(self.given_keys)]
+    def begin(self, given: Inputs, settings: Settings) -> EdgeLearner:
+        (start, feat), options = given, self._options
+        self.n_nodes.fill_(start.n_nodes)
+        self.given_keys, self.given_weight = start.keys, start.weight
+        if start.origin is None:
+            start = with_candidates(start, feat, options.k, options)
+            start = start.with_weight(start.weight + 1)
+        candidates = with_candidates(start, feat, resolved(options.candidates, given), options)
         self.adopt(start)
         return _BinaryEdges(self, candidates, self._for_network(feat), options.symmetric, settings)
 
-    def forward(self, given: Given) -> Learned:
-        if len(given.feat) != self.n_nodes:
+    def forward(self, given: Inputs) -> Inputs:
+        graph, feat = given
+        if graph.n_nodes != self.n_nodes:
             raise ValueError(
-                f"feat has {len(given.feat)} rows, but LAG was fitted on {self.n_nodes} nodes. "
+                f"feat has {graph.n_nodes} rows, but LAG was fitted on {self.n_nodes} nodes. "
                 'Binary edges belong to one graph; edges="scored" carries over to others.'
             )
-        if given.edges is not None and not (
-            torch.equal(given.edges.keys, self.given_keys)
-            and torch.allclose(given.edges.weight, self.given_weight)
-        ):
+        if not (graph.keys.equal(self.given_keys) and graph.weight.allclose(self.given_weight)):
             raise ValueError(
                 "graph or edge_weight differs from what LAG was fitted on. Binary edges belong to "
                 "one graph: pass that one with its weights, or fit again."
             )
-        return self.learned(self._for_network(given.feat))
+        learned = graph.with_edges(self.ends[0], self.ends[1], self.weight)
+        return Inputs(learned.with_self_loops(), self._for_network(feat))
 
-    def adopt(self, edges: Edges) -> None:
+    def adopt(self, edges: Graph) -> None:
         self.ends, self.weight = torch.stack([edges.src, edges.dst]), edges.weight
 
-    def learned(self, feat: Tensor) -> Learned:
-        edges = Edges(self.ends[0], self.ends[1], self.weight, len(feat))
-        return Learned(*edges.with_self_loops(), feat)
-
     def _for_network(self, feat: Tensor) -> Tensor:
-        return compress(feat) if self._compresses else feat
+        return compress(feat) if self._options.gnn is None else feat
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         for name, buffer in self.named_buffers():
@@ -94,14 +81,14 @@ class _BinaryEdges(EdgeLearner):
     def __init__(
         self,
         structure: BinaryGraph,
-        candidates: Edges,
+        candidates: Graph,
         feat: Tensor,
         symmetric: bool,
         settings: Settings,
     ) -> None:
         self._structure, self._feat, self._was_on = structure, feat, candidates.weight > 0
-        self._candidates = candidates._replace(weight=candidates.weight.where(self._was_on, 1))
-        self._graph, self._strength = self._candidates.with_self_loops()
+        self._candidates = candidates.with_weight(candidates.weight.where(self._was_on, 1))
+        self._looped = self._candidates.with_self_loops()
         self._reverse = None
         if symmetric:
             reversed_keys = candidates.dst * candidates.n_nodes + candidates.src
@@ -116,21 +103,17 @@ class _BinaryEdges(EdgeLearner):
     def _is_on(self) -> Tensor:
         return self._scores > _THRESHOLD
 
-    def current(self) -> Learned:
-        self._structure.adopt(self._candidates.where(self._is_on))
-        return self._structure.learned(self._feat)
-
-    def changes(self, current: Learned) -> dict[str, float]:
-        return {
-            "edges_added": int((self._is_on & ~self._was_on).sum()),
-            "edges_removed": int((self._was_on & ~self._is_on).sum()),
-        }
+    def current(self) -> tuple[Inputs, int, int]:
+        edges, is_on, was_on = self._candidates.where(self._is_on), self._is_on, self._was_on
+        self._structure.adopt(edges)
+        learned = Inputs(edges.with_self_loops(), self._feat)
+        return learned, int((is_on & ~was_on).sum()), int((was_on & ~is_on).sum())
 
     def step(self, score: Score, epoch: int) -> None:
         # Straight through: the gradient at the binary switches is applied to the scores.
         switches = self._is_on.to(self._scores.dtype).requires_grad_()
         loops = switches.new_ones(self._candidates.n_nodes)
-        value = score(self._graph, torch.cat([switches, loops]) * self._strength)
+        value = score(self._looped.with_weight(torch.cat([switches, loops]) * self._looped.weight))
         (gradient,) = torch.autograd.grad(-value, switches)
         if self._reverse is not None:
             gradient = (gradient + gradient[self._reverse]) / 2

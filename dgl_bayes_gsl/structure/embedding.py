@@ -2,12 +2,10 @@
 
 import torch
 import torch.nn.functional as F
-from sklearn.utils.extmath import randomized_svd
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.graph.features import multiply, take_rows, to_scipy, with_values
+from dgl_bayes_gsl.ops.sparse import multiply, take_rows, to_scipy, with_values
 
-WIDTH = 128
 # More rows would hardly move the leading directions.
 _ROWS_FOR_BASIS = 20_000
 
@@ -15,7 +13,7 @@ _ROWS_FOR_BASIS = 20_000
 class Embedding(nn.Module):
     """Latent semantic analysis: tf-idf rows, projected on their leading directions and centred.
 
-    Dense columns all get the same idf, and up to ``WIDTH`` columns are not projected. An all-zero
+    Dense columns all get the same idf, and up to ``width`` columns are not projected. An all-zero
     row stays zero, and so is like no other.
     """
 
@@ -23,11 +21,11 @@ class Embedding(nn.Module):
     basis: Tensor | None
     centre: Tensor
 
-    def __init__(self, in_feats: int) -> None:
+    def __init__(self, in_feats: int, width: int) -> None:
         super().__init__()
         self.register_buffer("idf", torch.ones(in_feats))
-        self.register_buffer("basis", torch.zeros(in_feats, WIDTH) if in_feats > WIDTH else None)
-        self.register_buffer("centre", torch.zeros(min(in_feats, WIDTH)))
+        self.register_buffer("basis", torch.zeros(in_feats, width) if in_feats > width else None)
+        self.register_buffer("centre", torch.zeros(min(in_feats, width)))
 
     def adapt(self, feat: Tensor) -> None:
         """Embed all later features as suits these, which are scaled and dense or CSR."""
@@ -39,8 +37,12 @@ class Embedding(nn.Module):
         chosen = torch.randperm(len(feat), generator=torch.Generator().manual_seed(0))
         rows = self._tf_idf(take_rows(feat, chosen[:_ROWS_FOR_BASIS].to(feat.device)))
         if self.basis is not None:
+            from sklearn.utils.extmath import randomized_svd
+
             matrix = to_scipy(rows) if rows.is_sparse_csr else rows.numpy(force=True)
-            _, values, directions = randomized_svd(matrix, WIDTH, n_iter=2, random_state=0)
+            _, values, directions = randomized_svd(
+                matrix, len(self.centre), n_iter=2, random_state=0
+            )
             # Beyond the rank the directions are arbitrary, and would blur the rows of new nodes.
             directions = directions[values > 1e-4 * values[0]]
             self.basis.zero_()[:, : len(directions)] = torch.from_numpy(directions.T)

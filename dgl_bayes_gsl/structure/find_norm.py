@@ -1,16 +1,14 @@
 """Find the edge weights under which a network treats an edge of weight 0 as no edge."""
 
 import copy
-import inspect
 
-import dgl
 import torch
-from dgl.dataloading import MultiLayerFullNeighborSampler
 from torch import Tensor, nn
 
+from dgl_bayes_gsl.curvature.calling import takes_edges, takes_weights
 from dgl_bayes_gsl.curvature.node_model import NodeModel
-from dgl_bayes_gsl.graph.edges import merge_edges
-from dgl_bayes_gsl.graph.normalisation import DEGREE_POWERS, reweight_for_norm
+from dgl_bayes_gsl.data import Graph, Inputs
+from dgl_bayes_gsl.nn.hop import DEGREE_POWERS, reweight_for_norm
 
 _TRIAL_NODES = 256
 _REMEDY = (
@@ -21,13 +19,15 @@ _REMEDY = (
 
 
 @torch.no_grad()
-def find_norm(gnn: nn.Module, feat: Tensor, n_classes: int, n_blocks: int) -> str:
+def find_norm(gnn: nn.Module, given: Inputs, n_classes: int, n_blocks: int) -> str:
     """The ``norm`` for ``reweight_for_norm`` that makes zero weights equal missing edges.
 
     ``gnn`` takes a list of ``n_blocks`` blocks, or a graph if that is 0.
     """
-    arguments = inspect.signature(gnn.forward).parameters.values()
-    if not any(a.name == "edge_weight" or a.kind is a.VAR_KEYWORD for a in arguments):
+    if takes_edges(gnn):
+        return "normalised"
+    feat = given.feat
+    if not takes_weights(gnn):
         raise TypeError(f"gnn.forward must take an edge_weight argument. {_REMEDY}")
 
     # A jittered copy: a layer that starts at zero would hide what lies before it.
@@ -39,33 +39,33 @@ def find_norm(gnn: nn.Module, feat: Tensor, n_classes: int, n_blocks: int) -> st
     # Random edges among some nodes, of which two in three are off.
     ids = torch.randperm(len(feat), generator=generator)[:_TRIAL_NODES].to(feat.device)
     src, dst = ids[torch.randint(len(ids), (2, 8 * len(ids)), generator=generator)]
-    edges = merge_edges(src, dst, src.to(feat.dtype), len(feat), symmetric=False)
-    is_on = torch.arange(len(edges.src), device=feat.device) % 3 == 1
-    edges = edges._replace(weight=is_on.to(feat.dtype))
-    graph, switches = edges.with_self_loops()
-    sampler = MultiLayerFullNeighborSampler(n_blocks) if n_blocks else None
+    edges = given.graph.with_edges(src, dst, src.to(feat.dtype)).merged()
+    is_on = torch.arange(edges.n_edges, device=feat.device) % 3 == 1
+    edges = edges.with_weight(is_on.to(feat.dtype))
+    graph, sampler = edges.with_self_loops(), [-1] * n_blocks or None
 
-    def outputs(graph: dgl.DGLGraph, weight: Tensor) -> Tensor:
+    def outputs(graph: Graph, weight: Tensor) -> Tensor:
         return NodeModel(network, graph, feat, weight, sampler=sampler)(ids)
 
-    expected = outputs(*edges.where(is_on).with_self_loops())
+    kept = edges.where(is_on).with_self_loops()
+    expected = outputs(kept, kept.weight)
     if expected.shape[1] != n_classes:
         raise ValueError(
             f"gnn must return logits of shape (N, {n_classes}), not (N, {expected.shape[1]})."
         )
 
     def mismatch(norm: str) -> float:
-        difference = outputs(graph, reweight_for_norm(graph, switches, norm)) - expected
+        difference = outputs(graph, reweight_for_norm(graph, graph.weight, norm)) - expected
         return float(difference.abs().max().nan_to_num(torch.inf))
 
     tolerance = 1e3 * torch.finfo(feat.dtype).eps * float(expected.abs().max())
     try:
         norm = min(DEGREE_POWERS, key=mismatch)
-    except dgl.DGLError as error:
+    except Exception as error:  # It has just run on weights of 1, and each library has its own.
         raise ValueError(f"gnn refuses zero edge weights. {_REMEDY}") from error
     if not mismatch(norm) <= tolerance:
         raise ValueError(f"Edges of weight 0 change the output of gnn. {_REMEDY}")
-    weight = torch.ones_like(switches).requires_grad_()
+    weight = torch.ones_like(graph.weight).requires_grad_()
     with torch.enable_grad():
         if torch.autograd.grad(outputs(graph, weight).sum(), weight, allow_unused=True)[0] is None:
             raise ValueError(f"The output of gnn does not depend on edge_weight. {_REMEDY}")

@@ -1,71 +1,57 @@
 """The network of binary LAG, when it is given none."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
-import dgl
 import torch
-import torch.nn.functional as F
-from dgl.nn import GraphConv
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.graph.features import multiply
-from dgl_bayes_gsl.graph.normalisation import degree_scale
+from dgl_bayes_gsl.data import Graph
+from dgl_bayes_gsl.nn.encoder import initial_weight
+from dgl_bayes_gsl.nn.hop import first_rows, hop
+from dgl_bayes_gsl.ops.sparse import multiply
+from dgl_bayes_gsl.structure.options import Options
 
-# From this share of all pairs on, a dense product beats DGL's weighted kernel.
+# From this share of all pairs on, a dense product beats the sum over edges.
 _DENSE_SHARE = 0.5
 
 
-def _aggregation(graph: dgl.DGLGraph, edge_weight: Tensor | None) -> Callable[[Tensor], Tensor]:
-    """What ``GraphConv`` does between its weight and its bias."""
-    n_nodes = graph.num_nodes()
-    if edge_weight is None or graph.is_block or graph.num_edges() < _DENSE_SHARE * n_nodes**2:
-        convolve = GraphConv(1, 1, weight=False, bias=False)
-        return lambda hidden: convolve(graph, hidden, edge_weight=edge_weight)
-    src, dst = graph.edges()
-    weight = edge_weight * degree_scale(graph, torch.ones_like(edge_weight))
-    adjacency = weight.new_zeros(n_nodes**2).index_add(0, dst * n_nodes + src, weight)
-    return adjacency.view(n_nodes, n_nodes).matmul
+def _aggregation(graph: Graph) -> Callable[[Tensor], Tensor]:
+    n_dst, n_src = graph.n_dst, graph.n_nodes
+    if graph.n_edges < _DENSE_SHARE * n_dst * n_src:
+        return partial(hop, graph)
+    adjacency = graph.weight.new_zeros(n_dst * n_src)
+    adjacency = adjacency.index_add(0, graph.dst * n_src + graph.src, graph.weight)
+    return lambda state: adjacency.view(n_dst, n_src).to(state) @ state
 
 
 class GCN(nn.Module):
-    """The paper's two ``GraphConv`` layers, arranged for CSR features and every-pair graphs.
+    """The paper's two graph convolutions, arranged for CSR features and every-pair graphs.
 
     The residual is a linear map of the input, added to the first layer before its LayerNorm.
     """
 
-    hops = 2
+    hops, takes_edges = 2, True
 
-    def __init__(
-        self,
-        in_feats: int,
-        hidden: int,
-        n_classes: int,
-        dropout: float = 0.5,
-        residual: bool = False,
-        layer_norm: bool = False,
-    ) -> None:
+    def __init__(self, options: Options) -> None:
         super().__init__()
-
-        def weight(*shape: int) -> nn.Parameter:
-            return nn.Parameter(nn.init.xavier_uniform_(torch.empty(shape)))
-
-        self.first_weight = weight(in_feats, hidden)
+        in_feats, hidden, n_classes = options.in_feats, options.hidden, options.n_classes
+        self.first_weight = initial_weight(in_feats, hidden)
         self.first_bias = nn.Parameter(torch.zeros(hidden))
-        self.residual_weight = weight(in_feats, hidden) if residual else None
-        self.norm = nn.LayerNorm(hidden) if layer_norm else nn.Identity()
-        self.dropout = nn.Dropout(dropout)
-        self.second_weight = weight(hidden, n_classes)
+        self.residual_weight = initial_weight(in_feats, hidden) if options.residual else None
+        self.norm = nn.LayerNorm(hidden) if options.layer_norm else nn.Identity()
+        self.dropout = nn.Dropout(options.dropout)
+        self.second_weight = initial_weight(hidden, n_classes)
         self.second_bias = nn.Parameter(torch.zeros(n_classes))
 
-    def forward(self, graph: Any, feat: Tensor, edge_weight: Any = None) -> Tensor:
-        """Logits on a graph, or on a list of two blocks with a list of their weights."""
+    def forward(self, graph: Graph | list[Graph], feat: Tensor) -> Tensor:
+        """The outputs on a graph with normalised weights, or on its two blocks."""
         if isinstance(graph, list):
-            first, second = map(_aggregation, graph, edge_weight or [None] * 2)
+            first, second = map(_aggregation, graph)
         else:
-            first = second = _aggregation(graph, edge_weight)
+            first = second = _aggregation(graph)
         hidden = first(multiply(feat, self.first_weight)) + self.first_bias
         if self.residual_weight is not None:
-            hidden = hidden + multiply(feat, self.residual_weight)[: len(hidden)]
-        hidden = self.dropout(F.relu(self.norm(hidden)))
+            hidden = hidden + first_rows(multiply(feat, self.residual_weight), len(hidden))
+        hidden = self.dropout(self.norm(hidden).relu())
         return second(hidden @ self.second_weight) + self.second_bias

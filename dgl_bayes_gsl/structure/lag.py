@@ -1,44 +1,66 @@
 """LAG, the user's handle on structure learning."""
 
-import copy
 from collections.abc import Callable
-from typing import Any, Literal
+from contextlib import nullcontext
+from typing import Any, Literal, NamedTuple
 
-import dgl
-from dgl.dataloading import BlockSampler
-from laplace.curvature import CurvatureInterface
+import torch
 from torch import Tensor, nn
 
-from dgl_bayes_gsl import saving, training
-from dgl_bayes_gsl.checkpoint import Checkpoint, check_same_epoch
-from dgl_bayes_gsl.distributed import broadcast_parameters, check_same
-from dgl_bayes_gsl.graph.batches import count_blocks, sampler_settings
-from dgl_bayes_gsl.graph.candidates import CandidateChoice, CandidateFunction
-from dgl_bayes_gsl.graph.inputs import Labelled, as_split, check_callback, class_labels_at
-from dgl_bayes_gsl.structure import files
-from dgl_bayes_gsl.structure.base import Given
-from dgl_bayes_gsl.structure.bilevel import Bilevel
+from dgl_bayes_gsl.checks import check_count, check_range
+from dgl_bayes_gsl.curvature.cost import check_full_fits
+from dgl_bayes_gsl.curvature.node_model import eval_mode
+from dgl_bayes_gsl.data import Batching, Graph, Inputs, Sampler, Targets
+from dgl_bayes_gsl.inference.fit import Fit, Record
+from dgl_bayes_gsl.inference.learner import Learner
+from dgl_bayes_gsl.io.archive import FilePath
+from dgl_bayes_gsl.likelihoods.base import Uncertainty
+from dgl_bayes_gsl.ops.noise import seeded
+from dgl_bayes_gsl.structure import reports
+from dgl_bayes_gsl.structure.base import Structure
+from dgl_bayes_gsl.structure.binary import BinaryGraph
+from dgl_bayes_gsl.structure.diffusion import DiffusionNet
 from dgl_bayes_gsl.structure.find_norm import find_norm
-from dgl_bayes_gsl.structure.network import Network, layer_norms_frozen
-from dgl_bayes_gsl.structure.objective import Objective
-from dgl_bayes_gsl.structure.options import Options
-from dgl_bayes_gsl.structure.predictor import Predictor
-from dgl_bayes_gsl.structure.settings import Settings
+from dgl_bayes_gsl.structure.gcn import GCN
+from dgl_bayes_gsl.structure.network import Network
+from dgl_bayes_gsl.structure.options import Options, Settings
+from dgl_bayes_gsl.structure.posterior import draw_outputs
+from dgl_bayes_gsl.structure.scored import ScoredGraph
+
+# The built-in network and the learned graph, for each kind of edges.
+_PARTS = {"scored": (DiffusionNet, ScoredGraph), "binary": (GCN, BinaryGraph)}
+# How a network takes edge weights. Saved models hold a place in this list.
+_NORMS = "both", "right", "left", "none", "normalised"
 
 
-class LAG(Predictor):
-    """A node classifier that learns its graph by maximising the Laplace evidence.
+class _Facts(NamedTuple):
+    """Of the last fit. ``n_blocks`` is 0 if it had no sampler."""
+
+    is_fitted: int
+    had_graph: int
+    norm: int
+    n_blocks: int
+
+
+class LAG(Learner[Options]):
+    """A model of nodes' targets that learns its graph by maximising the Laplace evidence.
 
     After Yang, Möllenhoff, Kawarabayashi and Khan, "Learning Graph Structure for GNNs via Marginal
     Likelihood". Where two defaults are named, the first is for scored and the second for binary
     edges.
 
+    Pass its methods None for the graph if ``fit`` was passed None. A ``sampler`` with a
+    ``batch_size`` computes in batches. If your own ``gnn`` was fitted on blocks, the default is
+    blocks of all neighbours.
+
     Args:
         in_feats: The number of features a node.
         n_classes: The number of classes.
-        gnn: Your own network, called as ``gnn(graph, feat, edge_weight=w)`` and trained in place.
+        gnn: Your own network, called as ``NodeModel`` calls it, with weights, and trained in place.
         edges: ``"scored"``: a small scorer weighs every candidate edge, on any graph.
             ``"binary"``: each is on or off, on one graph, as in the paper.
+        likelihood: ``"classification"``, or ``"multilabel"`` for any number of labels a node. By
+            default the shape of ``labels`` decides.
         candidates: What may be added to the given edges: this many nearest neighbours of each
             node (10, 5), ``"all"`` for every pair, the edges of a graph, or a function from
             ``(graph, feat)`` to such a graph.
@@ -59,6 +81,11 @@ class LAG(Predictor):
         backend_kwargs: Its options.
     """
 
+    _name = "LAG"
+    facts: Tensor
+    # The Laplace posterior's standard deviations; all 0 until a fit has finished.
+    deviations: Tensor
+
     def __init__(
         self,
         in_feats: int,
@@ -66,7 +93,8 @@ class LAG(Predictor):
         gnn: nn.Module | None = None,
         edges: Literal["scored", "binary"] = "scored",
         *,
-        candidates: CandidateChoice | CandidateFunction | None = None,
+        likelihood: str | None = None,
+        candidates: Any = None,
         scorer: nn.Module | None = None,
         symmetric: bool = True,
         metric: str = "cosine",
@@ -79,33 +107,14 @@ class LAG(Predictor):
         objective: Literal["evidence", "likelihood"] = "evidence",
         prior_precision: float | None = None,
         hessian_structure: str = "diag",
-        backend: type[CurvatureInterface] | None = None,
+        backend: type | None = None,
         backend_kwargs: dict[str, Any] | None = None,
     ) -> None:
-        options = Options.of(
-            edges,
-            in_feats=in_feats,
-            n_classes=n_classes,
-            candidates=candidates,
-            symmetric=symmetric,
-            metric=metric,
-            hidden=hidden,
-            dropout=dropout,
-            hops=hops,
-            residual=residual,
-            layer_norm=layer_norm,
-            k=k,
-            objective=objective,
-            prior_precision=prior_precision,
-            hessian_structure=hessian_structure,
-            backend=backend,
-            backend_kwargs=backend_kwargs,
-        )
-        super().__init__(options, gnn, scorer)
+        super().__init__(Options.of_call(LAG.__init__, locals()))
 
     def fit(
         self,
-        graph: dgl.DGLGraph | None,
+        graph: Any,
         feat: Tensor,
         labels: Tensor,
         train_mask: Tensor,
@@ -125,14 +134,14 @@ class LAG(Predictor):
         edge_decay: float | None = None,
         keep: Literal["last", "objective", "val_loss"] | None = None,
         calibrate: bool | None = None,
-        sampler: BlockSampler | None = None,
+        sampler: Sampler | None = None,
         batch_size: int | None = None,
         distributed: bool = False,
-        checkpoint: saving.FilePath | None = None,
+        checkpoint: FilePath | None = None,
         checkpoint_every: int = 10,
         progress: bool = True,
-        callback: Callable[[training.Record], None] | None = None,
-    ) -> list[training.Record]:
+        callback: Callable[[Record], None] | None = None,
+    ) -> list[Record]:
         """Learn the network and the graph, and end in eval mode.
 
         A second call goes on from the present network and scorer; binary edges start afresh.
@@ -140,7 +149,7 @@ class LAG(Predictor):
         Args:
             graph: The graph to start from, or None to start from nearest neighbours.
             feat: ``(N, in_feats)`` features.
-            labels: ``(N,)`` classes, read only under the masks.
+            labels: ``(N,)`` classes or ``(N, n_classes)`` labels, read only under the masks.
             train_mask: A boolean mask or node ids.
             val_mask: Nodes to report validation figures on, and to calibrate with.
             edge_weight: ``(E,)`` strengths of the edges of ``graph``; only their ratios matter.
@@ -162,7 +171,7 @@ class LAG(Predictor):
                 the validation loss (``"last"``, ``"objective"``).
             calibrate: Whether to rescale the logits so that the probabilities are calibrated
                 (True, False). Without a ``val_mask`` this needs the built-in scored network.
-            sampler: One of DGL's block samplers, with one block a layer or hop, to fit in batches.
+            sampler: One fan-out a layer or hop, or one of DGL's block samplers, to fit in batches.
             batch_size: The most nodes that a batch computes, on each process; 1,024 by default.
             distributed: Whether the processes of ``torch.distributed`` share the batches. Each must
                 make this call with the same data, and all end with the same model.
@@ -176,73 +185,112 @@ class LAG(Predictor):
             the ``probes`` behind it (0 if exact), ``edges_added``, ``edges_removed``, whether it
             was ``kept`` and, with a ``val_mask``, ``val_loss`` and ``val_accuracy``.
         """
-        settings = Settings.of(
-            self.options.edges,
-            epochs=epochs,
-            lr=lr,
-            weight_decay=weight_decay,
-            consistency=consistency,
-            burn_in=burn_in,
-            cut_off=cut_off,
-            update_every=update_every,
-            steps=steps,
-            edge_lr=edge_lr,
-            edge_momentum=edge_momentum,
-            edge_decay=edge_decay,
-            keep=keep,
-            calibrate=calibrate,
-            sampler=sampler,
-            batch_size=batch_size,
-            distributed=distributed,
-        )
-        check_callback(callback)
+        settings = Settings.of_call(LAG.fit, locals(), self.options.edges)
         if keep == "val_loss" and val_mask is None:
             raise ValueError('keep="val_loss" needs a val_mask.')
         if distributed and self.options.objective != "evidence":
             raise ValueError('distributed=True needs objective="evidence".')
-        given = self._read(graph, feat, edge_weight)
-        train, validation = self._read_labels(given, labels, train_mask, val_mask)
-        file = None
-        if checkpoint is not None:
-            facts = self._describe(given, train, validation, settings)
-            file = Checkpoint(checkpoint, checkpoint_every, "LAG", facts, distributed)
-        if distributed:
-            check_same("the labels", list(train), train.ids.device)
-            check_same_epoch(file, train.ids.device)
+        return self._fit(settings, locals())
 
-        before, was_fitted = copy.deepcopy(self.state_dict()), bool(self.facts.any())
-        try:
-            run, network = self._begin(given, train, validation, settings)
-        except BaseException:
-            self.load_state_dict(before)
-            raise
-        history = training.train(
-            self,
-            run,
-            name="LAG",
-            epochs=settings.epochs,
-            progress=progress,
-            callback=callback,
-            checkpoint=file,
-            before=before if was_fitted else None,
-        )
-        del run
-        self._finish(network, given, train, validation, settings)
-        return history
+    def forward(
+        self,
+        graph: Any,
+        feat: Tensor,
+        edge_weight: Tensor | None = None,
+        *,
+        sampler: Sampler | None = None,
+        batch_size: int | None = None,
+    ) -> Tensor:
+        """``(N, n_classes)`` calibrated logits on the learned graph."""
+        network, learned = self._network(graph, feat, edge_weight, sampler, batch_size)
+        # In eval mode, sampled neighbours too are the same every time.
+        with nullcontext() if self.training or network.batching.size is None else seeded(0):
+            return self.likelihood(network.outputs(network.on(learned)))
 
-    def save(self, path: saving.FilePath) -> None:
-        """Write the options and all that was learned to one file, atomically."""
-        saving.save_model(path, "LAG", files.to_saved(self.options, self._own_parts), self)
+    @torch.no_grad()
+    def predict(
+        self,
+        graph: Any,
+        feat: Tensor,
+        edge_weight: Tensor | None = None,
+        *,
+        sampler: Sampler | None = None,
+        batch_size: int | None = None,
+    ) -> Tensor:
+        """``(N, n_classes)`` probabilities."""
+        with eval_mode(self):
+            outputs = self(graph, feat, edge_weight, sampler=sampler, batch_size=batch_size)
+        return self.likelihood.predict(outputs)
+
+    @torch.no_grad()
+    def uncertainty(
+        self,
+        graph: Any,
+        feat: Tensor,
+        edge_weight: Tensor | None = None,
+        *,
+        n_samples: int = 32,
+        seed: int = 0,
+        sampler: Sampler | None = None,
+        batch_size: int | None = None,
+    ) -> Uncertainty:
+        """The entropy of ``predict``, and the part of it that is doubt about the weights.
+
+        That part comes from ``n_samples`` draws of the linearised Laplace posterior, which depend
+        on ``seed`` alone.
+        """
+        check_count("n_samples", n_samples, low=2)
+        with eval_mode(self):
+            network, learned = self._network(graph, feat, edge_weight, sampler, batch_size)
+        if not self.deviations.any():
+            raise RuntimeError("The last fit did not finish, so there is no posterior yet.")
+        generator = torch.Generator().manual_seed(int(seed))
+        mean, draws = draw_outputs(self, network, learned, None, n_samples, generator)
+        return self.likelihood.uncertainty(draws, self.likelihood(mean))
+
+    @torch.no_grad()
+    def learned_graph(
+        self,
+        graph: Any,
+        feat: Tensor,
+        edge_weight: Tensor | None = None,
+        *,
+        min_weight: float = 0.0,
+    ) -> Any:
+        """The graph that predictions use, less any edge lighter than ``min_weight``.
+
+        It is of the kind that ``graph`` is. docs/api.md says where each kind holds the weights, and
+        ``observed``, which is False for an added edge and for the self-loop that each node gets.
+        """
+        check_range("min_weight", min_weight, 0)
+        given = self._fitted(self._read(graph, feat, edge_weight))
+        with eval_mode(self):
+            return reports.as_given(self.structure(given).graph, given.graph, min_weight)
+
+    @torch.no_grad()
+    def suspicious_edges(
+        self, graph: Any, feat: Tensor, edge_weight: Tensor | None = None, *, k: int | None = None
+    ) -> reports.SuspiciousEdges:
+        """The ``k`` least trusted edges of ``graph``, by default all, with their ids in it.
+
+        Self-loops and edges of weight 0 are left out.
+        """
+        if k is not None:
+            check_count("k", k, low=0)
+        listed = self._read(graph, feat, edge_weight)
+        given = self._fitted(listed)
+        with eval_mode(self):
+            return reports.least_trusted(self.structure(given).graph, given.graph, listed.graph, k)
 
     @classmethod
     def load(
         cls,
-        path: saving.FilePath,
+        path: FilePath,
         gnn: nn.Module | None = None,
         *,
         scorer: nn.Module | None = None,
-        candidates: CandidateFunction | None = None,
-        backend: type[CurvatureInterface] | None = None,
+        candidates: Callable[..., Any] | None = None,
+        backend: type | None = None,
     ) -> "LAG":
         """The saved model, on the CPU and in eval mode. No code in the file is run.
 
@@ -253,52 +301,61 @@ class LAG(Predictor):
             candidates: The model's candidates, if they were a function.
             backend: Its backend, if that was your own.
         """
-        parts = {"gnn": gnn, "scorer": scorer, "candidates": candidates, "backend": backend}
-        return saving.load_model(path, "LAG", lambda saved: cls(**files.from_saved(saved, parts)))
+        return cls._load(path, gnn=gnn, scorer=scorer, candidates=candidates, backend=backend)
 
-    def _read_labels(
-        self, given: Given, labels: Tensor, train_mask: Tensor, val_mask: Tensor | None
-    ) -> tuple[Labelled, Labelled | None]:
-        shape = len(given.feat), self.options.n_classes
-        train_ids, val_ids = as_split(train_mask, val_mask, len(given.feat))
-        train = class_labels_at(labels, train_ids.to(given.feat.device), *shape)
-        if val_ids is None:
-            return train, None
-        return train, class_labels_at(labels, val_ids.to(given.feat.device), *shape)
+    def _build(self) -> None:
+        options, (network, structure) = self.options, _PARTS[self.options.edges]
+        self.gnn: Any = network(options) if options.gnn is None else options.gnn
+        self.structure: Structure = structure(options)
+        weights = list(self.gnn.parameters())
+        if not weights:
+            raise ValueError("gnn has no parameters, so there is nothing to learn.")
+        if options.hessian_structure == "full":
+            n_free = sum(weight.numel() for weight in weights if weight.requires_grad)
+            check_full_fits(n_free, weights[0].element_size())
+        self.register_buffer("facts", torch.zeros(len(_Facts._fields), dtype=torch.long))
+        self.register_buffer("deviations", torch.zeros(sum(map(torch.numel, weights))))
+        self.to(weights[0].device, weights[0].dtype)
 
-    def _describe(
-        self, given: Given, train: Labelled, validation: Labelled | None, settings: Settings
-    ) -> dict[str, Any]:
-        """What a checkpoint of this fit depends on."""
-        function = self.options.candidates if callable(self.options.candidates) else None
-        return {
-            **files.to_saved(self.options, self._own_parts),
-            **vars(settings),
-            "gnn or scorer": (self.gnn, self.structure),
-            "candidates or backend": (function, self.options.backend),
-            "sampler": settings.sampler and sampler_settings(settings.sampler),
-            "graph or edge_weight": (given.edges, given.parts),
-            "feat": given.feat,
-            "labels or masks": (train, validation),
-        }
+    @property
+    def _is_fitted(self) -> bool:
+        return bool(self.facts.any())
 
-    def _begin(
-        self, given: Given, train: Labelled, validation: Labelled | None, settings: Settings
-    ) -> tuple[Bilevel, Network]:
-        """Set a fit up, and meet any refusal of the network or the backend."""
-        n_blocks = 0 if settings.sampler is None else count_blocks(settings.sampler)
-        if "gnn" in self._own_parts:
-            norm = find_norm(self.gnn, given.feat, self.options.n_classes, n_blocks)
-        else:
-            norm = "normalised" if settings.is_scored else "both"
-        network = self._network(norm, settings.sampler, settings.batch_size)
-        if settings.distributed:
-            broadcast_parameters(nn.ParameterList(self.parameters()))
-        self.structure.eval()
-        edges = self.structure.begin(given, settings)
-        graph, weight, feat = edges.current()
-        objective = Objective(network, feat, train, self.options, settings.distributed)
-        with layer_norms_frozen(self.gnn):
-            objective.rehearse(graph, weight)
-        self._note_fit(given, norm, n_blocks)
-        return Bilevel(edges, objective, validation, settings), network
+    def _edges(self, listed: Graph) -> Graph:
+        return listed.cleaned(self.options.symmetric)
+
+    def _begin(self, inputs: Inputs, targets: Targets, settings: Settings) -> Fit:
+        from dgl_bayes_gsl.structure.bilevel import Bilevel  # laplace-torch is slow to import.
+
+        given = inputs._replace(graph=inputs.graph.in_median_units())
+        n_blocks = settings.batching.n_blocks
+        if self.options.gnn is None:
+            settings.batching.check_hops(self.gnn.hops)
+        norm = find_norm(self.gnn, given, self.options.n_classes, n_blocks)
+        facts = _Facts(True, given.graph.origin is not None, _NORMS.index(norm), n_blocks)
+        self.facts.copy_(torch.tensor(facts))
+        self.deviations.zero_()
+        return Bilevel(self, given, targets, settings, norm)
+
+    def _fitted(self, listed: Inputs) -> Inputs:
+        """The input as the fit read its own."""
+        facts = _Facts(*self.facts.tolist())
+        if not facts.is_fitted:
+            raise RuntimeError("This LAG has no graph yet. Call fit first.")
+        if facts.had_graph != (listed.graph.origin is not None):
+            fitted = "a graph: pass that graph" if facts.had_graph else "graph=None: pass None"
+            raise ValueError(f"LAG was fitted with {fitted} again.")
+        return listed._replace(graph=self._edges(listed.graph).in_median_units())
+
+    def _network(
+        self, graph: Any, feat: Any, edge_weight: Any, sampler: Sampler, batch_size: int | None
+    ) -> tuple[Network, Graph]:
+        """The network on these features, and the learned graph."""
+        facts = _Facts(*self.facts.tolist())
+        if sampler is None and facts.n_blocks and self.options.gnn is not None:
+            sampler = [-1] * facts.n_blocks
+        batching = Batching(sampler, batch_size)
+        if self.options.gnn is None:
+            batching.check_hops(self.gnn.hops)
+        learned, feat = self.structure(self._fitted(self._read(graph, feat, edge_weight)))
+        return Network(self.gnn, feat, _NORMS[facts.norm], batching), learned

@@ -1,88 +1,186 @@
-"""The options of a ``LAG``: their defaults and their checks."""
+"""The options of a ``LAG`` and the settings of its fit: their defaults and their checks."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from importlib import import_module
+from typing import Annotated, Any
 
-import dgl
-from laplace.curvature import CurvatureInterface
-from sklearn.neighbors import VALID_METRICS
+from torch import nn
 
-from dgl_bayes_gsl.curvature.backends import GraphGGN
-from dgl_bayes_gsl.curvature.evidence import STRUCTURES
-from dgl_bayes_gsl.curvature.probes import DEFAULT_PROBES, GraphProbes
-from dgl_bayes_gsl.graph.candidates import CandidateChoice, CandidateFunction
-from dgl_bayes_gsl.graph.inputs import check_choice, check_count, check_positive, check_range
+from dgl_bayes_gsl.checks import check_choice, check_count, check_range
+from dgl_bayes_gsl.curvature.cost import STRUCTURES
+from dgl_bayes_gsl.data import is_graph
+from dgl_bayes_gsl.inference import options
+from dgl_bayes_gsl.inference.options import Count, NotNegative, Positive, Rate, Whole, one_of
 
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    "scored": {"candidates": 10, "hidden": 32, "hops": 4, "prior_precision": 0.1},
-    "binary": {"candidates": 5, "hidden": 64, "k": 3, "prior_precision": 1.0},
+_KINDS = "scored", "binary"
+# The defaults for each of those kinds of edges.
+_OPTIONS = {
+    "candidates": (10, 5),
+    "hidden": (32, 64),
+    "hops": (4, 0),
+    "k": (0, 3),
+    "prior_precision": (0.1, 1.0),
 }
-_BELONGS_TO = {"hops": "scored", "k": "binary", "residual": "binary", "layer_norm": "binary"}
+_SETTINGS = {
+    "epochs": (150, 200),
+    "lr": (0.02, 0.01),
+    "weight_decay": (None, 5e-4),
+    "consistency": (2.0, 0.0),
+    "steps": (1, 10),
+    "edge_lr": (0.2, 1.0),
+    "edge_momentum": (0.0, 0.9),
+    "edge_decay": (0.0, 5e-4),
+    "keep": ("last", "objective"),
+    "calibrate": (True, False),
+}
+_OWNERS = dict.fromkeys(["hops", "scorer"], "scored")
+_OWNERS |= dict.fromkeys(["k", "residual", "layer_norm", "edge_momentum", "edge_decay"], "binary")
+# The library's backends go by name, and are imported when a fit needs them.
+_BACKENDS = {
+    "GraphGGN": "dgl_bayes_gsl.curvature.backends",
+    "GraphEF": "dgl_bayes_gsl.curvature.backends",
+    "GraphProbes": "dgl_bayes_gsl.curvature.probes",
+}
+# A scored fit ends by settling the network on a fixed graph.
+_SCORED_CUT_OFF = 0.8
+# Its updates are so frequent that measuring at each would slow it down.
+_SCORED_MEASURE_EVERY = 10
 
 
-@dataclass(frozen=True)
-class Options:
-    """``LAG`` explains them. Those of the other kind of edges are 0 or False."""
+@dataclass(frozen=True, kw_only=True)
+class Options(options.Options):
+    """``LAG`` explains the arguments. Those of the other kind of edges are 0 or False."""
 
-    in_feats: int
-    n_classes: int
     edges: str
-    candidates: CandidateChoice | CandidateFunction
+    gnn: nn.Module | None = None
+    scorer: nn.Module | None = None
+    candidates: Any
     symmetric: bool
     metric: str
-    hidden: int
-    dropout: float
-    objective: str
-    prior_precision: float
-    hessian_structure: str
-    backend: type[CurvatureInterface]
-    backend_kwargs: dict[str, Any] | None = None
+    hidden: Count
+    dropout: Rate
     hops: int = 0
-    k: int = 0
+    k: Whole = 0
     residual: bool = False
     layer_norm: bool = False
+    objective: Annotated[str, one_of("evidence", "likelihood")]
+    prior_precision: Positive
+    hessian_structure: Annotated[str, one_of(*STRUCTURES)]
+    backend: Any
+    backend_kwargs: dict[str, Any] | None = None
+
+    # The share of a node's own scores that each hop brings back.
+    restart: float = 0.1
+    # The own path is scaled down, a tighter prior: it takes many labels to overrule the graph.
+    own_scale: float = 0.6
+    # Before any label, alike ends speak mildly for an edge.
+    median_slope: float = 0.2
+    # Added candidates beyond this many a node share their weight, or they would swamp the graph.
+    max_added_degree: int = 20
+    embedding_width: int = 128
+    # Up to this share of what was taken out of a sum, what is left is rounding.
+    residue: float = 1e-5
+    # A diagonal posterior ignores that the weights' errors cancel, and so overstates the outputs'.
+    # Draws are scaled by this one factor, chosen on validation labels: docs/benchmarks-scored.md.
+    cooling: float = 0.18
 
     @classmethod
-    def of(cls, edges: str, **chosen: Any) -> "Options":
-        """The defaults for this kind of ``edges``, wherever ``chosen`` holds None."""
-        check_choice("edges", edges, list(_DEFAULTS))
-        for name, owner in _BELONGS_TO.items():
-            if owner != edges and chosen[name]:
-                raise ValueError(f'{name} belongs to edges="{owner}".')
+    def of_call(cls, function: Any, arguments: dict[str, Any]) -> "Options":
+        edges, backend = arguments["edges"], arguments["backend"]
+        check_choice("edges", edges, _KINDS)
+        if isinstance(backend, type) and _BACKENDS.get(backend.__name__) == backend.__module__:
+            arguments = arguments | {"backend": backend.__name__}
         # A few shared parameters average out the probes' noise. One parameter an edge does not.
-        uses_probes = edges == "scored" and chosen["hessian_structure"] == "diag"
-        backend: dict[str, Any] = {"backend": GraphProbes if uses_probes else GraphGGN}
-        chosen = {name: value for name, value in chosen.items() if value is not None}
-        return cls(edges=edges, **_DEFAULTS[edges] | backend | chosen)
+        uses_probes = edges == "scored" and arguments["hessian_structure"] == "diag"
+        default = "GraphProbes" if uses_probes else "GraphGGN"
+        return cls.of(function, arguments, **_defaults(_OPTIONS, edges, arguments), backend=default)
 
     def __post_init__(self) -> None:
-        check_count("in_feats", self.in_feats)
-        check_count("n_classes", self.n_classes, low=2)
+        from sklearn.neighbors import VALID_METRICS
+
+        super().__post_init__()
+        for name, part in {"gnn": self.gnn, "scorer": self.scorer}.items():
+            if not isinstance(part, nn.Module | None):
+                raise TypeError(f"{name} must be an nn.Module, not {type(part).__name__}.")
+        if self.gnn is not None and self.chosen & {"residual", "layer_norm"}:
+            raise ValueError("residual and layer_norm shape the built-in GCN, not your own gnn.")
         if isinstance(self.candidates, str):
             check_choice("candidates", self.candidates, ["all"])
-        elif not (isinstance(self.candidates, dgl.DGLGraph) or callable(self.candidates)):
+        elif not (is_graph(self.candidates) or callable(self.candidates)):
             check_count("candidates", self.candidates, low=0)
-        check_count("k", self.k, low=0)
         check_count("hops", self.hops, low=int(self.edges == "scored"))
-        check_count("hidden", self.hidden)
-        check_range("dropout", self.dropout, 0, 0.99)
-        check_choice("objective", self.objective, ["evidence", "likelihood"])
-        check_positive("prior_precision", self.prior_precision)
-        check_choice("hessian_structure", self.hessian_structure, STRUCTURES)
-        if not (isinstance(self.backend, type) and issubclass(self.backend, CurvatureInterface)):
-            raise TypeError(f"backend must be a class such as GraphGGN, not {self.backend!r}.")
-        if self.backend is GraphProbes and {"stochastic", "num_samples"} & set(
-            self.backend_kwargs or {}
-        ):
-            raise ValueError("backend_kwargs are GraphGGN's, but GraphProbes takes n_probes.")
         check_choice("metric", self.metric, sorted(VALID_METRICS["brute"]))
+        if self.has_own_backend and not _is_backend(self.backend):
+            raise TypeError(f"backend must be a class such as GraphGGN, not {self.backend!r}.")
+        if self.backend == "GraphProbes" and {"stochastic", "num_samples"} & {
+            *(self.backend_kwargs or {})
+        }:
+            raise ValueError("backend_kwargs are GraphGGN's, but GraphProbes takes n_probes.")
 
     @property
-    def n_probes(self) -> int:
-        """The probes behind the evidence's curvature, or 0 if it takes none."""
-        kwargs = self.backend_kwargs or {}
-        if self.objective != "evidence":
-            return 0
-        if issubclass(self.backend, GraphProbes):
-            return kwargs.get("n_probes", DEFAULT_PROBES)
-        return kwargs.get("num_samples", 1) if kwargs.get("stochastic") else 0
+    def has_own_backend(self) -> bool:
+        return self.backend not in list(_BACKENDS)
+
+    @property
+    def backend_class(self) -> Any:
+        if self.has_own_backend:
+            return self.backend
+        return getattr(import_module(_BACKENDS[self.backend]), self.backend)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(options.Settings):
+    """``LAG.fit`` explains them."""
+
+    is_scored: bool
+    weight_decay: float | None = None
+    burn_in: Whole
+    cut_off: Whole
+    update_every: Count
+    steps: Count
+    edge_lr: Positive
+    edge_momentum: Annotated[float, partial(check_range, low=0, high=1)] = 0.0
+    edge_decay: NotNegative = 0.0
+    keep: Annotated[str, one_of("last", "objective", "val_loss")]
+
+    @classmethod
+    def of_call(cls, function: Any, arguments: dict[str, Any], edges: str) -> "Settings":
+        is_scored, defaults = edges == "scored", _defaults(_SETTINGS, edges, arguments)
+        epochs = defaults["epochs"] if arguments["epochs"] is None else arguments["epochs"]
+        check_count("epochs", epochs)
+        # A short fit, as on batches, must still update its graph.
+        every = min(3, int(epochs) // 30) if is_scored else min(20, int(epochs) // 10)
+        defaults["update_every"], defaults["burn_in"] = max(1, every), min(10, int(epochs) // 10)
+        defaults["cut_off"] = round(int(epochs) * (_SCORED_CUT_OFF if is_scored else 1))
+        return cls.of(function, arguments, **defaults, is_scored=is_scored)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range("weight_decay", self.weight_decay or 0, 0)
+
+    def measures(self, epoch: int) -> bool:
+        every = _SCORED_MEASURE_EVERY if self.is_scored else self.update_every
+        return epoch % every == 0 or epoch == self.epochs
+
+    def updates(self, epoch: int) -> bool:
+        # After the last epoch, no training would adapt the network to the new graph.
+        in_window = self.burn_in <= epoch <= min(self.cut_off, self.epochs - 1)
+        return in_window and epoch % self.update_every == 0
+
+    def lr_at(self, epoch: int) -> float:
+        return super().lr_at(epoch) if self.is_scored else self.lr
+
+
+def _defaults(table: dict[str, Any], edges: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """For this kind of edges, unless an argument belongs to the other."""
+    for name, owner in _OWNERS.items():
+        if owner != edges and arguments.get(name):
+            raise ValueError(f'{name} belongs to edges="{owner}".')
+    return {name: values[_KINDS.index(edges)] for name, values in table.items()}
+
+
+def _is_backend(backend: Any) -> bool:
+    from laplace.curvature import CurvatureInterface
+
+    return isinstance(backend, type) and issubclass(backend, CurvatureInterface)

@@ -2,28 +2,24 @@
 
 from typing import NamedTuple
 
-import dgl
 import torch
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.checkpoint import digest
-from dgl_bayes_gsl.graph.candidates import CandidateChoice, candidate_edges, resolved
-from dgl_bayes_gsl.graph.edges import merge_edges
-from dgl_bayes_gsl.graph.propagation import in_cache_order
-from dgl_bayes_gsl.graph.scaling import FeatureScaler
-from dgl_bayes_gsl.memo import Memo
-from dgl_bayes_gsl.structure.base import EdgeLearner, Given, Learned, Score, Structure
+from dgl_bayes_gsl.data import FeatureScaler, Graph, Inputs
+from dgl_bayes_gsl.inference.fit import descend
+from dgl_bayes_gsl.inference.memo import Memo
+from dgl_bayes_gsl.io.checkpoint import digest
+from dgl_bayes_gsl.ops.signals import SIGNALS, pair_signals
+from dgl_bayes_gsl.structure.base import EdgeLearner, Score, Structure
+from dgl_bayes_gsl.structure.candidates import resolved, with_candidates
 from dgl_bayes_gsl.structure.embedding import Embedding
-from dgl_bayes_gsl.structure.options import Options
+from dgl_bayes_gsl.structure.options import Options, Settings
 from dgl_bayes_gsl.structure.scorer import LinearScorer, Pairs
-from dgl_bayes_gsl.structure.settings import Settings
-from dgl_bayes_gsl.structure.signals import SIGNALS, pair_signals
-from dgl_bayes_gsl.training import descend
 
 # A signal that hardly varies in the fitted graph must not be blown up in another.
 _MIN_DEVIATION = 0.02
-# Added candidates beyond this many a node share their weight, or they would swamp the graph.
-_MAX_ADDED_DEGREE = 20
+# Sums over edges run fastest by bands of this many destinations, whose states stay in the cache.
+_BAND = 2**16
 # The history counts an edge as present from this share of its strength on.
 _PRESENT = 0.25
 # The Gaussian priors of a self-loop's bias and slope, centred on 0.
@@ -38,28 +34,25 @@ class Candidates(NamedTuple):
     pairs: Pairs
     strength: Tensor
     log_degree: Tensor
-    graph: dgl.DGLGraph
+    graph: Graph
 
 
 class ScoredGraph(Structure):
-    """An edge weighs its given strength, or 1, times the sigmoid of its score.
-
-    Args:
-        options: LAG's.
-        scorer: The user's, if any.
-        scales_features: Whether the network gets scaled features, or those given.
-    """
+    """An edge weighs its given strength, or 1, times the sigmoid of its score."""
 
     # For observed and for added pairs, each signal's mean and deviation in the fitted graph.
     signal_mean: Tensor
     signal_deviation: Tensor
     mean_log_degree: Tensor
 
-    def __init__(self, options: Options, scorer: nn.Module | None, scales_features: bool) -> None:
+    def __init__(self, options: Options) -> None:
         super().__init__()
-        self._options, self._scales_features = options, scales_features
-        self.scaler, self.embedding = FeatureScaler(options.in_feats), Embedding(options.in_feats)
-        self.scorer = LinearScorer() if scorer is None else scorer
+        self._options = options
+        self.scaler = FeatureScaler(options.in_feats)
+        self.embedding = Embedding(options.in_feats, options.embedding_width)
+        self.scorer = (
+            LinearScorer(options.median_slope) if options.scorer is None else options.scorer
+        )
         # A self-loop's logit is linear in the log degree.
         self.loop = nn.Parameter(torch.zeros(2))
         self.register_buffer("signal_mean", torch.zeros(2, len(SIGNALS)))
@@ -68,20 +61,24 @@ class ScoredGraph(Structure):
         # The last input's candidates, whose neighbour search is the main cost of predicting.
         self._recent: Memo[Candidates] = Memo()
 
-    def begin(self, given: Given, settings: Settings) -> EdgeLearner:
+    def begin(self, given: Inputs, settings: Settings) -> EdgeLearner:
         if not self.scaler.is_set:
             self.scaler.adapt(given.feat)
-        choice = resolved(self._options.candidates, given.graph, given.feat)
+        choice = resolved(self._options.candidates, given)
         candidates = self._describe(given, choice, adapt=True)
         self._recent.get(self._key(given, choice), lambda: candidates)
         return _ScoredEdges(self, candidates, settings)
 
-    def forward(self, given: Given) -> Learned:
-        choice = resolved(self._options.candidates, given.graph, given.feat)
+    def forward(self, given: Inputs) -> Inputs:
+        choice = resolved(self._options.candidates, given)
         key = self._key(given, choice)
         candidates = self._recent.get(key, lambda: self._describe(given, choice))
-        if not self._scales_features:  # The tensor that was cached may have changed since.
-            candidates = candidates._replace(pairs=candidates.pairs._replace(feat=given.feat))
+        if self._options.gnn is not None:  # What was cached may have changed since.
+            graph = candidates.graph
+            candidates = candidates._replace(
+                pairs=candidates.pairs._replace(feat=given.feat),
+                graph=given.graph.with_edges(graph.src, graph.dst, graph.weight),
+            )
         return self.weigh(candidates)
 
     def _trust(self, pairs: Pairs) -> Tensor:
@@ -94,53 +91,52 @@ class ScoredGraph(Structure):
             )
         return logits.flatten().sigmoid()
 
-    def weigh(self, candidates: Candidates) -> Learned:
+    def weigh(self, candidates: Candidates) -> Inputs:
         weight = self._trust(candidates.pairs) * candidates.strength
         loops = (self.loop[0] + self.loop[1] * candidates.log_degree).sigmoid()
         directions = [weight] * (2 if self._options.symmetric else 1)
-        return Learned(candidates.graph, torch.cat([*directions, loops]), candidates.pairs.feat)
+        graph = candidates.graph.with_weight(torch.cat([*directions, loops]))
+        return Inputs(graph, candidates.pairs.feat)
 
     def log_prior(self) -> Tensor:
         of_scorer = getattr(self.scorer, "log_prior", lambda: 0)()
         return of_scorer - self.loop.square() @ self.loop.new_tensor(_LOOP_PRECISIONS) / 2
 
-    def _key(self, given: Given, choice: CandidateChoice) -> str:
-        listed = choice.edges() if isinstance(choice, dgl.DGLGraph) else choice
+    def _key(self, given: Inputs, choice: Graph | int | str) -> tuple:
+        (graph, feat), listed = given, [choice.src, choice.dst] if isinstance(choice, Graph) else []
         state = [b for name, b in self.named_buffers() if not name.startswith("scorer.")]
-        return digest([given.edges, given.feat, given.parts, listed, state, str(given.feat.device)])
+        edges = graph.src, graph.dst, graph.weight, graph.parts
+        return digest([edges, feat, listed, state]), feat.device, bool(listed) or choice
 
     @torch.no_grad()
-    def _describe(self, given: Given, choice: CandidateChoice, adapt: bool = False) -> Candidates:
-        scaled, n_nodes, symmetric = (
-            self.scaler(given.feat),
-            len(given.feat),
-            self._options.symmetric,
-        )
+    def _describe(
+        self, given: Inputs, choice: Graph | int | str, adapt: bool = False
+    ) -> Candidates:
+        (start, feat), options = given, self._options
+        scaled = self.scaler(feat)
         if adapt:
             self.embedding.adapt(scaled)
         embedded = self.embedding(scaled)
-        nodes = torch.arange(n_nodes, device=embedded.device)
-        start = given.edges or merge_edges(nodes[:0], nodes[:0], embedded[:0, 0], n_nodes, False)
-        edges = candidate_edges(
-            start, embedded, choice, symmetric, self._options.metric, given.parts
+        edges = with_candidates(start, embedded, choice, options)
+        added_degree = max(
+            (edges.n_edges - start.n_edges) / start.n_nodes, options.max_added_degree
         )
-        src, dst, weight, _ = in_cache_order(
-            edges.where(edges.src < edges.dst) if symmetric else edges
-        )
-        observed = weight > 0
-        undirected = start if symmetric else merge_edges(*start, symmetric=True)
-        signals = pair_signals(src, dst, embedded, undirected)
-        log_degree = undirected.src.bincount(minlength=n_nodes).to(embedded).log1p()
+        edges = edges.where(edges.src < edges.dst) if options.symmetric else edges
+        edges = edges.where((edges.dst // _BAND).short().argsort(stable=True))
+
+        src, dst, observed = edges.src, edges.dst, edges.weight > 0
+        adjacency = (start if options.symmetric else start.merged(symmetric=True)).adjacency()
+        signals = pair_signals(src, dst, embedded, adjacency, options.residue)
+        log_degree = adjacency.ptr.diff().to(embedded).log1p()
         if adapt:
             self._measure(signals, observed, log_degree)
         kind = (~observed).long()
         signals.sub_(self.signal_mean[kind]).div_(self.signal_deviation[kind])
 
-        added_degree = (len(edges.src) - len(start.src)) / n_nodes
-        strength = weight.where(observed, _MAX_ADDED_DEGREE / max(added_degree, _MAX_ADDED_DEGREE))
-        ends = ([src, dst], [dst, src]) if symmetric else ([src], [dst])
-        graph = dgl.graph(tuple(torch.cat([*end, nodes]) for end in ends), num_nodes=n_nodes)
-        pairs = Pairs(src, dst, observed, signals, scaled if self._scales_features else given.feat)
+        strength = edges.weight.where(observed, options.max_added_degree / added_degree)
+        graph = (edges.plus(dst, src, 0) if options.symmetric else edges).with_self_loops()
+        pairs = Pairs(src, dst, observed, signals, scaled if options.gnn is None else feat)
+        graph = graph.with_weight(strength[:0])  # Each call weighs it anew.
         return Candidates(pairs, strength, log_degree - self.mean_log_degree, graph)
 
     def _measure(self, signals: Tensor, observed: Tensor, log_degree: Tensor) -> None:
@@ -159,17 +155,13 @@ class _ScoredEdges(EdgeLearner):
         self.optimiser = torch.optim.Adam(structure.parameters(), settings.edge_lr, _ADAM_BETAS)
 
     @torch.no_grad()
-    def current(self) -> Learned:
-        return self._structure.weigh(self._candidates)
-
-    def changes(self, current: Learned) -> dict[str, float]:
+    def current(self) -> tuple[Inputs, int, int]:
         pairs, strength, _, graph = self._candidates
-        is_present = current.weight[: len(strength)] >= _PRESENT * strength
-        directions = (graph.num_edges() - graph.num_nodes()) // max(len(pairs.src), 1)
-        return {
-            "edges_added": directions * int((is_present & ~pairs.observed).sum()),
-            "edges_removed": directions * int((pairs.observed & ~is_present).sum()),
-        }
+        learned = self._structure.weigh(self._candidates)
+        is_present = learned.graph.weight[: len(strength)] >= _PRESENT * strength
+        directions = (graph.n_edges - graph.n_nodes) // max(len(pairs.src), 1)
+        added, removed = is_present & ~pairs.observed, pairs.observed & ~is_present
+        return learned, directions * int(added.sum()), directions * int(removed.sum())
 
     def step(self, score: Score, epoch: int) -> None:
         if not any(parameter.requires_grad for parameter in self._structure.parameters()):
@@ -178,6 +170,5 @@ class _ScoredEdges(EdgeLearner):
         settings = self._settings
         remaining = (settings.cut_off + settings.update_every - epoch) / max(settings.cut_off, 1)
         self.optimiser.param_groups[0]["lr"] = settings.edge_lr * min(1, 2 * remaining)
-        graph, weight, _ = self._structure.weigh(self._candidates)
-        loss = -score(graph, weight) - self._structure.log_prior()
+        loss = -score(self._structure.weigh(self._candidates).graph) - self._structure.log_prior()
         descend(self.optimiser, loss, settings.distributed, prune=True)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.structure.signals import SIGNALS
+from dgl_bayes_gsl.ops.signals import SIGNALS
 
-# The priors are Gaussian, for a slope in its logarithm. Before any label, alike ends speak mildly
-# for an edge, an observed edge has weight 0.5 and an added one 0.05.
-_MEDIAN_SLOPE, _SLOPE_PRECISION = 0.2, 5.0
+# The priors are Gaussian, for a slope in its logarithm. Before any label, an observed edge has
+# weight 0.5 and an added one 0.05.
+_SLOPE_PRECISION = 5.0
 _BIAS_MEANS, _BIAS_PRECISION = (0.0, -3.0), 1.0
 
 
@@ -39,13 +39,14 @@ class LinearScorer(nn.Module):
     redundant, and the weights then no longer tell false edges from true ones.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, median_slope: float) -> None:
         super().__init__()
+        self._median_slope = median_slope
         self.log_steepness = nn.Parameter(torch.zeros(2, len(SIGNALS)))
         self.bias = nn.Parameter(torch.tensor(_BIAS_MEANS))
 
     def forward(self, pairs: Pairs) -> Tensor:
-        slope = _MEDIAN_SLOPE * self.log_steepness.exp()
+        slope = self._median_slope * self.log_steepness.exp()
         observed, added = torch.addmm(self.bias[:, None], slope, pairs.signals.T)
         return observed.where(pairs.observed, added)
 

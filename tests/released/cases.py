@@ -171,8 +171,10 @@ def traces(case):
     """Pyro's traces of a new ``DepthGNN``."""
     model, data = case.build(), case.data()
     del data["val_mask"]
+    observed = pyro.poutine.trace(model.model).get_trace(**data)
+    observed.log_prob_sum().backward()  # Training tells the model its kind of labels.
     return {
-        "model": pyro.poutine.trace(model.model).get_trace(**data),
+        "model": observed,
         "model without labels": pyro.poutine.trace(model.model).get_trace(
             data["graph"], data["feat"]
         ),

@@ -5,8 +5,8 @@ import torch
 from dgl_bayes_gsl.curvature.autograd_graph import Node, function_of
 from dgl_bayes_gsl.curvature.operation import RESHAPES, Rule
 from dgl_bayes_gsl.curvature.rules import elementwise, layout, linear, messages, normalisation
-from dgl_bayes_gsl.graph.features import SparseProduct
-from dgl_bayes_gsl.graph.propagation import WeightedSum
+from dgl_bayes_gsl.ops.edge_sums import WeightedSum
+from dgl_bayes_gsl.ops.sparse import SparseProduct
 
 _RULES: dict[str | type, Rule] = {
     **dict.fromkeys(elementwise.ACTIVATIONS, elementwise.activation),

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dgl_bayes_gsl.curvature.csr import Csr
 from dgl_bayes_gsl.curvature.factors import Factor
 from dgl_bayes_gsl.curvature.operation import NoFastRule, Operation
+from dgl_bayes_gsl.ops.csr import Csr
 
 
 def _signed(number: int) -> int:
@@ -26,8 +26,7 @@ def _pick_rows(op: Operation, rows: Tensor | slice) -> None:
     picked = torch.arange(n_rows, device=op.device)[rows]
     if picked.shape != op.shape[:1] or op.shape[1:] != op.input_shape(0)[1:]:
         raise NoFastRule
-    ptr = torch.arange(len(picked) + 1, device=op.device)
-    links = Csr(ptr, picked, torch.ones_like(picked, dtype=op.dtype), n_rows)
+    links = Csr.picking(picked, torch.ones_like(picked, dtype=op.dtype), n_rows)
     op.pass_back(0, lambda factor: factor.spread(links).resolved())
 
 

@@ -2,8 +2,8 @@
 
 import torch
 
-from dgl_bayes_gsl.curvature.csr import Csr
 from dgl_bayes_gsl.curvature.operation import NoFastRule, Operation
+from dgl_bayes_gsl.ops.csr import Csr
 
 
 def _product(op: Operation, left: int, left_name: str) -> None:
@@ -28,6 +28,8 @@ def mm(op: Operation) -> None:
 
 
 def sparse_product(op: Operation) -> None:
+    if op.node.transposed:
+        raise NoFastRule
     op.matrix_parameter(1, op.node.saved_tensors[0])
 
 

@@ -1,0 +1,10 @@
+from .cost import count_pairs as count_pairs
+from .extensions import BatchGrad as BatchGrad
+from .extensions import DiagGGNExact as DiagGGNExact
+from .extensions import DiagGGNMC as DiagGGNMC
+from .extensions import extend as extend
+from .loader import LabelledLoader as LabelledLoader
+from .operation import NoFastRule as NoFastRule
+from .operation import Operation as Operation
+from .probes import GraphProbes as GraphProbes
+from .rules import register_rule as register_rule

@@ -1,0 +1,61 @@
+"""Each kind of graph that users have. A new kind takes a file and a line in this table.
+
+An adapter has ``read(graph, edge_weight) -> Listed``; ``write(graph, observed)``, which makes that
+kind from a ``Graph``; and ``written_weight(graph)``, which finds the weights that it wrote. One
+whose graphs users' networks take also has ``local_copy(graph)``, and ``contents(graph)``, the
+objects that hold its edges.
+"""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+# The module, and what it is for: in words, and as classes.
+_ADAPTERS = {
+    "dgl_graph": ("a DGLGraph", "dgl.DGLGraph"),
+    "pyg_data": ("a PyG Data", "torch_geometric.data.Data"),
+    "edge_index": ("a (2, E) edge_index", "torch.Tensor", "numpy.ndarray"),
+    "scipy_matrix": ("a SciPy sparse matrix", "scipy.sparse.sparray", "scipy.sparse.spmatrix"),
+    "networkx_graph": ("a NetworkX graph", "networkx.Graph"),
+}
+
+
+class Listed(NamedTuple):
+    """A graph's edges in its own order, unchecked. None stands for what it does not say."""
+
+    src: Tensor
+    dst: Tensor
+    n_nodes: int | None
+    weight: Any = None
+    parts: Tensor | None = None
+
+
+def is_graph(value: Any) -> bool:
+    return isinstance(value, Listed) or _kind_of(value) is not None
+
+
+def adapter_for(graph: Any, name: str = "graph") -> Any:
+    """The module for this kind of graph. For None it is DGL's if that is installed, or SciPy's."""
+    if graph is None:
+        return adapter("dgl_graph" if find_spec("dgl") else "scipy_matrix")
+    if kind := _kind_of(graph):
+        return adapter(kind)
+    kinds = ", ".join(description for description, *_ in _ADAPTERS.values())
+    raise TypeError(f"{name} must be {kinds} or None, not {type(graph).__name__}.")
+
+
+def adapter(name: str) -> Any:
+    """A module of this package, whose library is imported only now."""
+    return import_module(f"{__name__}.{name}")
+
+
+def _kind_of(graph: Any) -> str | None:
+    for kind, (_, *classes) in _ADAPTERS.items():
+        for library, _, name in (path.rpartition(".") for path in classes):
+            # A library that has not been imported has made no graph.
+            if isinstance(graph, getattr(sys.modules.get(library), name, ())):
+                return kind
+    return None

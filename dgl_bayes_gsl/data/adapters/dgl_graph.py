@@ -1,0 +1,50 @@
+"""DGL's homogeneous graphs. Their ``ndata`` and ``edata`` are never read unasked."""
+
+from typing import Any
+
+import dgl
+from torch import Tensor
+
+from dgl_bayes_gsl.data.adapters import Listed
+from dgl_bayes_gsl.data.graph import Graph
+
+
+def read(graph: dgl.DGLGraph, edge_weight: Any) -> Listed:
+    if graph.is_block:
+        raise ValueError("graph is a sampled block. Pass the whole graph.")
+    if not graph.is_homogeneous:
+        raise ValueError("graph is heterogeneous. Convert it with dgl.to_homogeneous.")
+    parts = graph.batch_num_nodes() if graph.batch_size > 1 else None
+    # DGL lists no edges of a graph that may hold only CSC.
+    listed = (
+        graph
+        if graph.formats() != {"created": ["csc"], "not created": []}
+        else graph.formats("coo")
+    )
+    src, dst = listed.edges()
+    return Listed(src, dst, graph.num_nodes(), edge_weight, parts)
+
+
+def write(graph: Graph, observed: Tensor | None = None) -> dgl.DGLGraph:
+    result = dgl.graph((graph.src, graph.dst), num_nodes=graph.n_nodes)
+    if observed is not None:
+        result.edata.update(weight=graph.weight, observed=observed)
+        if graph.parts is not None:
+            result.set_batch_num_nodes(graph.parts)
+            result.set_batch_num_edges(
+                graph.part_of(graph.src).bincount(minlength=len(graph.parts))
+            )
+    return result
+
+
+def written_weight(graph: dgl.DGLGraph) -> Tensor | None:
+    return graph.edata.get("weight")
+
+
+def local_copy(graph: dgl.DGLGraph) -> dgl.DGLGraph:
+    """For a network, which may write on it."""
+    return graph.local_var()
+
+
+def contents(graph: dgl.DGLGraph) -> list[Any]:
+    return [graph._graph]

@@ -1,0 +1,46 @@
+"""PyG's ``Data`` and ``Batch``. Only the edges and the numbers of nodes are read."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from dgl_bayes_gsl.data.adapters import Listed, edge_index
+from dgl_bayes_gsl.data.graph import Graph
+
+
+def read(graph: Data, edge_weight: Any) -> Listed:
+    if graph.edge_index is None and ("adj" in graph or "adj_t" in graph):
+        raise ValueError(
+            "graph has a sparse adjacency but no edge_index. Leave out ToSparseTensor."
+        )
+    ends = torch.zeros(2, 0, dtype=torch.long) if graph.edge_index is None else graph.edge_index
+    # Without these, PyG would guess from the largest id.
+    n_nodes = graph.num_nodes if "num_nodes" in graph or "x" in graph else None
+    parts = graph.ptr.diff() if "ptr" in graph and len(graph.ptr) > 2 else None
+    return edge_index.read(ends, edge_weight)._replace(n_nodes=n_nodes, parts=parts)
+
+
+def write(graph: Graph, observed: Tensor | None = None) -> Data:
+    """With the nodes' attributes of the graph that was given."""
+    given = graph.origin
+    kept = {key: value for key, value in given if key == "ptr" or given.is_node_attr(key)}
+    result = Data(**kept, edge_index=edge_index.write(graph), num_nodes=graph.n_nodes)
+    if observed is not None:
+        result.edge_weight, result.observed = graph.weight, observed
+    return result
+
+
+def written_weight(graph: Data) -> Tensor | None:
+    return graph.edge_weight
+
+
+def local_copy(graph: Data) -> Data:
+    """For a network, which may write on it."""
+    return copy.copy(graph)
+
+
+def contents(graph: Data) -> list[Any]:
+    return [graph.edge_index]

@@ -1,0 +1,44 @@
+"""Features as users have them, as a dense or a CSR tensor."""
+
+from typing import Any
+
+import scipy
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl.checks import as_tensor, check_finite
+from dgl_bayes_gsl.ops.sparse import from_scipy, to_scipy
+
+
+def as_data(values: Any, name: str) -> Tensor:
+    """A tensor as it is, with any gradient; an array as a tensor; a SciPy matrix as CSR."""
+    if isinstance(values, Tensor):
+        return values
+    return from_scipy(values) if scipy.sparse.issparse(values) else as_tensor(values, name)
+
+
+def read_features(feat: Any, in_feats: int, like: Tensor) -> Tensor:
+    """Finite ``(N, in_feats)`` features with the dtype and device of ``like``.
+
+    Sparse features, of SciPy or in any layout of torch, come back as a CSR tensor.
+    """
+    feat = as_tensor(as_data(feat, "feat"), "feat")
+    if feat.ndim != 2 or feat.shape[1] != in_feats:
+        raise ValueError(
+            f"feat must have shape (nodes, in_feats={in_feats}), not {tuple(feat.shape)}."
+        )
+    if len(feat) == 0:
+        raise ValueError("feat has no rows: there must be at least one node.")
+    feat = feat.to_dense().contiguous() if feat.dense_dim() > 0 else _canonical(feat)
+    feat = feat.to(like.device, like.dtype)
+    check_finite("feat", feat)
+    return feat
+
+
+def _canonical(feat: Tensor) -> Tensor:
+    feat = feat.to("cpu", torch.float64)
+    if feat.is_sparse_csr:
+        return from_scipy(to_scipy(feat))
+    entries = feat.to_sparse_coo().coalesce()
+    parts = entries.values().numpy(), entries.indices().numpy()
+    return from_scipy(scipy.sparse.coo_array(parts, feat.shape))

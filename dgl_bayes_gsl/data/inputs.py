@@ -1,0 +1,95 @@
+"""From any kind of graph to a checked ``Graph``."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl.data.adapters import Listed, adapter_for
+from dgl_bayes_gsl.data.features import as_data
+from dgl_bayes_gsl.data.graph import Graph
+
+
+class Inputs(NamedTuple):
+    """A graph and its nodes' features, checked."""
+
+    graph: Graph
+    feat: Tensor
+
+
+def list_edges(
+    graph: Any, n_nodes: int | None, edge_weight: Any = None, name: str = "graph", at_least: int = 1
+) -> Graph:
+    """The edges of ``graph`` in its own order. The weights keep their shape, values and gradient.
+
+    Args:
+        graph: Any kind of graph. None has no edges.
+        n_nodes: The rows of the features, if there are any.
+        edge_weight: One entry an edge.
+        name: What errors call the graph.
+        at_least: Nodes known to exist, should neither the graph nor the features count them.
+    """
+    if graph is None and edge_weight is not None:
+        raise ValueError("edge_weight needs a graph, but graph is None.")
+    if isinstance(graph, Graph):
+        return _weighted(graph, edge_weight)
+    listed = Listed(torch.zeros(0), torch.zeros(0), n_nodes) if graph is None else graph
+    if not isinstance(listed, Listed):
+        listed = adapter_for(graph, name).read(graph, edge_weight)
+    return _weighted(
+        replace(_checked(listed, n_nodes, name, at_least), origin=graph), listed.weight
+    )
+
+
+def read_graph(graph: Any, n_nodes: int | None, edge_weight: Any, like: Tensor) -> Graph:
+    """``list_edges`` with one constant, valid weight an edge, of the same kind as ``like``."""
+    edges = list_edges(graph, n_nodes, edge_weight).to(like.device)
+    return edges.with_weight(strengths(edges).detach().to(like))
+
+
+def strengths(edges: Graph) -> Tensor:
+    """The ``(E,)`` weights, which must be finite and not negative."""
+    if edges.weight.shape[1:] not in ((), (1,)):
+        raise ValueError(_one_weight_each(edges, edges.weight))
+    weight = edges.weight.flatten()
+    invalid = ~(weight.isfinite() & (weight >= 0))
+    if invalid.any():
+        edge = int(invalid.nonzero()[0])
+        raise ValueError(
+            f"edge_weight must be finite and not negative, but is {weight[edge].item()} at edge "
+            f"{edge}. Give such edges weight 0, which removes them."
+        )
+    return weight
+
+
+def _checked(listed: Listed, n_nodes: int | None, name: str, at_least: int) -> Graph:
+    src, dst = listed.src.long().contiguous(), listed.dst.long().contiguous()
+    if None not in (n_nodes, listed.n_nodes) and n_nodes != listed.n_nodes:
+        raise ValueError(
+            f"{name} has {listed.n_nodes} nodes, but feat has {n_nodes} rows. "
+            "If its last nodes have no edges, give it the number of nodes when you make it."
+        )
+    bounds = [int(end) for ends in (src, dst) for end in ends.aminmax()] if len(src) else [0]
+    n_nodes = n_nodes or listed.n_nodes or max(max(bounds) + 1, at_least)
+    if unknown := [node for node in bounds if not 0 <= node < n_nodes]:
+        raise ValueError(f"{name} has an edge at node {unknown[0]}, but there are {n_nodes} nodes.")
+    ones = torch.ones((), device=src.device).expand(len(src))
+    parts = None if listed.parts is None else listed.parts.to(src)
+    return Graph(src, dst, ones, n_nodes, parts)
+
+
+def _weighted(edges: Graph, edge_weight: Any) -> Graph:
+    if edge_weight is None:
+        return edges
+    weight = as_data(edge_weight, "edge_weight")
+    if weight.shape[:1] != (edges.n_edges,):
+        raise ValueError(_one_weight_each(edges, weight))
+    return replace(edges, weight=weight, is_weighted=True)
+
+
+def _one_weight_each(edges: Graph, weight: Tensor) -> str:
+    return (
+        f"edge_weight must hold one weight for each of {edges.n_edges} edges, "
+        f"not have shape {tuple(weight.shape)}."
+    )

@@ -1,1 +1,0 @@
-"""Graphs and features as the learners need them: checked, cleaned and normalised."""

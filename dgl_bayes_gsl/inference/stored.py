@@ -1,0 +1,122 @@
+"""A model whose state, in a ``state_dict`` or a file, brings its defaults and constants along."""
+
+import copy
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+from torch import Tensor, nn
+
+from dgl_bayes_gsl.data import Listed, adapter_for, is_graph
+from dgl_bayes_gsl.inference.options import Options, is_code
+from dgl_bayes_gsl.io import archive, migrations, names, recipe
+from dgl_bayes_gsl.likelihoods import LIKELIHOODS
+from dgl_bayes_gsl.ops.noise import seeded
+
+OwnOptions = TypeVar("OwnOptions", bound=Options)
+
+# Stands for code of the user's, which a file never holds.
+_OWN = "own"
+
+
+class Stored(nn.Module, ABC, Generic[OwnOptions]):
+    """Its layers follow from its options, so it can take the shape of a state that it loads."""
+
+    #: What files and messages call it.
+    _name: ClassVar[str]
+
+    def __init__(self, options: OwnOptions) -> None:
+        super().__init__()
+        self.options = options
+        self._build()
+        self._use_likelihood(options.likelihood)
+
+    def save(self, path: archive.FilePath) -> None:
+        """Write the options and all that was learned to one file, atomically."""
+        options = self.options.values
+        chosen = {name: _for_file(options[name]) for name in sorted(self.options.chosen)}
+        archive.write(path, self._name, chosen, self._named(self.state_dict()))
+
+    @classmethod
+    def _load(cls, path: archive.FilePath, **own_parts: Any) -> Self:
+        options, named = migrations.model(cls._name, archive.read(path, cls._name))
+        for name, part in own_parts.items():
+            if isinstance(options.get(name), dict):
+                options[name] = Listed(**options[name])
+            if (options.get(name) == _OWN) != (part is not None):
+                raise ValueError(
+                    f"The saved model has your own {name}. Pass it as {name} to load."
+                    if part is None
+                    else f"The saved model needs no {name} of yours. Pass no {name}."
+                )
+        # The initial weights are overwritten, so they must not cost the user random numbers.
+        with seeded(0):
+            model = cls(**options | {name: p for name, p in own_parts.items() if p is not None})
+        state = names.to_paths(named)
+        try:
+            # A network of the user's must be left as it was if the weights do not fit.
+            copy.deepcopy(model).load_state_dict(state)
+        except RuntimeError as error:
+            raise ValueError(
+                f"The weights in {path} do not fit this {cls._name}. If it has a network of your "
+                f"own, pass one built like the saved one. {error}"
+            ) from error
+        model._follow(recipe.from_tensor(state["recipe"]))
+        for name, own in model.state_dict(keep_vars=True).items():
+            if isinstance(own, Tensor):
+                own.data = own.data.to(state[name].dtype)
+        model.load_state_dict(state)
+        return model.eval()
+
+    @abstractmethod
+    def _build(self) -> None:
+        """Make the layers that ``options`` describe."""
+
+    @property
+    def _like(self) -> Tensor:
+        """A tensor with the device and the dtype to compute in."""
+        return next(self.parameters())
+
+    def _named(self, state: dict[str, Any]) -> dict[str, Any]:
+        own = [value for value in self.options.values.values() if isinstance(value, nn.Module)]
+        paths = tuple(f"{path}." for path, module in self.named_modules() if module in own)
+        return names.to_names(state, paths)
+
+    def _use_likelihood(self, name: str) -> None:
+        if name != self.options.likelihood or not hasattr(self, "likelihood"):
+            self.options = replace(self.options, likelihood=name)
+            self.likelihood = LIKELIHOODS[name](self.options.n_classes).to(self._like)
+
+    def _follow(self, defaults: dict[str, Any]) -> None:
+        """Take up another model's defaults and constants, except where this one's user chose."""
+        present = self.options.unchosen
+        changes = {
+            name: value for name, value in defaults.items() if present.get(name, value) != value
+        }
+        likelihood = changes.pop("likelihood", self.options.likelihood)
+        if changes:
+            self.options, like = replace(self.options, **changes), self._like
+            with seeded(0):
+                self._build()
+            self.to(like).train(self.training)
+        self._use_likelihood(likelihood)
+
+    def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(state, prefix, keep_vars)
+        defaults = self.options.unchosen | {"likelihood": self.options.likelihood}
+        state[f"{prefix}recipe"] = recipe.to_tensor(defaults).to(self._like.device)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        own = {k.removeprefix(prefix): state.pop(k) for k in list(state) if k.startswith(prefix)}
+        own = migrations.state_dict(self._name, own, self.options.values)
+        if "recipe" in own:
+            self._follow(recipe.from_tensor(own.pop("recipe")))
+        state.update({prefix + key: value for key, value in own.items()})
+        super()._load_from_state_dict(state, prefix, *args)
+
+
+def _for_file(option: Any) -> Any:
+    if is_graph(option):
+        listed = option if isinstance(option, Listed) else adapter_for(option).read(option, None)
+        return dict(zip(("src", "dst", "n_nodes"), listed, strict=False))
+    return _OWN if is_code(option) else option

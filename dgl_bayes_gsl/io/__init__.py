@@ -1,0 +1,1 @@
+"""Files of models and checkpoints. See docs/saving.md."""

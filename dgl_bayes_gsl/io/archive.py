@@ -1,0 +1,128 @@
+"""The container of every file: a NumPy archive with a JSON header."""
+
+import json
+import os
+import uuid
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+FORMAT = 2
+_LIBRARY = "dgl-bayes-gsl"
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+# What zipfile, NumPy and json raise on bytes that are not what they should be.
+_DAMAGE = zipfile.BadZipFile, ValueError, KeyError, TypeError, EOFError, OSError, RuntimeError
+
+
+class Contents(NamedTuple):
+    """What a file holds, as its own ``format`` has it."""
+
+    format: int
+    options: dict[str, Any]
+    state: dict[str, Any]
+
+
+def write(path: FilePath, kind: str, options: Mapping[str, Any], state: Mapping[str, Any]) -> None:
+    """Replace the file at ``path`` in one step, or leave it as it was.
+
+    ``options`` and ``state`` may nest tensors, numbers, strings, None, lists, tuples and dicts.
+    """
+    path = writable(path)
+    arrays: dict[str, Any] = {}
+    header = {
+        "library": _LIBRARY,
+        "format": FORMAT,
+        "kind": kind,
+        "options": _encode(options, arrays, "options"),
+        "state": _encode(state, arrays, "state"),
+    }
+    arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        with draft.open("xb") as file:
+            np.savez(file, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def writable(path: FilePath) -> Path:
+    """``path``, unless no file could be written there."""
+    path = Path(path)
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Pass the name of a file.")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"The folder of {path} does not exist. Create it first.")
+    return path
+
+
+def read(path: FilePath, kind: str) -> Contents:
+    """The contents of a file of this ``kind``, with tensors on the CPU."""
+    damaged = f"{path} is truncated or damaged. Save it again, or restore a copy."
+    foreign = f"{path} was not written by {_LIBRARY}. Pass a file that its save or fit wrote."
+    with open(path, "rb") as file:
+        if not b"PK\3\4".startswith(file.read(4)):
+            raise ValueError(foreign)
+        file.seek(0)
+        try:
+            archive = np.load(file, allow_pickle=False)
+            header = json.loads(bytes(archive["header"])) if "header" in archive else None
+        except _DAMAGE as error:
+            raise ValueError(damaged) from error
+        if not isinstance(header, dict) or header.get("library") != _LIBRARY:
+            raise ValueError(foreign)
+        if header.get("format") not in range(1, FORMAT + 1):
+            raise ValueError(
+                f"{path} has format {header.get('format')}, newer than the format {FORMAT} that "
+                f"this version reads. Upgrade {_LIBRARY}."
+            )
+        if header.get("kind") != kind:
+            raise ValueError(f"{path} holds a {header.get('kind')}, not a {kind}.")
+        try:
+            return Contents(*(_decode(header[key], archive) for key in Contents._fields))
+        except _DAMAGE as error:
+            raise ValueError(damaged) from error
+
+
+def _encode(value: Any, arrays: dict[str, Any], name: str) -> Any:
+    """``value`` for JSON, with its tensors put into ``arrays``."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, Tensor) and value.layout == torch.strided:
+        key = str(len(arrays))
+        # NumPy has no bfloat16, and float32 holds it exactly.
+        arrays[key] = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+        return {"tensor": key, "dtype": str(value.dtype).removeprefix("torch.")}
+    if isinstance(value, list | tuple):
+        items = [_encode(item, arrays, name) for item in value]
+        return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, Mapping):
+        return {"dict": [_encode([key, item], arrays, str(key)) for key, item in value.items()]}
+    raise TypeError(
+        f"{name} is a {type(value).__name__}, which cannot be saved. Only dense tensors, numbers, "
+        "strings, and lists, tuples and dicts of them can."
+    )
+
+
+def _decode(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    if isinstance(value, list):
+        return [_decode(item, arrays) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "tensor" in value:
+        # The copy has torch's alignment, on which a product's rounding can depend.
+        return torch.tensor(arrays[value["tensor"]], dtype=vars(torch)[value["dtype"]])
+    if "tuple" in value:
+        return tuple(_decode(value["tuple"], arrays))
+    return dict(_decode(value["dict"], arrays))

@@ -1,0 +1,86 @@
+"""The file from which an interrupted fit goes on."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl.distributed import mean_over_processes, rank_and_size, summed
+from dgl_bayes_gsl.io import archive, migrations
+
+
+class Call(NamedTuple):
+    """What decides a fit, by the names that users know.
+
+    Attributes:
+        arguments: Options and settings, as plain values.
+        chosen: The names of those that were not left at their defaults.
+        data: Tensors, or tuples of them.
+    """
+
+    arguments: dict[str, Any]
+    chosen: list[str]
+    data: dict[str, Any]
+
+
+class Checkpoint:
+    """One fit's checkpoint file. Make it before changing the model, since it may refuse the file.
+
+    Args:
+        path: The file. If it exists, the fit goes on from it.
+        every: The epochs between writes.
+        learner: The name of the learner.
+        call: This fit. A file of the same call is accepted even if defaults have changed since.
+            If it is ``distributed``, each process keeps a file of its own, beside ``path``.
+    """
+
+    def __init__(self, path: archive.FilePath, every: int, learner: str, call: Call) -> None:
+        self.path, self.every = archive.writable(path), every
+        if call.arguments.get("distributed"):
+            rank, size = rank_and_size()
+            self.path = self.path.with_name(f"{self.path.name}.{rank}-of-{size}")
+        self._kind = f"{learner} checkpoint"
+        self._call = call._replace(data={name: digest(data) for name, data in call.data.items()})
+        #: What the file held at the start, if there was one, and the arguments of its fit.
+        self.found: dict[str, Any] | None = None
+        self.arguments = call.arguments
+        if self.path.exists():
+            contents = archive.read(self.path, self._kind)
+            options, self.found = migrations.checkpoint(learner, contents, call, self._call.data)
+            self._check_same(Call(**options))
+            self.arguments = options["arguments"]
+
+    def write(self, state: Mapping[str, Any]) -> None:
+        archive.write(self.path, self._kind, self._call._asdict(), state)
+
+    def _check_same(self, earlier: Call) -> None:
+        arguments, chosen, data = self._call
+        names = dict.fromkeys(chosen + earlier.chosen)
+        other = [name for name in names if earlier.arguments.get(name) != arguments.get(name)]
+        if other := other + [name for name in data if earlier.data.get(name) != data[name]]:
+            raise ValueError(
+                f"checkpoint {self.path} belongs to a fit with other {', '.join(other)}. "
+                "Repeat that call to resume it, or delete the file or pass another path."
+            )
+
+
+def check_same_epoch(checkpoint: Checkpoint | None, device: torch.device) -> None:
+    """Refuse, on every process at once, checkpoints from which they would not go on together."""
+    found = None if checkpoint is None else checkpoint.found
+    done = torch.tensor(0 if found is None else len(found["history"]), device=device)
+    if summed((done != mean_over_processes(done)).long()):
+        raise ValueError("The processes' checkpoints are of different epochs. Delete them all.")
+
+
+def digest(value: Any) -> str:
+    """The SHA-256 of the numbers in a tensor, or in nested sequences of tensors and Nones."""
+    if not isinstance(value, Tensor):
+        return hashlib.sha256(" ".join(map(digest, value or [])).encode()).hexdigest()
+    if value.is_sparse_csr:
+        parts = value.crow_indices(), value.col_indices(), value.values()
+        return digest([*parts, torch.tensor(value.shape)])
+    result = hashlib.sha256(torch.tensor([value.element_size(), *value.shape]).numpy().data)
+    result.update(value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return result.hexdigest()

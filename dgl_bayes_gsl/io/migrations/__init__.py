@@ -1,0 +1,27 @@
+"""From what any release wrote to what this one reads. Each older format has a module here."""
+
+from typing import Any
+
+from dgl_bayes_gsl.io.archive import Contents
+from dgl_bayes_gsl.io.migrations import format_1
+
+
+def model(learner: str, contents: Contents) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options and the state of a saved model."""
+    if contents.format == 1:
+        return format_1.model(learner, contents.options, contents.state)
+    return contents.options, contents.state
+
+
+def checkpoint(
+    learner: str, contents: Contents, call: Any, digests: dict[str, str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The call and the state of a checkpoint, which is opened under ``call`` with these digests."""
+    if contents.format == 1:
+        return format_1.checkpoint(learner, contents.options, contents.state, call, digests)
+    return contents.options, contents.state
+
+
+def state_dict(learner: str, state: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    """A ``state_dict``, for a model that has these plain ``arguments``."""
+    return state if "recipe" in state else format_1.state_dict(learner, state, arguments)

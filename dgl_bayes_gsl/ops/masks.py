@@ -27,13 +27,14 @@ def draw_mask(
 ) -> Tensor:
     """A relaxed Bernoulli draw at ``min(1, pi × importance)``, for one number ``pi``.
 
-    An entry's noise depends on ``seed`` and its id alone, by default its position. Entries that
-    rounding would swallow are exactly 0.
+    An entry's noise depends on ``seed`` and its id alone, by default its position. Spare ids are
+    ignored. Entries that rounding would swallow are exactly 0.
     """
     if is_compiled_for(importance):
         return _RelaxedMask.apply(pi.to(importance), importance, temperature, seed, ids)
     ids = torch.arange(len(importance), device=importance.device) if ids is None else ids
-    noise = (((plain_random_bits(seed, ids) >> 9) + 0.5) / 2**23).to(importance).logit()
+    bits = plain_random_bits(seed, ids[: len(importance)])
+    noise = (((bits >> 9) + 0.5) / 2**23).to(importance).logit()
     mask = ((keep_logits(pi.to(importance) * importance) + noise) / temperature).sigmoid()
     return mask.masked_fill(mask < torch.finfo(mask.dtype).eps, 0)
 

@@ -58,6 +58,7 @@ def read_only(tensor):
 
 
 SAME = {
+    "an edge_index": {"graph": _PAIRS},
     "int32 graph": {"graph": graph_of().int()},
     "repeated edges": {"graph": dgl.add_edges(graph_of(), SRC[:9], DST[:9])},
     "all self-loops": {"graph": graph_of().add_self_loop()},
@@ -102,7 +103,7 @@ FINITE = {
 
 _ONES = torch.ones(len(SRC))
 REFUSED = {
-    "NaN features": ({"feat": with_entry(FEAT, math.nan)}, "feat is NaN or infinite.* node 0"),
+    "NaN features": ({"feat": with_entry(FEAT, math.nan)}, "feat is NaN or infinite in row 0"),
     "infinite features": ({"feat": with_entry(FEAT, math.inf).to_sparse()}, "feat is NaN or inf"),
     "features in a dict": ({"feat": {"user": FEAT}}, "feat must be a tensor"),
     "another width": ({"feat": FEAT[:, 1:]}, "feat must have shape.*in_feats"),
@@ -117,7 +118,7 @@ REFUSED = {
     "-1 under val_mask": ({"labels": LABELS.where(TRAIN, -1)}, "labels is -1 at node 12"),
     "an empty mask": ({"train_mask": NODES < 0}, "train_mask selects no node"),
     "a short mask": ({"train_mask": TRAIN[1:].long()}, "train_mask has 23 entries"),
-    "an id too large": ({"train_mask": [0, N]}, "train_mask must be"),
+    "an id too large": ({"train_mask": [0, N]}, "train_mask holds 24"),
     "masks that overlap": ({"val_mask": NODES > 9}, "train_mask and val_mask share 2"),
     "several splits": ({"train_mask": TRAIN[:, None].repeat(1, 2)}, "train_mask.* several splits"),
     "a heterogeneous graph": (
@@ -125,7 +126,7 @@ REFUSED = {
         "graph is heterogeneous",
     ),
     "a block": ({"graph": dgl.to_block(graph_of())}, "graph is a sampled block"),
-    "an edge list": ({"graph": _PAIRS}, "graph must be a DGLGraph"),
+    "a dict of neighbours": ({"graph": {0: [1]}}, "graph must be a DGLGraph.* edge_index"),
     "no epochs": ({"epochs": 0}, "epochs must be"),
     "a rate in words": ({"lr": "0.01"}, "lr must be positive"),
     "a list as callback": ({"callback": []}, "callback must be a function"),
@@ -224,6 +225,31 @@ class RealInputs:
         with pytest.raises(FloatingPointError, match="not finite"):
             self.fit(clean(), model, lr=1e30, epochs=10)
         assert self.predict(clean(), model).isfinite().all()
+
+    @pytest.mark.filterwarnings("ignore:Encountered")
+    def test_a_diverging_refit_restores_the_earlier_fit(self):
+        model = self.fit(clean())
+        before = copy.deepcopy(model.state_dict())
+
+        def ruin(record):
+            if record["epoch"] == 3:
+                next(model.parameters()).data.fill_(math.nan)
+
+        with pytest.raises(FloatingPointError, match="keeps its earlier fit"):
+            self.fit(clean(), model, epochs=5, callback=ruin)
+        torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+    def test_an_interrupted_refit_keeps_the_earlier_calibration(self):
+        model = self.fit(clean(), calibrate=True)
+        scale, before = model.likelihood.scale.item(), self.predict(clean(), model)
+
+        def interrupt(record):
+            raise KeyboardInterrupt
+
+        with pytest.raises(KeyboardInterrupt):
+            self.fit(clean(), model, callback=interrupt)
+        assert model.likelihood.scale.item() == scale != 1
+        assert not torch.equal(self.predict(clean(), model), before)
 
     def test_a_resumed_fit_equals_an_uninterrupted_one(self, tmp_path):
         def interrupt(record):

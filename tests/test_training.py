@@ -5,15 +5,31 @@ import math
 import pytest
 import torch
 
-from dgl_bayes_gsl.checkpoint import Checkpoint
-from dgl_bayes_gsl.training import Run, descend, train
+from dgl_bayes_gsl.inference.fit import descend
+from dgl_bayes_gsl.inference.loop import Loop
+from dgl_bayes_gsl.io import names
+from dgl_bayes_gsl.io.checkpoint import Call, Checkpoint
 
 
-class Toy(Run):
+class Layer(torch.nn.Linear):
+    _name = "Toy"
+
+    def _named(self, state):
+        return state
+
+
+@pytest.fixture(autouse=True)
+def keys_as_they_are(monkeypatch):
+    monkeypatch.setattr(names, "to_paths", dict)
+
+
+class Toy:
     """Keeps the epochs in ``good``, and moves the number again after each callback."""
 
+    shown = ("loss",)
+
     def __init__(self, good=range(99), nan_at=None):
-        self.layer, self.good, self.nan_at = torch.nn.Linear(1, 1), good, nan_at
+        self.layer, self.good, self.nan_at = Layer(1, 1), good, nan_at
         self.optimiser = torch.optim.Adam(self.layer.parameters(), 0.1)
 
     def epoch(self, epoch):
@@ -35,8 +51,7 @@ class Toy(Run):
         self.optimiser.load_state_dict(state)
 
     def fit(self, callback=None, checkpoint=None, progress=False):
-        options = {"progress": progress, "callback": callback, "checkpoint": checkpoint}
-        return train(self.layer, self, name="Toy", epochs=7, **options)
+        return Loop(self.layer, checkpoint).run(self, 7, progress, callback, None)
 
 
 def interrupt_at(epoch, seen):
@@ -76,7 +91,7 @@ def test_ctrl_c_leaves_the_kept_state():
 @pytest.mark.parametrize("good", [[2], [6]])
 def test_a_resumed_fit_equals_an_uninterrupted_one(good, tmp_path):
     def checkpoint():
-        return Checkpoint(tmp_path / "fit", 2, "Toy", {"feat": torch.arange(3)})
+        return Checkpoint(tmp_path / "fit", 2, "Toy", Call({}, [], {"feat": torch.arange(3)}))
 
     torch.manual_seed(0)
     whole = Toy(good)
@@ -97,6 +112,13 @@ def test_a_resumed_fit_equals_an_uninterrupted_one(good, tmp_path):
 )
 def test_a_checkpoint_of_another_fit_is_refused(change, tmp_path):
     first = {"feat": torch.eye(3), "lr": 0.1, "pair": (None, "a"), "empty": torch.zeros(0)}
-    Toy().fit(checkpoint=Checkpoint(tmp_path / "fit", 5, "Toy", first))
+
+    def checkpoint(given):
+        data = {name: value for name, value in given.items() if torch.is_tensor(value)}
+        arguments = {name: value for name, value in given.items() if name not in data}
+        return Checkpoint(tmp_path / "fit", 5, "Toy", Call(arguments, list(arguments), data))
+
+    Toy().fit(checkpoint=checkpoint(first))
+    assert checkpoint(first).found["is_finished"]
     with pytest.raises(ValueError, match=f"other {next(iter(change))}\\."):
-        Checkpoint(tmp_path / "fit", 5, "Toy", first | change)
+        checkpoint(first | change)

@@ -7,6 +7,9 @@ import numpy as np
 import torch
 
 from dgl_bayes_gsl import DepthGNN
+from dgl_bayes_gsl.data import Labelled, Targets
+from dgl_bayes_gsl.depth.fitting import ElboFit
+from dgl_bayes_gsl.depth.options import Settings
 
 
 class Problem(NamedTuple):
@@ -50,6 +53,21 @@ def scrambled(seed=0, **options):
     return model
 
 
+def elbo_fit(model, problem, weight=None, **changes):
+    """The object behind ``fit``, before its first step."""
+    settings = {"lr": 0.01, "consistency": 0, "calibrate": False, "distributed": False}
+    settings = Settings(**settings | {"n_particles": 1, "val_every": 1} | changes)
+    train = Labelled(problem.train.nonzero()[:, 0], problem.labels[problem.train])
+    graph = model._prepared(problem.graph, problem.feat, weight)
+    return ElboFit(model, graph, Targets(train, None, len(problem.feat)), settings)
+
+
+def with_gradient(loss, model):
+    """One vector of the loss and its gradient."""
+    grads = torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
+    return torch.cat([loss.detach()[None], *(grad.flatten() for grad in grads)])
+
+
 def adjacency(graph, weight=None):
     """Symmetric, without self-loops; of repeats, the largest weight."""
     dense = np.zeros((graph.num_nodes(),) * 2)
@@ -79,7 +97,7 @@ def importance(model, dense, feat):
     rows = scaled(feat)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-300)
     u, v = (rows[ends] for ends in np.triu(dense).nonzero())
-    kernel, dots = model.program.process.kernel, (u * v).sum(axis=1).clip(1e-6)
+    kernel, dots = model.process.kernel, (u * v).sum(axis=1).clip(1e-6)
     if model.options.kernel == "rbf":
         distances = ((u - v) ** 2).sum(axis=1)
         values = np.exp(-kernel.gamma.item() * distances / distances.std())
@@ -91,13 +109,13 @@ def importance(model, dense, feat):
 
 
 def concentrations(model):
-    posterior = model.program.process.sticks.posterior()
+    posterior = model.process.sticks.posterior()
     return (c.detach().numpy()[:, 0] for c in (posterior.concentration1, posterior.concentration0))
 
 
 def logits(model, dense, feat, masks):
     """The network's output under ``masks``: a row a hop, a column an edge, then one a loop."""
-    weights = {k: v.numpy() for k, v in model.program.network.state_dict().items()}
+    weights = {k: v.numpy() for k, v in model.network.state_dict().items()}
     convolution, skip = model.options.hop == "convolution", model.options.skip
     state = np.maximum(scaled(feat) @ weights["encoder.weight"] + weights["encoder.bias"], 0)
     walk = (dense + np.eye(len(dense))) / (dense.sum(axis=1, keepdims=True) + 1)

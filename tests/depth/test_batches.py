@@ -3,6 +3,7 @@
 import datetime
 import os
 import sys
+from unittest import mock
 
 import dgl
 import numpy as np
@@ -11,35 +12,35 @@ import torch
 from dgl.dataloading import MultiLayerFullNeighborSampler, NeighborSampler, ShaDowKHopSampler
 
 from dgl_bayes_gsl import DepthGNN
+from dgl_bayes_gsl.data import Batching
 from dgl_bayes_gsl.depth import Consistency
-from dgl_bayes_gsl.depth.batches import Batches
-from dgl_bayes_gsl.depth.kernels import make_kernel, take_census
-from dgl_bayes_gsl.depth.steps import BatchSteps, Step
-from dgl_bayes_gsl.graph.inputs import Labelled
-from dgl_bayes_gsl.training import descend
+from dgl_bayes_gsl.depth.kernels import histogram_of
+from dgl_bayes_gsl.inference.fit import descend
 from tests import real_inputs
 from tests.depth import reference
-from tests.depth.reference import planted, scrambled, tiny
+from tests.depth.reference import planted, scrambled, tiny, with_gradient
 
 FULL = MultiLayerFullNeighborSampler(3)
 PROBLEM = tiny(n_nodes=30, n_edges=35)
-TRAIN = Labelled(PROBLEM.train.nonzero()[:, 0], PROBLEM.labels[PROBLEM.train])
+each_full_sampler = pytest.mark.parametrize("sampler", [FULL, [-1] * 3], ids=["DGL", "list"])
 VARIANTS = [{}, {"skip": False}, {"hop": "convolution"}, {"alpha": 0.1, "kernel": "polynomial"}]
 
 
-def loss_and_gradient(model, step):
-    torch.manual_seed(1)
-    loss = step.loss(model.program, 1)
-    grads = torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
-    return torch.cat([loss.detach()[None], *(grad.flatten() for grad in grads)])
+def step_losses(model, weight=None, **settings):
+    """An epoch's, all under one draw of the masks, and with a consistency term of weight 0."""
+    fit = reference.elbo_fit(model, PROBLEM, weight, consistency=1, **settings)
+    fit._consistency, draw = Consistency(15, strength=0), model.process.draw_masks
+    with mock.patch.object(model.process, "draw_masks", lambda g: torch.manual_seed(1) and draw(g)):
+        return [fit._loss(step) for step in fit._steps]
 
 
+@each_full_sampler
 @pytest.mark.parametrize("options", VARIANTS)
-def test_full_neighbourhoods_predict_as_the_whole_graph_does(options):
+def test_full_neighbourhoods_predict_as_the_whole_graph_does(options, sampler):
     model = scrambled(n_samples=3, **options)
     inputs = PROBLEM.graph, PROBLEM.feat, torch.rand(PROBLEM.graph.num_edges())
     for method in (model.predict, model.predict_samples, model.uncertainty, model.scope):
-        batched = method(*inputs, seed=4, sampler=FULL, batch_size=11)
+        batched = method(*inputs, seed=4, sampler=sampler, batch_size=11)
         torch.testing.assert_close(batched, method(*inputs, seed=4))
 
 
@@ -49,15 +50,17 @@ def test_sparse_features_in_batches():
     torch.testing.assert_close(model.predict(*inputs, sampler=FULL), model.predict(*inputs))
 
 
+@each_full_sampler
 @pytest.mark.parametrize("batch_size", [2, 100])
 @pytest.mark.parametrize("options", VARIANTS)
-def test_an_epochs_batches_average_to_the_whole_elbo_and_its_gradient(options, batch_size):
-    model = scrambled(**options)
-    graph = model._reader.read(*PROBLEM[:2], torch.rand(PROBLEM.graph.num_edges()))
-    steps = BatchSteps(Batches(graph, FULL, batch_size, 3), TRAIN, consistent=True, shared=False)
-    parts = [loss_and_gradient(model, step) for step in steps.epoch(Consistency(15, strength=0))]
-    whole = loss_and_gradient(model, Step(graph, TRAIN, Consistency(15, strength=0)))
-    torch.testing.assert_close(torch.stack(parts).mean(dim=0), whole)
+def test_an_epochs_batches_average_to_the_whole_elbo_and_its_gradient(options, batch_size, sampler):
+    model, weight = scrambled(**options), torch.rand(PROBLEM.graph.num_edges())
+    parts = step_losses(model, weight, sampler=sampler, batch_size=batch_size)
+    assert (len(parts) > 1) == (batch_size == 2)
+    (whole,) = step_losses(model, weight)
+    torch.testing.assert_close(
+        with_gradient(torch.stack(parts).mean(), model), with_gradient(whole, model)
+    )
 
 
 def test_parts_of_the_consistency_term_add_up_to_the_whole():
@@ -69,33 +72,37 @@ def test_parts_of_the_consistency_term_add_up_to_the_whole():
         assert epoch == 0 or total.item() == pytest.approx(expected.item(), rel=1e-12)
 
 
-def test_a_sampled_hop_is_unbiased():
+@pytest.mark.parametrize("sampler", [NeighborSampler([2]), [2]], ids=["DGL", "list"])
+def test_a_sampled_hop_is_unbiased(sampler):
     torch.manual_seed(0)
     model, (graph, feat, *_) = scrambled(truncation=1), tiny(n_edges=60)
     weight = torch.rand(graph.num_edges())
-    batches = Batches(model._reader.read(graph, feat, weight), NeighborSampler([2]), None, 1)
+    prepared = model._prepared(graph, feat, weight)
+    batches = (prepared.batch(torch.arange(12), Batching(sampler))[0] for _ in range(300))
     with torch.no_grad():
-        draws = torch.stack(
-            [model.program(batches.sample(torch.arange(12))[0]) for _ in range(300)]
-        )
+        draws = torch.stack([model.network(b, model.process.mean_masks(b)) for b in batches])
         error = (draws.mean(dim=0) - model(graph, feat, weight)).abs()
     assert draws.std(dim=0).max() > 0.01
     assert (error <= 5 * draws.std(dim=0) / 300**0.5 + 1e-12).all()
 
 
 @pytest.mark.parametrize("name", ["rbf", "polynomial"])
-def test_the_census_gives_the_mean_of_many_edges(name):
-    kernel, measured = make_kernel(name).double(), -14 * torch.rand(100_000).double() ** 3
-    census = take_census(measured)
-    assert len(census.values) < 20_000
+def test_the_histogram_gives_the_mean_of_many_edges(name):
+    kernel, measured = (
+        scrambled(kernel=name).process.kernel,
+        -14 * torch.rand(100_000).double() ** 3,
+    )
+    histogram = histogram_of(measured)
+    assert len(histogram.values) < 20_000
     torch.testing.assert_close(
-        kernel(measured[:99], census), kernel(measured)[:99], rtol=1e-6, atol=0
+        kernel(measured[:99], histogram), kernel(measured)[:99], rtol=1e-6, atol=0
     )
 
 
-def test_a_fit_in_batches_learns_the_labels():
+@pytest.mark.parametrize("sampler", [NeighborSampler([5, 5]), [5, 5]], ids=["DGL", "list"])
+def test_a_fit_in_batches_learns_the_labels(sampler):
     torch.manual_seed(0)
-    problem, model, sampler = planted(1), DepthGNN(4, 2, 2), NeighborSampler([5, 5])
+    problem, model = planted(1), DepthGNN(4, 2, 2)
     options = {"sampler": sampler, "batch_size": 128, "val_every": 15, "progress": False}
     history = model.fit(*problem, ~problem.train, epochs=40, lr=0.03, **options)
     assert [r["epoch"] for r in history if not np.isnan(r["val_loss"])] == [15, 30, 40]
@@ -112,7 +119,9 @@ def test_a_fit_in_batches_learns_the_labels():
     [
         ({"batch_size": 4}, "needs a sampler"),
         ({"sampler": FULL, "batch_size": 0}, "batch_size"),
-        ({"sampler": NeighborSampler([2, 2])}, "2 layers, but truncation is 3"),
+        ({"sampler": NeighborSampler([2, 2])}, "2 blocks, but the network has 3 hops"),
+        ({"sampler": [2, 2]}, "2 blocks, but the network has 3 hops"),
+        ({"sampler": [2, 0, 2]}, "positive fan-outs"),
         ({"sampler": NeighborSampler([2] * 3, prob="p")}, "uniformly"),
         ({"sampler": ShaDowKHopSampler([2] * 3)}, "block samplers"),
         ({"sampler": FULL, "distributed": True}, "init_process_group"),
@@ -123,7 +132,7 @@ def test_bad_batching_is_refused(options, message):
         scrambled().fit(*PROBLEM, **options)
 
 
-@pytest.mark.parametrize("sampler", [None, MultiLayerFullNeighborSampler(1)])
+@pytest.mark.parametrize("sampler", [None, MultiLayerFullNeighborSampler(1), [-1]])
 def test_a_hub_with_100_000_neighbours(sampler):
     torch.manual_seed(0)
     leaves = torch.arange(1, 100_001)
@@ -133,15 +142,15 @@ def test_a_hub_with_100_000_neighbours(sampler):
     model.fit(
         graph, feat, (feat[:, 0] > 0).long(), leaves[:9] - 1, epochs=1, progress=False, **options
     )
-    network = model.program.network
+    network = model.network
     weights = {name: value.double().numpy() for name, value in network.state_dict().items()}
     hidden = np.maximum(
         reference.scaled(feat.double()) @ weights["encoder.weight"] + weights["encoder.bias"], 0
     )
     scores = hidden @ weights["head.weight"].T
     hub = scores[0] / 100_001 + scores[1:].sum(axis=0) / (2 * 100_001) ** 0.5 + weights["head.bias"]
-    prepared = model._reader.source(model._reader.read(graph, feat, None), sampler, None)
-    logits = model.program.sample_logits(prepared, torch.tensor([0]), seed=0).detach()
+    prepared = model._prepared(graph, feat, None)
+    logits = model._sample_outputs(prepared, torch.tensor([0]), Batching(sampler), 0).detach()
     np.testing.assert_allclose(logits[0, 0], hub, rtol=2e-3, atol=1e-2)
 
 
@@ -150,10 +159,8 @@ def _work(rank, folder):
     store, patience = f"file://{folder}/store", datetime.timedelta(seconds=120)
     torch.distributed.init_process_group("gloo", store, patience, world_size=2, rank=rank)
     model = scrambled()
-    batches = Batches(model._reader.read(*PROBLEM[:2], None), FULL, None, 3)
-    (step,) = BatchSteps(batches, TRAIN, consistent=True, shared=True).epoch(Consistency(15, 0))
-    torch.manual_seed(1)
-    loss = descend(torch.optim.SGD(model.parameters(), 0), step.loss(model.program, 1), True)
+    (loss,) = step_losses(model, sampler=FULL, distributed=True)
+    loss = descend(torch.optim.SGD(model.parameters(), 0), loss, True)
     grads = [torch.zeros_like(p) if p.grad is None else p.grad for p in model.parameters()]
     first = torch.cat([grads[0].new_tensor([loss]), *(grad.flatten() for grad in grads)])
 
@@ -188,5 +195,4 @@ def test_two_processes_take_the_step_of_one_and_end_alike(tmp_path):
     torch.multiprocessing.start_processes(_work, (tmp_path,), nprocs=2, start_method=method)
     results, model = [torch.load(tmp_path / str(rank)) for rank in range(2)], scrambled()
     torch.testing.assert_close(*results, rtol=0, atol=0)
-    step = Step(model._reader.read(*PROBLEM[:2], None), TRAIN, Consistency(15, 0))
-    torch.testing.assert_close(results[0][0], loss_and_gradient(model, step))
+    torch.testing.assert_close(results[0][0], with_gradient(*step_losses(model), model))

@@ -5,9 +5,9 @@ import pytest
 import torch
 from scipy import stats
 
-from dgl_bayes_gsl.depth.draws import draw_mask
-from dgl_bayes_gsl.depth.encoder import Encoder
-from dgl_bayes_gsl.noise import flip_signs
+from dgl_bayes_gsl.nn.encoder import Encoder
+from dgl_bayes_gsl.ops.masks import draw_mask
+from dgl_bayes_gsl.ops.noise import scale_some
 
 HALF = torch.tensor([0.5], dtype=torch.float64)
 
@@ -49,7 +49,9 @@ def test_a_capped_probability_keeps_the_edge_and_has_no_gradient():
 
 def test_signs_are_fair_and_follow_torchs_seed():
     values = torch.rand(200, 200) + 1
-    draws = [torch.manual_seed(seed) and flip_signs(values) for seed in (0, 0, 1)]
+    draws = [
+        torch.manual_seed(seed) and scale_some(values.clone(), 0.5, -1.0) for seed in (0, 0, 1)
+    ]
     assert torch.equal(draws[0].abs(), values)
     assert torch.equal(draws[0], draws[1])
     for flags in (draws[0] > 0, draws[0] == draws[2]):
@@ -57,9 +59,9 @@ def test_signs_are_fair_and_follow_torchs_seed():
 
 
 def test_dropout_has_its_rate_and_its_gradient():
-    encoder = Encoder(1, 4, dropout=0.7, feature_noise=False).double()
+    encoder = Encoder(1, 4, dropout=0.7).double()
     encoder.load_state_dict({"weight": torch.ones(1, 4), "bias": torch.ones(4)})
-    hidden = encoder(torch.ones(20_000, 1).double())
+    (hidden,) = encoder(torch.ones(20_000, 1).double())
     np.testing.assert_allclose(hidden.detach().unique(), [0, 2 / 0.3])
     assert (hidden == 0).double().mean() == pytest.approx(0.7, abs=0.01)
     hidden.sum().backward()

@@ -7,9 +7,6 @@ from pyro import poutine
 from pyro.infer import Trace_ELBO
 from scipy import special, stats
 
-from dgl_bayes_gsl.depth import Consistency
-from dgl_bayes_gsl.depth.steps import Step
-from dgl_bayes_gsl.graph.inputs import Labelled
 from tests.depth import reference
 from tests.depth.reference import scrambled, tiny
 
@@ -66,26 +63,46 @@ def test_elbo_with_many_labels_a_node():
 def test_weight_prior_is_gaussian_plus_the_entropy_of_the_noise(hop):
     model, problem = scrambled(hop=hop, prior_precision=0.7), tiny()
     weights = [p.detach() for name, p in model.named_parameters() if name.endswith("weight")]
-    rate = special.expit(10 * model.program.network.encoder.raw_noise.item())
+    rate = special.expit(10 * model.network.encoder.raw_noise.item())
     log_prior = (5 + 16) * stats.bernoulli(rate).entropy()
     log_prior -= 0.35 * sum(float((weight**2).sum()) for weight in weights)
     expected = equation_7(model, problem) + log_prior
     assert pyro_elbo(model, *problem) == pytest.approx(expected, rel=1e-10)
 
 
-def test_fit_optimises_equation_7_with_the_exact_kl():
-    model, problem = scrambled(**NO_WEIGHT_PRIOR), tiny()
+@pytest.mark.parametrize("multilabel", [False, True])
+@pytest.mark.parametrize("hop", HOPS)
+def test_fit_optimises_equation_7_with_the_exact_kl(hop, multilabel):
+    model, problem = scrambled(hop=hop, multilabel=multilabel, **NO_WEIGHT_PRIOR), tiny()
+    problem = problem._replace(labels=torch.randint(2, (12, 3))) if multilabel else problem
     torch.manual_seed(1)
-    process, graph = model.program.process, model._reader.read(problem.graph, problem.feat, None)
-    masks = process.draw_masks(graph, process.sticks.posterior().rsample().cumprod(dim=0))
+    masks, _ = model.process.draw_masks(model._prepared(problem.graph, problem.feat, None))
     mask_logits = torch.stack(list(masks)).detach().logit()
     nu, weights = special.roots_sh_legendre(500)
     posterior = stats.beta(*(c[:, None] for c in reference.concentrations(model)))
     kl = (special.rel_entr(posterior.pdf(nu), stats.beta.pdf(nu, 5, 2)) @ weights).sum()
-    train = Labelled(problem.train.nonzero()[:, 0], problem.labels[problem.train])
+    fit = reference.elbo_fit(model, problem)
     torch.manual_seed(1)
-    loss = Step(graph, train, Consistency(6, strength=0)).loss(model.program, 1)
+    loss = fit._loss(*fit._steps)
     assert loss.item() == pytest.approx(kl - log_likelihood(model, problem, mask_logits))
+
+
+@pytest.mark.parametrize("hop", HOPS)
+def test_fit_and_pyro_estimate_the_same_loss_and_gradient(hop):
+    """With the weights' prior, dropout and noise on."""
+    model, problem = scrambled(hop=hop, temperature=0.7, dropout=0.2).train(), tiny()
+    fit, elbo = reference.elbo_fit(model, problem, n_particles=2), Trace_ELBO()
+    estimators = (
+        lambda: fit._loss(*fit._steps),
+        lambda: elbo.differentiable_loss(model.model, model.guide, *problem),
+    )
+    ours, pyros = (
+        torch.stack([reference.with_gradient(loss(), model) for _ in range(150)])
+        for loss in estimators
+    )
+    error = ((ours.var(dim=0) + pyros.var(dim=0)) / 150).sqrt()
+    assert ((ours - pyros).mean(dim=0).abs() <= 4.5 * error + 1e-9).all()
+    assert error[0] < 0.1 * model.network.log_prior().abs()
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "polynomial", "linear", None])
@@ -128,7 +145,7 @@ def test_gradient_matches_finite_differences(hop):
 
 def test_dead_hops_are_skipped_without_changing_the_result(monkeypatch):
     model, problem = scrambled(truncation=12, alpha=1, beta=9, **NO_WEIGHT_PRIOR), tiny()
-    network, calls = model.program.network, []
+    network, calls = model.network, []
     hop = network.hop
     monkeypatch.setattr(network, "hop", lambda *args: calls.append(1) or hop(*args))
     assert pyro_elbo(model, *problem) == pytest.approx(equation_7(model, problem), rel=1e-10)

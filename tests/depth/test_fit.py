@@ -6,9 +6,8 @@ import torch
 from scipy import special
 
 from dgl_bayes_gsl import DepthGNN
-from dgl_bayes_gsl.calibration import fit_logit_scale
 from dgl_bayes_gsl.depth import Consistency
-from dgl_bayes_gsl.targets import Classes
+from dgl_bayes_gsl.likelihoods import Classes
 from tests.depth.reference import planted, scrambled, tiny
 
 
@@ -67,7 +66,7 @@ def test_history_is_flat_and_names_the_kept_epoch(capsys):
 
 def test_last_epoch_within_half_a_standard_error_of_the_best_is_kept(monkeypatch):
     problem, accuracies = planted(1), iter([0.5, 0.8, 0.6, 0.785, 0.775, 0.7])
-    monkeypatch.setattr(Classes, "accuracy", lambda *_: next(accuracies))
+    monkeypatch.setattr(Classes, "score", lambda *_: next(accuracies))
     model = DepthGNN(4, 2)
     history = model.fit(*problem, torch.arange(300, 400), epochs=6, progress=False)
     assert [record["epoch"] for record in history if record["kept"]] == [4]
@@ -86,10 +85,10 @@ def test_validation_labels_do_not_steer_the_training():
 def test_refitting_goes_on_and_drops_the_old_calibration():
     model, problem = scrambled(), tiny()
     model.fit(*problem, ~problem.train, epochs=3, progress=False)
-    assert model.program.logit_scale != 1
+    assert model.likelihood.scale != 1
     before = model.hop_probabilities()
     model.fit(*tiny(1, n_nodes=20), epochs=3, n_particles=2, progress=False)
-    assert model.program.logit_scale == 1
+    assert model.likelihood.scale == 1
     assert not torch.equal(before, model.hop_probabilities())
 
 
@@ -97,7 +96,9 @@ def test_calibration_recovers_a_known_temperature():
     torch.manual_seed(0)
     logits = 2 * torch.randn(20_000, 3)
     labels = torch.distributions.Categorical(logits=0.4 * logits).sample()
-    assert fit_logit_scale(logits[None], labels, Classes()) == pytest.approx(0.4, rel=0.05)
+    likelihood = Classes(3)
+    likelihood.calibrate(logits[None], labels)
+    assert likelihood.scale.item() == pytest.approx(0.4, rel=0.05)
 
 
 @pytest.mark.parametrize("multilabel", [False, True])
@@ -152,6 +153,8 @@ def test_forward_warns_that_its_inputs_get_no_gradient():
 
 def test_a_multilabel_model_takes_a_batch_of_single_labels():
     problem, model = planted(1), DepthGNN(4, 2)
-    model.model(problem.graph, problem.feat, torch.ones(len(problem.feat), 2))
-    model.model(problem.graph, problem.feat, torch.eye(2)[problem.labels])
-    assert model.program.multilabel
+    logits = model.model(problem.graph, problem.feat, torch.ones(len(problem.feat), 2))
+    assert model.options.likelihood == "classification"  # Only a backward pass changes the module.
+    logits.sum().backward()
+    model.model(problem.graph, problem.feat, torch.eye(2)[problem.labels]).sum().backward()
+    assert model.options.likelihood == "multilabel"

@@ -6,10 +6,9 @@ import pytest
 import torch
 
 from dgl_bayes_gsl import DepthGNN
+from dgl_bayes_gsl.data import FeatureScaler
 from dgl_bayes_gsl.depth import MaskedConv
-from dgl_bayes_gsl.depth.diffusion import exchange, gathered_exchange
-from dgl_bayes_gsl.graph.edges import Edges
-from dgl_bayes_gsl.graph.scaling import FeatureScaler
+from dgl_bayes_gsl.ops.exchange import exchange, inflow
 from tests.depth import reference
 from tests.depth.reference import tiny
 
@@ -68,7 +67,12 @@ def test_masked_conv_refuses_bad_edge_values():
         MaskedConv(4)(graph, feat, -torch.ones(graph.num_edges()))
 
 
-@pytest.mark.parametrize("function", [exchange, gathered_exchange])
+def inflow_both_ways(src, dst, scale, conductance, state):
+    ends = torch.cat([src, dst]), torch.cat([dst, src])
+    return inflow(*ends, scale, conductance.repeat(2), state, len(state))
+
+
+@pytest.mark.parametrize("function", [exchange, inflow_both_ways])
 @pytest.mark.parametrize("seed", range(3))
 def test_exchange_subtracts_the_scaled_laplacian(function, seed):
     torch.manual_seed(seed)
@@ -77,7 +81,7 @@ def test_exchange_subtracts_the_scaled_laplacian(function, seed):
     upper = torch.zeros(12, 12).double().index_put((src, dst), conductance)
     laplacian = (upper + upper.T).sum(dim=1).diag() - upper - upper.T
     scale = random(12).detach()
-    actual = function(Edges(src, dst, conductance, 12), scale, conductance, state)
+    actual = function(src, dst, scale, conductance, state)
     expected = state - scale.diag() @ laplacian @ scale.diag() @ state
     assert_same_values_and_gradients(actual, expected, (conductance, state))
 
@@ -86,7 +90,7 @@ def test_exchange_subtracts_the_scaled_laplacian(function, seed):
 def test_sparse_features_take_the_sparse_path_to_the_same_result(kernel):
     graph, feat = tiny().graph, sparse_features()
     model = DepthGNN(60, 3, truncation=2, kernel=kernel).double().eval()
-    assert model._reader.read(graph, feat, None).feat.is_sparse_csr
+    assert model._prepared(graph, feat, None).feat.is_sparse_csr
     dense = reference.adjacency(graph)
     masks = np.outer(model.hop_probabilities(), reference.importance(model, dense, feat))
     expected = reference.logits(model, dense, feat, masks.clip(max=1))
@@ -105,7 +109,7 @@ def test_feature_noise_has_the_mean_and_variance_of_dropout():
     torch.manual_seed(0)
     model = DepthGNN(1, 2, hidden=1, dropout=0)
     model.scaler.is_set.fill_(True)
-    encoder = model.program.network.encoder
+    encoder = model.network.encoder
     encoder.load_state_dict(
         {
             "weight": torch.ones(1, 1),
@@ -113,6 +117,6 @@ def test_feature_noise_has_the_mean_and_variance_of_dropout():
             "raw_noise": torch.tensor(0.2).logit() / 10,
         }
     )
-    graph = model._reader.read(dgl.graph(([], []), num_nodes=20_000), torch.ones(20_000, 1), None)
-    variance, mean = torch.var_mean(encoder(graph.feat).detach())
+    graph = model._prepared(dgl.graph(([], []), num_nodes=20_000), torch.ones(20_000, 1), None)
+    variance, mean = torch.var_mean(encoder(graph.feat)[0].detach())
     assert (float(mean), float(variance)) == pytest.approx((1, 0.2 / 0.8), abs=0.01)

@@ -19,8 +19,8 @@ def draw_pi(model, n_draws=200_000):
 
 
 def mask_draws(model, graph, feat):
-    prepared = model._reader.read(graph, feat, None)
-    draws = model.program.process.posterior_masks(prepared, seed=0)
+    prepared = model._prepared(graph, feat, None)
+    draws = model.process.posterior_masks(prepared, seed=0)
     return [torch.stack(list(masks)).detach().numpy() for masks in draws]
 
 
@@ -43,7 +43,7 @@ def test_forward_puts_each_mask_at_its_keep_probability(hop):
     np.testing.assert_allclose(model(graph, feat).detach(), expected, 1e-9)
     states = model.hop_states(graph, feat)
     assert len(states) == 4
-    np.testing.assert_allclose(model.program.network.decode(states[-1]).detach(), expected, 1e-9)
+    np.testing.assert_allclose(model.network.decode(states[-1]).detach(), expected, 1e-9)
 
 
 @pytest.mark.parametrize("hop", HOPS)

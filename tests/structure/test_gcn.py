@@ -1,11 +1,11 @@
-import dgl
 import pytest
 import torch
 import torch.nn.functional as F
 
-from dgl_bayes_gsl import NodeModel, log_evidence, reweight_for_norm
-from dgl_bayes_gsl.graph.features import compress
-from dgl_bayes_gsl.structure.gcn import GCN
+from dgl_bayes_gsl import LAG, NodeModel, log_evidence
+from dgl_bayes_gsl.data import list_edges
+from dgl_bayes_gsl.nn.hop import degree_scale
+from dgl_bayes_gsl.ops.sparse import compress
 from tests import reference
 from tests.reference import relative_error
 
@@ -18,7 +18,7 @@ def test_is_the_papers_network_with_exact_evidence(share_of_pairs, sparse):
     dst, src = ((torch.rand(n, n) < share_of_pairs) | torch.eye(n).bool()).nonzero().T
     weight = ((torch.rand(len(src)) < 0.5) | (src == dst)).double().requires_grad_()
     feat = F.one_hot(torch.randint(12, (n,)), 12).double()
-    gcn = GCN(12, 4, 3, residual=True, layer_norm=True).double().eval()
+    gcn = LAG(12, 3, edges="binary", hidden=4, residual=True, layer_norm=True).gnn.double().eval()
     parameters = list(gcn.parameters())
     with torch.no_grad():
         for parameter in parameters:
@@ -33,10 +33,10 @@ def test_is_the_papers_network_with_exact_evidence(share_of_pairs, sparse):
         outputs, parameters, labels, "classification", H.diag().diag()
     )
 
-    graph, stored = dgl.graph((src, dst)), compress(feat) if sparse else feat
+    graph, stored = list_edges(torch.stack([src, dst]), n), compress(feat) if sparse else feat
     assert stored.is_sparse_csr == sparse
     actual = log_evidence(
-        NodeModel(gcn, graph, stored, reweight_for_norm(graph, weight)), ids, labels
+        NodeModel(gcn, graph, stored, weight * degree_scale(graph, weight)), ids, labels
     )
     assert relative_error(actual, expected) < 1e-8
     gradients = (torch.autograd.grad(e, [weight, *parameters]) for e in (actual, expected))

@@ -116,9 +116,9 @@ def test_learned_graph_marks_observed_edges_and_survives_dgl(default_fit, tmp_pa
 def test_validation_labels_calibrate_and_change_nothing_else():
     data = planted()
     plain, scaled = (fit(data, val_mask=mask)[0] for mask in (None, ~data["train_mask"]))
-    assert plain.logit_scale != scaled.logit_scale
-    torch.testing.assert_close(*(m(*inputs(data)) / m.logit_scale for m in (plain, scaled)))
-    assert fit(data, calibrate=False)[0].logit_scale == 1
+    assert plain.likelihood.scale != scaled.likelihood.scale
+    torch.testing.assert_close(*(m(*inputs(data)) / m.likelihood.scale for m in (plain, scaled)))
+    assert fit(data, calibrate=False)[0].likelihood.scale == 1
 
 
 def test_a_changed_input_is_not_answered_from_the_cache():
@@ -147,7 +147,7 @@ def test_sparse_features_are_never_made_dense():
     data = planted()
     words = scipy.sparse.random(30, 2000, 0.01, "csr", random_state=0)
     model, _ = fit(data | {"feat": words})
-    assert model._nodes(data["graph"], words, None, None, None)[1].feat.is_sparse_csr
+    assert model._network(data["graph"], words, None, None, None)[0].feat.is_sparse_csr
 
 
 @pytest.mark.parametrize("edges", ["scored", "binary"])
@@ -271,6 +271,7 @@ def test_own_gnn_trains_the_scorer(layer):
         {"objective": "likelihood"},
         {"backend": GraphEF},
         {"backend": GraphGGN},
+        {"backend": "GraphGGN"},
         {"hessian_structure": "kron"},
         {"hessian_structure": "full"},
     ],
@@ -289,7 +290,8 @@ def test_every_objective_trains_the_scorer(options):
         ({"edges": "binary", "scorer": Distance()}, 'belongs to edges="scored"'),
         ({"scorer": len}, "nn.Module"),
         ({"metric": "cosin"}, "metric must be"),
-        ({"backend": "GraphGGN"}, "backend must be"),
+        ({"backend": "GGN"}, "backend must be"),
+        ({"backend": dict}, "backend must be"),
         ({"backend_kwargs": {"stochastic": True}}, "takes n_probes"),
         ({"hessian_structure": "full", "hidden": 5000}, "full"),
         ({"hops": 0}, "hops must be"),

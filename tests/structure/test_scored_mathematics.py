@@ -12,11 +12,13 @@ from sklearn.feature_extraction.text import TfidfTransformer
 
 from dgl_bayes_gsl import LAG, GraphGGN
 from dgl_bayes_gsl.curvature.evidence import fitted_laplace
-from dgl_bayes_gsl.graph.edges import merge_edges
-from dgl_bayes_gsl.graph.features import compress
-from dgl_bayes_gsl.structure import diffusion, posterior
+from dgl_bayes_gsl.data import Graph
+from dgl_bayes_gsl.likelihoods import discrete
+from dgl_bayes_gsl.nn import encoder
+from dgl_bayes_gsl.ops.signals import pair_signals
+from dgl_bayes_gsl.ops.sparse import compress
+from dgl_bayes_gsl.structure import posterior
 from dgl_bayes_gsl.structure.embedding import Embedding
-from dgl_bayes_gsl.structure.signals import pair_signals
 from dgl_bayes_gsl.structure.tempering import tempered_evidence
 from tests import reference
 from tests.structure.data import C, D, dense, dense_logits, inputs, planted
@@ -25,7 +27,7 @@ from tests.structure.data import C, D, dense, dense_logits, inputs, planted
 def test_signals_follow_their_definitions():
     torch.manual_seed(0)
     z = F.normalize(torch.randn(9, 5).double()) * (torch.arange(9) > 0)[:, None]
-    edges = merge_edges(*torch.randint(8, (2, 9)), torch.rand(9).double(), 9, True)
+    edges = Graph(*torch.randint(8, (2, 9)), torch.rand(9).double(), 9).merged(symmetric=True)
     A = torch.zeros(9, 9).double().index_put((edges.src, edges.dst), edges.weight)
     smooth = F.normalize(A @ z + z)
     smooth, expected = F.normalize(A @ smooth + smooth), []
@@ -37,7 +39,7 @@ def test_signals_follow_their_definitions():
         across = (sums[i] @ z[j] + sums[j] @ z[i]) / 2
         cosines = z[i] @ z[j], sums[i] @ sums[j], across, smooth[i] @ smooth[j]
         expected.append([*cosines, A[i] @ A[j] > 0])
-    actual = pair_signals(*torch.tensor(pairs).T, z, edges)
+    actual = pair_signals(*torch.tensor(pairs).T, z, edges.adjacency(), residue=1e-5)
     torch.testing.assert_close(actual, torch.tensor(expected, dtype=torch.float64))
 
 
@@ -48,7 +50,7 @@ def test_embedding_of_few_rows_keeps_centred_tf_idf_cosines(width, layout):
     words[0] = 0
     rows = torch.tensor(TfidfTransformer().fit_transform(words.numpy()).toarray())
     expected = F.normalize(rows - rows.mean(0)) * words.any(1, keepdim=True)
-    embedding = Embedding(width).double()
+    embedding = Embedding(width, 128).double()
     embedding.adapt(layout(words))
     actual = embedding(layout(words))
     torch.testing.assert_close(actual @ actual.T, expected @ expected.T)
@@ -68,17 +70,18 @@ def test_predictions_are_the_documented_network_on_the_learned_graph(symmetric):
     learned = model.learned_graph(*inputs(data))
     adjacency = dense(learned, learned.edata["weight"])
     assert torch.equal(adjacency, adjacency.T) == symmetric
-    expected = dense_logits(adjacency, feat, model.gnn.parameters()) * model.logit_scale
+    expected = dense_logits(adjacency, feat, model.gnn.parameters()) * model.likelihood.scale
     assert reference.relative_error(model(*inputs(data)), expected) < 1e-8
 
 
 def test_training_in_chunks_of_rows_gives_the_same_logits(monkeypatch):
-    monkeypatch.setattr(diffusion, "_ROWS_AT_ONCE", 5)
+    monkeypatch.setattr(encoder, "_CHUNK_ROWS", 5)
     model, data, feat = fitted(dropout=0.0)
     learned = model.learned_graph(*inputs(data))
     expected = dense_logits(dense(learned, learned.edata["weight"]), feat, model.gnn.parameters())
     assert (
-        reference.relative_error(model.train()(*inputs(data)), expected * model.logit_scale) < 1e-8
+        reference.relative_error(model.train()(*inputs(data)), expected * model.likelihood.scale)
+        < 1e-8
     )
 
 
@@ -125,9 +128,10 @@ def test_the_scorer_climbs_the_tempered_objective_and_its_prior(objective, struc
     labels = data["labels"][data["train_mask"]]
 
     def outputs_of(twin):
-        graph, weight, _ = twin.structure(twin._read(*inputs(data)))
+        graph = twin.structure(twin._fitted(twin._read(*inputs(data)))).graph
+        adjacency = graph.weight.new_zeros(12, 12).index_put((graph.dst, graph.src), graph.weight)
         theta = list(twin.gnn.parameters())
-        return dense_logits(dense(graph, weight), feat, theta)[data["train_mask"]], theta
+        return dense_logits(adjacency, feat, theta)[data["train_mask"]], theta
 
     loop, steepness, bias = parameters = list(twins[0].structure.parameters())
     penalty = 5 * steepness.square().sum() + bias[0] ** 2 + (bias[1] + 3) ** 2
@@ -152,9 +156,11 @@ def test_the_scorer_climbs_the_tempered_objective_and_its_prior(objective, struc
 @pytest.mark.parametrize("precision", [0.1, 1e5])
 def test_the_likelihoods_power_is_accurate_in_float32(structure, precision):
     model, data, _ = fitted()
-    _, nodes = model.float()._nodes(*inputs(data), None, None)
+    network, graph = model.float()._network(*inputs(data), None, None)
+    nodes = network.on(graph.with_weight(graph.weight.detach()))
     mask, options = data["train_mask"], {"batch_size": None, "distributed": False}
-    la = fitted_laplace(nodes, mask, data["labels"], precision, structure, GraphGGN, **options)
+    options |= {"prior_precision": precision, "hessian_structure": structure, "backend": GraphGGN}
+    la = fitted_laplace(nodes, mask, data["labels"], likelihood="classification", **options)
     H = la.H_facs.to_matrix() if structure == "kron" else la.H.diag() if la.H.ndim == 1 else la.H
     H, norm = H.double(), sum(p.square().sum().item() for p in nodes.parameters())
     n_effective = torch.linalg.solve(H + precision * torch.eye(len(H)), H).trace().item()
@@ -177,13 +183,14 @@ def test_probes_and_batches_give_the_exact_backends_tempered_gradient():
         return gradients[-1]
 
     exact = gradient({"backend": GraphGGN})
-    blocks = gradient({"backend": GraphGGN}, sampler=MultiLayerFullNeighborSampler(2))
-    assert reference.relative_error(blocks, exact) < 1e-6
+    for sampler in (MultiLayerFullNeighborSampler(2), [-1, -1]):
+        blocks = gradient({"backend": GraphGGN}, sampler=sampler)
+        assert reference.relative_error(blocks, exact) < 1e-6
     assert reference.relative_error(gradient({"backend_kwargs": {"n_probes": 300}}), exact) < 0.03
 
 
 def test_posterior_draws_have_the_cooled_linearised_variance(monkeypatch):
-    monkeypatch.setattr(posterior, "_PROBES", 400)
+    monkeypatch.setattr("dgl_bayes_gsl.structure.objective._POSTERIOR_PROBES", 400)
     model, data, feat = fitted()
     learned, theta = model.learned_graph(*inputs(data)), list(model.gnn.parameters())
     outputs, mask = (
@@ -194,16 +201,18 @@ def test_posterior_draws_have_the_cooled_linearised_variance(monkeypatch):
     variance = 1 / (H.diag() + 0.1)
     torch.testing.assert_close(model.deviations**2, variance, rtol=0.3, atol=0)
 
-    network, nodes = model._nodes(*inputs(data), None, None)
-    _, errors = posterior._logit_draws(network, nodes, torch.arange(12), variance.sqrt(), 500)
+    model.deviations.copy_(variance.sqrt())
+    network, graph = model._network(*inputs(data), None, None)
+    _, draws = posterior.draw_outputs(model, network, graph, None, 500, None)
     expected = 0.18**2 * reference.jacobian(outputs, theta).square() @ variance
-    torch.testing.assert_close(errors.var(0), expected, rtol=0.3, atol=0)
+    torch.testing.assert_close(draws.var(0), expected, rtol=0.3, atol=0)
 
 
 def test_centred_samples_average_to_the_prediction():
     torch.manual_seed(0)
     mean = 3 * torch.randn(40, 4).double()
     goal = (0.7 * mean).softmax(1)
-    samples = posterior._centred(mean + 2 * torch.randn(32, 40, 4), goal)
+    samples = (mean + 2 * torch.randn(32, 40, 4)).softmax(2)
+    discrete._move_mean(samples, goal)
     torch.testing.assert_close(samples.mean(0), goal, atol=1e-4, rtol=0)
     torch.testing.assert_close(samples.sum(2), torch.ones(32, 40).double())

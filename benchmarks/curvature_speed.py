@@ -51,6 +51,38 @@ def peak_gib() -> str:
     return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f}"
 
 
+class Workload:
+    """A two-layer GCN of ``GraphConv`` layers with 60 % of the labels, and the calls to time."""
+
+    def __init__(self, data: datasets.Dataset, seed: int = 0) -> None:
+        torch.manual_seed(seed)
+        self.graph, self.feat = baselines.undirected_with_loops(data.graph), data.feat
+        self.ids = datasets.random_split(len(data.feat), seed).train.nonzero()[:, 0]
+        self.labels = data.labels[self.ids]
+        self.gnn = baselines.StockGCN(data.feat.shape[1], 64, data.n_classes)
+        self.nodes = NodeModel(self.gnn, self.graph, self.feat)
+        self.optimiser = torch.optim.Adam(self.gnn.parameters(), 0.01, weight_decay=5e-4)
+
+    def train_epoch(self) -> None:
+        self.optimiser.zero_grad()
+        F.cross_entropy(self.nodes(self.ids), self.labels).backward()
+        self.optimiser.step()
+
+    def laplace(self, structure: str) -> Laplace:
+        return Laplace(self.nodes, "classification", "all", structure, backend=GraphGGN)
+
+    def fit(self, la: Laplace, batch_size: int | None = None) -> None:
+        la.fit(DataLoader(TensorDataset(self.ids, self.labels), batch_size or len(self.ids)))
+
+    def predict(self, la: Laplace) -> Tensor:
+        return node_predictive(la, self.graph.nodes())
+
+    def edge_gradient(self) -> Tensor:
+        weight = torch.ones(self.graph.num_edges(), requires_grad=True)
+        weighted = NodeModel(self.gnn, self.graph, self.feat, reweight_for_norm(self.graph, weight))
+        return torch.autograd.grad(log_evidence(weighted, self.ids, self.labels), weight)[0]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder that holds cora.npz")
@@ -58,51 +90,31 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    torch.manual_seed(0)
     data = datasets.load(arguments.data / "cora.npz")
-    graph, feat = baselines.undirected_with_loops(data.graph), data.feat
-    ids = datasets.random_split(len(feat), 0).train.nonzero()[:, 0]
-    labels, gnn = data.labels[ids], baselines.StockGCN(feat.shape[1], 64, data.n_classes)
-    nodes = NodeModel(gnn, graph, feat)
-    optimiser = torch.optim.Adam(gnn.parameters(), 0.01, weight_decay=5e-4)
-
-    def train_epoch() -> None:
-        optimiser.zero_grad()
-        F.cross_entropy(nodes(ids), labels).backward()
-        optimiser.step()
-
-    def fit(la: Laplace, batch_size: int = len(ids)) -> None:
-        la.fit(DataLoader(TensorDataset(ids, labels), batch_size))
-
-    def evidence_and_gradient() -> None:
-        weight = torch.ones(graph.num_edges(), requires_grad=True)
-        weighted = NodeModel(gnn, graph, feat, reweight_for_norm(graph, weight))
-        torch.autograd.grad(log_evidence(weighted, ids, labels), weight)
+    work = Workload(data)
+    graph, feat, gnn, fit = work.graph, work.feat, work.gnn, work.fit
 
     def fit_lag() -> None:
         model = LAG(feat.shape[1], data.n_classes, **paper.model_options("given", "cora"))
-        model.fit(data.graph, feat, data.labels, ids, **paper.fit_options("given", "cora"))
+        model.fit(data.graph, feat, data.labels, work.ids, **paper.fit_options("given", "cora"))
 
     rows = []
 
     def note(task: str, taken: float, unit: float, unit_name: str) -> None:
         rows.append([task, f"{taken:.3f}", f"{taken / unit:,.1f} {unit_name}", peak_gib()])
 
-    epoch = seconds(train_epoch, 200)
+    epoch = seconds(work.train_epoch, 200)
     note("Training epoch", epoch, epoch, "epoch")
-    diag, kron = (
-        Laplace(nodes, "classification", "all", structure, backend=GraphGGN)
-        for structure in ("diag", "kron")
-    )
+    diag, kron = work.laplace("diag"), work.laplace("kron")
     ours = seconds(lambda: fit(diag), 10)
     note("`GraphGGN` diagonal", ours, epoch, "epochs")
-    note("Evidence and edge gradient", seconds(evidence_and_gradient), epoch, "epochs")
+    note("Evidence and edge gradient", seconds(work.edge_gradient), epoch, "epochs")
     with torch.no_grad():
         forward = seconds(lambda: gnn(graph, feat), 20)
-    predict_all = seconds(lambda: node_predictive(diag, graph.nodes()))
+    predict_all = seconds(lambda: work.predict(diag))
     note("`node_predictive`, diagonal", predict_all, forward, "forward passes")
     note("`GraphGGN` Kronecker factors", seconds(lambda: fit(kron), 1), epoch, "epochs")
-    predict_all = seconds(lambda: node_predictive(kron, graph.nodes()), 1)
+    predict_all = seconds(lambda: work.predict(kron), 1)
     note("`node_predictive`, Kronecker", predict_all, forward, "forward passes")
     note("LAG fit, the paper's settings", seconds(fit_lag, 1), 200 * epoch, "GCN fits")
     if not arguments.skip_stock:

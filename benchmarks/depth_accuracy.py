@@ -18,9 +18,8 @@ from benchmarks.datasets import Dataset, Split, load, per_class_split
 from benchmarks.depth_baselines import GCN
 from benchmarks.records import RESULTS, Records, mean_and_error, print_table
 from dgl_bayes_gsl import DepthGNN
-from dgl_bayes_gsl.calibration import fit_logit_scale
+from dgl_bayes_gsl.likelihoods import Classes
 from dgl_bayes_gsl.metrics import calibration_error
-from dgl_bayes_gsl.targets import Classes
 
 RECORDS = Records(RESULTS / "depth_accuracy.jsonl")
 SEEDS = {"cora": 10, "citeseer": 10, "coauthor_cs": 3, "coauthor_physics": 3}
@@ -65,7 +64,7 @@ def run_depth(data: Dataset, seed: int, **options: Any) -> dict[str, float]:
 
     model.fit(*inputs, data.labels, *split[:2], progress=False, callback=remember, **fit_options)
     figures = score(model.predict(*inputs), data, split) | {"scope": model.scope(*inputs)}
-    model.program.logit_scale.fill_(1)
+    model.likelihood.scale.fill_(1)
     figures |= score(model.predict(*inputs), data, split, "_uncalibrated")
     # Validation draws no random numbers, so the last epoch is that of a fit without it.
     model.load_state_dict(last_state)
@@ -78,9 +77,10 @@ def run_gcn(data: Dataset, seed: int, depth: int = 2) -> dict[str, float]:
     split, graph = split_of(data, seed), baselines.undirected_with_loops(data.graph)
     model = GCN(F.normalize(data.feat), data.n_classes, depth)
     logits = baselines.train(model, graph, data.feat, data.labels, split)
-    scale = fit_logit_scale(logits[None, split.val], data.labels[split.val], Classes())
+    likelihood = Classes(data.n_classes)
+    likelihood.calibrate(logits[None, split.val], data.labels[split.val])
     uncalibrated = score(logits.softmax(dim=1), data, split, "_uncalibrated")
-    return score((scale * logits).softmax(dim=1), data, split) | uncalibrated
+    return score(likelihood(logits).softmax(dim=1), data, split) | uncalibrated
 
 
 def run_all(folder: Path) -> None:

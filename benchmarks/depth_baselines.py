@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from dgl.nn import GraphConv
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.graph.features import compress, multiply, with_values
+from dgl_bayes_gsl.ops.sparse import compress, multiply, with_values
 
 
 class Input(nn.Module):

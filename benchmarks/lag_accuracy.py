@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import dgl
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -19,12 +20,12 @@ from torch import Tensor
 from benchmarks import baselines, datasets
 from benchmarks import paper_settings as paper
 from benchmarks.datasets import Dataset, Split
+from benchmarks.lag_baselines import GCN
 from benchmarks.records import RESULTS, Records, mean_and_error, print_table
 from dgl_bayes_gsl import LAG
-from dgl_bayes_gsl.graph.edges import read_edges
-from dgl_bayes_gsl.graph.features import compress
-from dgl_bayes_gsl.graph.neighbours import nearest_neighbours
-from dgl_bayes_gsl.structure.gcn import GCN
+from dgl_bayes_gsl.data import list_edges
+from dgl_bayes_gsl.data.neighbours import nearest_neighbours
+from dgl_bayes_gsl.ops.sparse import compress
 
 METHODS = ("MLP", "GCN", "likelihood only", "LAG")
 CHECKPOINTS = ("objective", "validation")
@@ -40,12 +41,10 @@ def share_of_pairs(data: Dataset, start: str, options: dict[str, Any]) -> float:
     """The candidates' share of all pairs. Those from kNN include the starting edges."""
     if options["candidates"] == "all":
         return 1.0
-    search = options["candidates"], options["symmetric"], options["metric"]
-    keys = nearest_neighbours(data.feat, *search).keys
-    if start == "given":
-        given = read_edges(data.graph, data.feat, None, options["symmetric"])
-        keys = torch.cat([keys, given.keys]).unique()
-    return len(keys) / (len(data.feat) * (len(data.feat) - 1))
+    given = list_edges(data.graph if start == "given" else None, len(data.feat))
+    near = nearest_neighbours(data.feat, options["candidates"], options["metric"])
+    pairs = given.plus(*near, 1).merged(options["symmetric"])
+    return pairs.n_edges / (pairs.n_nodes * (pairs.n_nodes - 1))
 
 
 def run_lag(data: Dataset, split: Split, start: str, name: str, objective: str, **changes: Any):
@@ -76,9 +75,11 @@ def run_baseline(data: Dataset, split: Split, start: str, name: str, method: str
     """LAG's network, or an MLP as wide, with the epoch picked on validation."""
     options = paper.model_options(start, name)
     sizes = data.feat.shape[1], options["hidden"], data.n_classes
-    graph = baselines.undirected_with_loops(data.graph)
+    graph = data.graph
     if start == "knn":
-        graph, _ = nearest_neighbours(data.feat, 3, True, options["metric"]).with_self_loops()
+        near = nearest_neighbours(data.feat, 3, options["metric"])
+        graph = dgl.graph(near, num_nodes=len(data.feat))
+    graph = baselines.undirected_with_loops(graph)
     if method == "MLP":
         model = baselines.MLP(*sizes)
     else:

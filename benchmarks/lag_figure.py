@@ -15,10 +15,10 @@ from scipy.stats import spearmanr
 
 from benchmarks import baselines, datasets
 from benchmarks import paper_settings as paper
+from benchmarks.lag_baselines import GCN
 from benchmarks.records import RESULTS, Records
 from dgl_bayes_gsl import LAG
-from dgl_bayes_gsl.graph.features import compress
-from dgl_bayes_gsl.structure.gcn import GCN
+from dgl_bayes_gsl.ops.sparse import compress
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "lag-texas.png"
 FRESH_SEEDS = 2

@@ -7,17 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from benchmarks.planted import planted
+from benchmarks.planted import planted_edges
 from benchmarks.records import print_table
-from dgl_bayes_gsl.graph.edges import Edges
-from dgl_bayes_gsl.graph.neighbours import nearest_neighbours
+from dgl_bayes_gsl.data.neighbours import nearest_neighbours
 
 N_QUERIES = 500
 
 
 def noisy(n_nodes: int) -> Tensor:
     """The planted features. Their noise fills all 64 dimensions, the hardest case for an index."""
-    return planted(n_nodes).feat
+    return planted_edges(n_nodes).feat
 
 
 def structured(n_nodes: int) -> Tensor:
@@ -27,14 +26,14 @@ def structured(n_nodes: int) -> Tensor:
     return (latent @ torch.randn(12, 128, generator=generator) / 3).tanh()
 
 
-def quality(feat: Tensor, edges: Edges, k: int) -> tuple[float, float]:
+def quality(feat: Tensor, src: Tensor, dst: Tensor, k: int) -> tuple[float, float]:
     """On some nodes: the share of true neighbours found, and the ratio of the mean cosines."""
     hits, found_cosine, true_cosine = 0, 0.0, 0.0
-    asked = edges.where(edges.dst < N_QUERIES)
+    src, dst = src[dst < N_QUERIES], dst[dst < N_QUERIES]
     for queries in torch.arange(N_QUERIES).split(50):
         for node, cosines in zip(queries, feat[queries] @ feat.T, strict=True):
             cosines[node] = -torch.inf
-            true, found = cosines.topk(k), asked.src[asked.dst == node]
+            true, found = cosines.topk(k), src[dst == node]
             hits += int(torch.isin(found, true.indices).sum())
             found_cosine += float(cosines[found].sum())
             true_cosine += float(true.values.sum())
@@ -51,9 +50,9 @@ def main() -> None:
         for n_nodes in arguments.nodes:
             feat = F.normalize(features(n_nodes))
             start = time.process_time()
-            edges = nearest_neighbours(feat, arguments.k, False, "cosine")
+            edges = nearest_neighbours(feat, arguments.k, "cosine")
             seconds = time.process_time() - start
-            recall, ratio = quality(feat, edges, arguments.k)
+            recall, ratio = quality(feat, *edges, arguments.k)
             figures = [f"{seconds:.1f}", f"{recall:.3f}", f"{ratio:.3f}"]
             rows.append([features.__name__, f"{n_nodes:,}", *figures])
     print_table(["Features", "Nodes", "CPU seconds", "Recall", "Cosine, found / true"], rows)

@@ -1,8 +1,7 @@
 """Seeded attributed graphs with planted classes and a known share of false edges."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import dgl
 import torch
 from torch import Tensor
 
@@ -18,7 +17,7 @@ TRAIN_SHARE, VAL_SHARE, TEST_SHARE = 0.02, 0.02, 0.1
 class Planted(NamedTuple):
     """A ``benchmarks.datasets.Dataset`` that also has one flag an edge."""
 
-    graph: dgl.DGLGraph
+    graph: Any
     feat: Tensor
     labels: Tensor
     standard_splits: list[Split]
@@ -30,7 +29,15 @@ class Planted(NamedTuple):
 
 
 def planted(n_nodes: int, false_share: float = 0.4, seed: int = 0) -> Planted:
-    """An undirected graph without self-loops or repeats, each edge listed both ways.
+    """``planted_edges`` with a ``DGLGraph``."""
+    import dgl
+
+    data = planted_edges(n_nodes, false_share, seed)
+    return data._replace(graph=dgl.graph(tuple(data.graph), num_nodes=n_nodes))
+
+
+def planted_edges(n_nodes: int, false_share: float = 0.4, seed: int = 0) -> Planted:
+    """An undirected ``(2, E)`` graph without self-loops or repeats, each edge listed both ways.
 
     A true edge joins two random nodes of one class, and a false edge two of different classes.
     The features, the labels and the split do not depend on ``false_share``.
@@ -63,5 +70,4 @@ def planted(n_nodes: int, false_share: float = 0.4, seed: int = 0) -> Planted:
     keys = (torch.minimum(a, b) * n_nodes + torch.maximum(a, b))[a != b].unique()
     low, high = keys // n_nodes, keys % n_nodes
     src, dst = torch.cat([low, high]), torch.cat([high, low])
-    graph = dgl.graph((src, dst), num_nodes=n_nodes)
-    return Planted(graph, feat, labels, [split], labels[src] != labels[dst])
+    return Planted(torch.stack([src, dst]), feat, labels, [split], labels[src] != labels[dst])

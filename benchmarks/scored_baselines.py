@@ -22,11 +22,10 @@ from torch import Tensor, nn
 from benchmarks import baselines
 from benchmarks.datasets import Dataset, Split
 from benchmarks.rows import merit
-from dgl_bayes_gsl.graph.features import compress, multiply, with_values
-from dgl_bayes_gsl.graph.normalisation import degree_scale
-from dgl_bayes_gsl.graph.propagation import weighted_sum
-from dgl_bayes_gsl.graph.scaling import FeatureScaler
-from dgl_bayes_gsl.noise import zero_some
+from dgl_bayes_gsl.data import FeatureScaler, list_edges
+from dgl_bayes_gsl.nn.hop import degree_scale, hop
+from dgl_bayes_gsl.ops.noise import scale_some
+from dgl_bayes_gsl.ops.sparse import compress, multiply, with_values
 
 # The features, the weight decay and the width. All but raw features are dropped in training.
 SEARCH = [
@@ -61,19 +60,20 @@ class TwoLayers(nn.Module):
         self.bias, self.last_bias = (nn.Parameter(torch.zeros(n)) for n in (hidden, n_classes))
         self.drops_features = drops_features
         if graph is not None:
-            self.edge_weight = degree_scale(graph, torch.ones(graph.num_edges()))
+            edges = list_edges(graph, None)
+            self.edges = edges.with_weight(degree_scale(edges, torch.ones(edges.n_edges)))
 
     def forward(self, graph: dgl.DGLGraph | None, feat: Tensor) -> Tensor:
         def spread(state: Tensor) -> Tensor:
-            return state if graph is None else weighted_sum(graph, self.edge_weight, state)
+            return state if graph is None else hop(self.edges, state)
 
         if self.training and self.drops_features:
             values = 2 * (feat.values() if feat.is_sparse_csr else feat)
-            zero_some(values, 0.5)
+            scale_some(values, 0.5, 0.0)
             feat = with_values(feat, values) if feat.is_sparse_csr else values
         hidden = spread(multiply(feat, self.weight)) + self.bias
         if self.training:
-            zero_some(hidden, 0.5)
+            scale_some(hidden, 0.5, 0.0)
         return spread(hidden.relu_() @ self.last_weight * (1 + self.training)) + self.last_bias
 
 

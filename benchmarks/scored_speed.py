@@ -14,7 +14,7 @@ from benchmarks import baselines, datasets
 from benchmarks.records import print_table
 from benchmarks.scored_baselines import TwoLayers
 from dgl_bayes_gsl import LAG
-from dgl_bayes_gsl.graph.features import compress
+from dgl_bayes_gsl.ops.sparse import compress
 
 ROUNDS = 3
 

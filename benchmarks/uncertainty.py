@@ -17,11 +17,11 @@ from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks import baselines, datasets
+from benchmarks.lag_baselines import GCN
 from benchmarks.records import RESULTS, Records, mean_and_error, print_table
 from dgl_bayes_gsl import GraphGGN, NodeModel, node_predictive
-from dgl_bayes_gsl.graph.features import compress
 from dgl_bayes_gsl.metrics import calibration_error
-from dgl_bayes_gsl.structure.gcn import GCN
+from dgl_bayes_gsl.ops.sparse import compress
 
 GRAPHS = ("cora", "citeseer")
 FIGURES = {"accuracy": 1, "calibration error": 1, "log-likelihood": 3, "ROC AUC": 1}

@@ -1,12 +1,17 @@
-"""The harness of ``benchmarks.learners``: its measures, and which runs it makes."""
+"""The benchmarks' harnesses: their measures, which runs they make, and that they still run."""
 
+import importlib
+import pkgutil
+import subprocess
 import sys
 
 import numpy as np
 import pytest
 import torch
 
-from benchmarks import learners
+import benchmarks
+from benchmarks import against_release, learners
+from benchmarks.planted import planted
 from benchmarks.records import Records
 from benchmarks.rows import DESIGN_ROWS, ROWS, SCORED_ROWS, load, merit, split_of
 
@@ -75,3 +80,65 @@ def test_a_gap_is_bold_beyond_the_margin_plus_its_error():
     rival = {0: 80, 1: 80, 2: 99}
     assert learners.gap({0: 76, 1: 75.5}, rival) == "-4.2 ± 0.2"
     assert learners.gap({0: 75, 1: 74}, rival) == "**-5.5 ± 0.5**"
+
+
+@pytest.mark.parametrize(
+    "name", [found.name for found in pkgutil.iter_modules(benchmarks.__path__)]
+)
+def test_every_script_imports(name):
+    importlib.import_module(f"benchmarks.{name}")
+
+
+def test_the_baselines_on_the_package_s_operations_agree_with_dgl_s_layers():
+    from benchmarks import baselines, lag_baselines, scored_baselines
+
+    torch.manual_seed(0)
+    data, sizes = planted(100), (64, 5, 8)
+    graph, stock = baselines.undirected_with_loops(data.graph), baselines.StockGCN(*sizes).eval()
+    fast, paper = scored_baselines.TwoLayers(graph, sizes, False), lag_baselines.GCN(*sizes)
+    fast.weight, fast.last_weight = stock.first.weight, stock.second.weight
+    paper.first_weight, paper.second_weight = stock.first.weight, stock.second.weight
+    for model in fast, paper:
+        torch.testing.assert_close(model.eval()(graph, data.feat), stock(graph, data.feat))
+
+
+@pytest.fixture
+def other(tmp_path):
+    """A folder with a stand-in for another version."""
+    (tmp_path / "dgl_bayes_gsl").mkdir()
+    (tmp_path / "dgl_bayes_gsl" / "__init__.py").write_text("LAG = 'the other version'")
+    return tmp_path
+
+
+def test_a_worker_gets_the_other_version_of_the_package(other):
+    code = (
+        "import pathlib, sys; from benchmarks.against_release import use_package;"
+        "use_package(pathlib.Path(sys.argv[1])); from dgl_bayes_gsl import LAG; print(LAG)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code, other], cwd=against_release.HERE)
+    assert printed.strip() == b"the other version"
+
+
+def test_versions_take_turns_and_resume_until_a_source_changes(other, monkeypatch, capsys):
+    calls = []
+
+    def call(workers, version, name, seed, warming=False):
+        calls.append((version, "warm-up" if warming else seed))
+        is_new = version == "this"
+        return {"seconds": {"fit": 2 + is_new, "predict": 1}, "accuracy": 80 - is_new * (3 + seed)}
+
+    def run(n_splits):
+        flags = "--cases", "LAG, cora public", "--log", other / "log", "--splits", n_splits
+        monkeypatch.setattr(sys, "argv", ["against_release", *map(str, [other, other, *flags])])
+        calls.clear()
+        against_release.main()
+        return calls[2:]
+
+    monkeypatch.setattr(against_release.Workers, "_call", call)
+    assert run(2) == [("other", 0), ("this", 0), ("this", 1), ("other", 1)]
+    assert calls[:2] == [("other", "warm-up"), ("this", "warm-up")]
+    assert run(3) == [("other", 2), ("this", 2)]
+    row = "| 3 | 80.0 | 76.0 | **-4.0 ± 0.6** | 2 | 3 | **1.50** | 1 | 1 | 1.00 |"
+    assert row in capsys.readouterr().out
+    (other / "dgl_bayes_gsl" / "new.py").write_text("x = 1")
+    assert run(1) == [("other", 0), ("this", 0)]

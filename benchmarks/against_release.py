@@ -39,7 +39,6 @@ class Case(NamedTuple):
     row: str
     model: dict[str, Any]
     fit: dict[str, Any]
-    max_splits: int | None = None
 
 
 _ROWS = "cora public", "citeseer public", "cora attacked 25", "wisconsin given"
@@ -56,7 +55,6 @@ CASES: dict[str, Case | None] = {
         "texas given",
         paper.model_options("given", "texas"),
         paper.fit_options("given", "texas"),
-        max_splits=1,
     ),
     "LAG, cora given, batches": Case("LAG", "cora given", {"hops": 2}, _BATCHES),
     "DepthGNN, cora given, batches": Case("DepthGNN", "cora given", {"truncation": 2}, _BATCHES),
@@ -244,7 +242,7 @@ def main() -> None:
     records, workers = Records(arguments.log), Workers(arguments.data, folders)
     try:
         for name in arguments.cases:
-            for seed in range(arguments.splits)[: getattr(CASES[name], "max_splits", None)]:
+            for seed in range(arguments.splits):
                 pair = partial(workers.run_pair, name, seed)
                 records.ensure(pair, case=name, seed=seed, versions=versions)
     finally:

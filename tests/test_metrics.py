@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
-from torchmetrics.functional.classification import multiclass_calibration_error
 
 from dgl_bayes_gsl import metrics
 from tests.depth.reference import adjacency, normalised, tiny
@@ -16,9 +15,13 @@ def predictions(seed, n_nodes=200):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_calibration_error_agrees_with_torchmetrics(seed):
+def test_calibration_error_agrees_with_a_histogram(seed):
     probs, labels = predictions(seed)
-    expected = float(multiclass_calibration_error(probs, labels, 4, n_bins=20))
+    confidence, predicted = probs.numpy().max(axis=1), probs.numpy().argmax(axis=1)
+    gaps, _ = np.histogram(
+        confidence, 20, (0, 1), weights=confidence - (predicted == labels.numpy())
+    )
+    expected = abs(gaps).sum() / len(labels)
     assert metrics.calibration_error(probs, labels) == pytest.approx(expected, rel=1e-5)
 
 

@@ -31,13 +31,13 @@ def graph_for(gnn: nn.Module, graph: Any, edges: Graph, is_sampled: bool) -> Any
         if is_sampled:
             raise ValueError("A sampler makes DGL's blocks, but gnn takes an edge_index.")
         return edges.derived("edge_index", lambda: adapter("edge_index").write(edges))
-    kind = adapter_for(edges.origin)
+    kind = adapter("pyg_data") if _takes_data_alone(gnn) else adapter_for(edges.origin)
     if is_sampled or not hasattr(kind, "local_copy"):
         kind = adapter("dgl_graph")
     if is_sampled:
         adapter("dgl_blocks").check_network(gnn)
     if graph is not None and graph is edges.origin and kind is adapter_for(graph):
-        return graph
+        return kind.unrestricted(graph) if is_sampled else graph
     return edges.derived(kind.__name__, lambda: kind.write(edges))
 
 
@@ -60,6 +60,8 @@ def call(gnn: nn.Module, graph: Any, feat: Tensor, weight: Any) -> Tensor:
 
 
 def _arguments(gnn: nn.Module) -> list[inspect.Parameter]:
+    if names := getattr(getattr(gnn, "signature", None), "param_dict", None):  # PyG's Sequential.
+        return [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
     return list(inspect.signature(gnn.forward).parameters.values())
 
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.checks import as_tensor, check_count
 from dgl_bayes_gsl.data import as_ids, list_edges
+from dgl_bayes_gsl.data.targets import is_mask
 
 STRUCTURES = ["diag", "kron", "full"]
 MAX_PARAMETERS_FOR_FULL = 20_000
@@ -31,7 +31,7 @@ def count_pairs(graph: Any, ids: Tensor, n_hops: int) -> int:
     """
     check_count("n_hops", n_hops, 0)
     ids = as_tensor(ids, "ids")
-    named = ids.numel() if ids.dtype == torch.bool or not ids.any() else int(ids.max()) + 1
+    named = ids.numel() if is_mask(ids, ids.numel()) or not ids.any() else int(ids.max()) + 1
     edges = list_edges(graph, None, at_least=named)
     edges, n_nodes = edges.where(edges.src != edges.dst), edges.n_nodes
     walks = own = edges.src.new_ones(n_nodes)

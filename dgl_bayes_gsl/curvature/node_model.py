@@ -25,8 +25,9 @@ class NodeModel(nn.Module):
 
     Args:
         gnn: Called as ``gnn(graph, feat)`` or, if its second parameter is ``edge_index``, as
-            ``gnn(feat, edge_index)``; with any weights as ``edge_weight=``. It returns one row a
-            node; ``(N,)`` counts as ``(N, 1)``.
+            ``gnn(feat, edge_index)``; with any weights as ``edge_weight=``. With one parameter,
+            it gets a PyG ``Data`` that holds all three. It returns one row a node; ``(N,)`` counts
+            as ``(N, 1)``.
         graph: Any kind of graph. ``gnn`` gets a DGL graph or a PyG ``Data`` as it is, and a DGL
             graph for the other kinds.
         feat: ``(N, D)`` node features: a tensor, an array or a sparse matrix.

@@ -8,7 +8,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from dgl_bayes_gsl import GraphEF, GraphGGN, NodeModel, log_evidence
-from dgl_bayes_gsl.graph.features import multiply
+from dgl_bayes_gsl.ops.sparse import multiply
 from tests import models, reference
 from tests.models import fitted, problem
 from tests.reference import relative_error

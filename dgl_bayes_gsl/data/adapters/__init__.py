@@ -2,8 +2,8 @@
 
 An adapter has ``read(graph, edge_weight) -> Listed``; ``write(graph, observed)``, which makes that
 kind from a ``Graph``; and ``written_weight(graph)``, which finds the weights that it wrote. One
-whose graphs users' networks take also has ``local_copy(graph)``, and ``contents(graph)``, the
-objects that hold its edges.
+whose graphs users' networks take also has ``local_copy(graph)``. An optional ``contents(graph)``
+gives the objects to watch for a change of its edges.
 """
 
 import sys

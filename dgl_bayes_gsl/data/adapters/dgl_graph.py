@@ -1,6 +1,10 @@
 """DGL's homogeneous graphs. Their ``ndata`` and ``edata`` are never read unasked."""
 
+import os
 from typing import Any
+
+# Without this, DGL's first import prints a notice and writes to the home folder.
+os.environ.setdefault("DGLBACKEND", "pytorch")
 
 import dgl
 from torch import Tensor
@@ -15,14 +19,14 @@ def read(graph: dgl.DGLGraph, edge_weight: Any) -> Listed:
     if not graph.is_homogeneous:
         raise ValueError("graph is heterogeneous. Convert it with dgl.to_homogeneous.")
     parts = graph.batch_num_nodes() if graph.batch_size > 1 else None
-    # DGL lists no edges of a graph that may hold only CSC.
-    listed = (
-        graph
-        if graph.formats() != {"created": ["csc"], "not created": []}
-        else graph.formats("coo")
-    )
-    src, dst = listed.edges()
+    src, dst = unrestricted(graph).edges()
     return Listed(src, dst, graph.num_nodes(), edge_weight, parts)
+
+
+def unrestricted(graph: dgl.DGLGraph) -> dgl.DGLGraph:
+    """DGL neither lists nor samples the edges of a graph that may hold only some formats."""
+    is_free = sum(map(len, graph.formats().values())) == 3
+    return graph if is_free else graph.formats(["coo", "csr", "csc"])
 
 
 def write(graph: Graph, observed: Tensor | None = None) -> dgl.DGLGraph:

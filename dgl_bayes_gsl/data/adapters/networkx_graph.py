@@ -45,3 +45,8 @@ def write(graph: Graph, observed: Tensor) -> networkx.Graph:
 
 def written_weight(graph: networkx.Graph) -> str:
     return "weight"
+
+
+def contents(graph: networkx.Graph) -> list[Any]:
+    """A view's filter may hang on anything, so a view never counts as unchanged."""
+    return [object() if networkx.is_frozen(graph) else graph]

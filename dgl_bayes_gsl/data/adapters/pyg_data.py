@@ -25,7 +25,8 @@ def read(graph: Data, edge_weight: Any) -> Listed:
 
 def write(graph: Graph, observed: Tensor | None = None) -> Data:
     """With the nodes' attributes of the graph that was given."""
-    given = graph.origin
+    given = copy.copy(graph.origin) if isinstance(graph.origin, Data) else Data()
+    given.num_nodes = graph.n_nodes  # PyG knows a node attribute by its length.
     kept = {key: value for key, value in given if key == "ptr" or given.is_node_attr(key)}
     result = Data(**kept, edge_index=edge_index.write(graph), num_nodes=graph.n_nodes)
     if observed is not None:

@@ -1,9 +1,20 @@
+import copy
+
 import dgl
 import pytest
 import torch
 
-from dgl_bayes_gsl.graph.edges import merge_edges
-from dgl_bayes_gsl.graph.propagation import in_cache_order, normalised, weighted_sum
+from dgl_bayes_gsl import LAG
+from dgl_bayes_gsl.data import list_edges
+from dgl_bayes_gsl.nn.hop import degree_scale, hop
+
+
+def weighted_sum(graph, weight, state):
+    return hop(list_edges(graph, None, weight), state)
+
+
+def normalised(graph, weight):
+    return weight * degree_scale(list_edges(graph, None), weight)
 
 
 @pytest.mark.parametrize("idtype", [torch.int32, torch.int64])
@@ -64,9 +75,14 @@ def test_sizes_that_the_compiled_loop_would_overrun_are_refused():
         weighted_sum(dgl.graph(([0], [3])), torch.ones(1), torch.ones(3, 2))
 
 
-def test_cache_order_keeps_each_edge_with_its_weight():
+def test_cache_order_keeps_each_edge_with_its_weight(monkeypatch):
     torch.manual_seed(0)
-    edges = merge_edges(*torch.randint(10**6, (2, 99)), torch.rand(99), 10**6, False)
-    ordered = in_cache_order(edges)
-    assert not torch.equal(ordered.src, edges.src)
-    assert torch.equal(ordered.weight[ordered.keys.argsort()], edges.weight)
+    graph, feat, weight = dgl.rand_graph(20, 60), torch.randn(20, 3), torch.rand(60)
+    model, ids = LAG(3, 2), torch.arange(20)
+    model.fit(graph, feat, ids % 2, ids[:8], edge_weight=weight, epochs=1, progress=False)
+    plain = model.learned_graph(graph, feat, weight)
+    monkeypatch.setattr("dgl_bayes_gsl.structure.scored._BAND", 4)
+    banded = copy.deepcopy(model).learned_graph(graph, feat, weight)
+    assert not torch.equal(banded.edges()[0], plain.edges()[0])
+    same = banded.edge_ids(*plain.edges())
+    torch.testing.assert_close(banded.edata["weight"][same], plain.edata["weight"])

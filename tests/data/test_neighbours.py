@@ -4,10 +4,14 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.planted import planted
-from dgl_bayes_gsl.graph import neighbours, search
-from dgl_bayes_gsl.graph.neighbours import nearest_neighbours
+from dgl_bayes_gsl.data import list_edges, neighbours, search
 
 METRICS = ["cosine", "euclidean"]
+
+
+def nearest_neighbours(feat, *arguments):
+    ends = torch.stack(neighbours.nearest_neighbours(feat, *arguments))
+    return list_edges(ends, len(feat)).merged()
 
 
 def distances(feat, metric):
@@ -40,7 +44,7 @@ def route(request, monkeypatch):
 @pytest.mark.parametrize("metric", METRICS)
 def test_the_nearest_are_found(metric, scale, layout):
     feat = torch.randn(300, 5) * scale
-    assert recall(feat, nearest_neighbours(layout(feat), 4, False, metric), 4, metric) > 0.995
+    assert recall(feat, nearest_neighbours(layout(feat), 4, metric), 4, metric) > 0.995
 
 
 @pytest.mark.usefixtures("route")
@@ -49,7 +53,7 @@ def test_the_nearest_are_found(metric, scale, layout):
 def test_equal_rows_make_no_hubs(metric, layout):
     crowds = torch.eye(7).repeat(100, 1)
     feat = torch.cat([crowds, crowds[:7] + 0.01 * torch.rand(7, 7), torch.rand(100, 7)])
-    edges = nearest_neighbours(layout(feat), 5, False, metric)
+    edges = nearest_neighbours(layout(feat), 5, metric)
     assert recall(feat, edges, 5, metric) == 1
     assert edges.src.bincount()[:700].max() <= 15
 
@@ -59,24 +63,24 @@ def test_equal_rows_make_no_hubs(metric, layout):
 @pytest.mark.parametrize(("n_live", "k"), [(0, 3), (1, 3), (4, 3), (4, 100), (60, 3), (60, 50)])
 def test_zero_rows_have_no_cosine_neighbours(n_live, k, layout):
     feat = torch.cat([torch.zeros(30, 3), torch.randn(n_live, 3)])
-    edges = nearest_neighbours(layout(feat), k, False, "cosine")
+    edges = nearest_neighbours(layout(feat), k, "cosine")
     k = max(min(k, n_live - 1), 0)
     assert len(edges.src) == n_live * k
     if k:
-        live = edges._replace(src=edges.src - 30, dst=edges.dst - 30)
+        live = edges.with_edges(edges.src - 30, edges.dst - 30, edges.weight)
         assert live.src.min() >= 0
         assert recall(feat[30:], live, k, "cosine") == 1
 
 
 def test_no_edge_joins_two_parts():
     feat, parts = torch.randn(30, 4), torch.tensor([20, 0, 1, 3, 6])
-    edges = nearest_neighbours(feat, 4, False, "cosine", parts)
+    edges = nearest_neighbours(feat, 4, "cosine", parts)
     part = torch.repeat_interleave(parts)
     assert torch.equal(part[edges.src], part[edges.dst])
     assert edges.dst.bincount().tolist() == [4] * 20 + [0] + [2] * 3 + [4] * 6
     assert recall(feat[:20], edges.where(edges.dst < 20), 4, "cosine") == 1
     with pytest.raises(ValueError, match="add up to 30"):
-        nearest_neighbours(feat, 4, False, "cosine", parts[:2])
+        nearest_neighbours(feat, 4, "cosine", parts[:2])
 
 
 @pytest.mark.parametrize("layout", [torch.Tensor.to_dense, torch.Tensor.to_sparse_csr])
@@ -88,7 +92,7 @@ def test_approximate_search_is_good_repeatable_and_draws_nothing(width, layout, 
     monkeypatch.setattr(neighbours, "_MAX_DENSE_COPY", 0)
     feat = torch.randn(800, 4) @ torch.randn(4, width)
     states = torch.get_rng_state(), np.random.get_state()
-    first, second = (nearest_neighbours(layout(feat), 3, False, "cosine") for _ in range(2))
+    first, second = (nearest_neighbours(layout(feat), 3, "cosine") for _ in range(2))
     assert torch.equal(first.keys, second.keys)
     assert recall(feat, first, 3, "cosine") > 0.9
     assert torch.equal(states[0], torch.get_rng_state())

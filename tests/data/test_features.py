@@ -5,9 +5,8 @@ import pytest
 import scipy.sparse
 import torch
 
-from dgl_bayes_gsl.graph.features import compress, multiply, take_rows, to_scipy
-from dgl_bayes_gsl.graph.inputs import as_features
-from dgl_bayes_gsl.graph.scaling import FeatureScaler
+from dgl_bayes_gsl.data import FeatureScaler, read_features
+from dgl_bayes_gsl.ops.sparse import compress, multiply, take_rows, to_scipy
 from tests.depth import reference
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
@@ -44,14 +43,14 @@ def repeated_and_unsorted(feat):
 )
 def test_sparse_input_becomes_one_canonical_csr_tensor(convert):
     feat = mostly_zeros()
-    actual, expected = as_features(convert(feat), 60, torch.ones(1)), feat.float().to_sparse_csr()
+    actual, expected = read_features(convert(feat), 60, torch.ones(1)), feat.float().to_sparse_csr()
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
     torch.testing.assert_close(compress(feat.float()), expected, rtol=0, atol=0)
 
 
 def test_sparse_input_too_large_to_be_dense_is_read_and_scaled():
     size = 300_000
-    feat = as_features(scipy.sparse.identity(size), size, torch.ones(1))
+    feat = read_features(scipy.sparse.identity(size), size, torch.ones(1))
     assert len(FeatureScaler(size)(feat).values()) == size
 
 
@@ -59,8 +58,8 @@ def test_sparse_input_too_large_to_be_dense_is_read_and_scaled():
 def test_the_node_of_a_bad_value_is_named(convert):
     feat = mostly_zeros()
     feat[5, 0] = torch.nan
-    with pytest.raises(ValueError, match="node 5"):
-        as_features(convert(feat), 60, feat)
+    with pytest.raises(ValueError, match="row 5"):
+        read_features(convert(feat), 60, feat)
 
 
 def test_rows_and_scipy():

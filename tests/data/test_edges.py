@@ -4,7 +4,7 @@ import dgl
 import pytest
 import torch
 
-from dgl_bayes_gsl.graph.edges import merge_edges, read_edges, read_undirected
+from dgl_bayes_gsl.data import list_edges, read_graph
 
 
 @pytest.mark.parametrize("n_edges", [0, 1, 60])
@@ -23,14 +23,14 @@ def test_merging_keeps_the_largest_weight(symmetric, weighted, n_edges):
         assert torch.equal(torch.stack([edges.src, edges.dst]), present.nonzero().T)
         assert torch.equal(edges.weight, dense[present])
 
-    check(merge_edges(src, dst, weight, 8, symmetric), dense >= 0)
-    graph = dgl.graph((src, dst), num_nodes=8)
-    check(read_edges(graph, dense, weight, symmetric), dense > 0)
+    graph = read_graph(dgl.graph((src, dst), num_nodes=8), 8, weight, dense)
+    check(graph.merged(symmetric), dense >= 0)
+    check(graph.cleaned(symmetric), dense > 0)
     if symmetric:
-        check(read_undirected(graph, dense, weight), dense.triu() > 0)
+        check(graph.undirected(), dense.triu() > 0)
 
 
 def test_int32_ids_do_not_overflow():
-    src, dst = torch.tensor([[99_999], [99_998]], dtype=torch.int32)
-    edges = merge_edges(src, dst, torch.ones(1), 100_000, symmetric=True)
+    ends = torch.tensor([[99_999], [99_998]], dtype=torch.int32)
+    edges = list_edges(ends, 100_000).merged(symmetric=True)
     assert (edges.src.tolist(), edges.dst.tolist()) == ([99_998, 99_999], [99_999, 99_998])

@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -192,3 +193,24 @@ def test_reuse_graph_helps_a_stock_model_and_draws(run, tmp_path):
     given, learned, _, _ = numbers("accuracy", printed)
     assert learned > given
     assert (tmp_path / "fit.png").stat().st_size > 10_000
+
+
+def test_the_main_job_on_a_pyg_graph_needs_no_dgl(tmp_path):
+    readme = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    on_pyg = readme.replace("\nmodel = ", "\ngraph = Data(edge_index=graph)\nmodel = ")
+    code = f"""
+import runpy, sys
+from torch_geometric.data import Data
+
+sys.path.insert(0, "examples")
+runpy.run_path("examples/learn_structure.py")
+assert "dgl" not in sys.modules
+sys.modules["dgl"] = None
+import torch
+torch.manual_seed(0)
+{on_pyg}
+assert (probs.argmax(dim=1) == labels).float().mean() > 0.8
+assert isinstance(better_graph, Data) and len(worst_edges.ids) == 10
+"""
+    flags = "--library=pyg", "--data", write_csv(tmp_path), "--epochs=2"
+    subprocess.run([sys.executable, "-c", code, *flags], cwd=ROOT, check=True)

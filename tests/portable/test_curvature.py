@@ -82,6 +82,8 @@ def test_fast_route(n_nodes, n_edges, kind, sparse, device, caplog):
 
 
 @pytest.mark.parametrize("name", PYG)
-def test_pyg_networks(name, device):
+def test_pyg_networks(name, device, caplog):
     gnn = PYG[name]()
+    caplog.set_level(logging.INFO, "dgl_bayes_gsl.curvature")
     assert_exact(gnn, (type(gnn) if name == "stock" else OnEdgeIndex).forward, device, 14, 40)
+    assert "general route" in caplog.text

@@ -40,6 +40,8 @@ class Options(options.Options):
 
     # The sticks' and the kernel's parameters are stored divided by this.
     pace: float = PACE
+    min_concentration: float = MIN_CONCENTRATION
+    max_concentration: float = MAX_CONCENTRATION
     # Unbounded, a kernel learns to put all its mass on a few edges. That switches the graph off
     # while π stays high, and π then says nothing about depth.
     max_gamma: float = 0.3

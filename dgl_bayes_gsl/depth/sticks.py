@@ -6,7 +6,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.depth.options import MAX_CONCENTRATION, MIN_CONCENTRATION, Options
+from dgl_bayes_gsl.depth.options import Options
 
 
 class Sticks(nn.Module):
@@ -37,5 +37,5 @@ class Sticks(nn.Module):
         return draws[..., 0].to(self.raw_a.device)
 
     def _concentration(self, raw: Tensor) -> Tensor:
-        bounds = math.log(MIN_CONCENTRATION), math.log(MAX_CONCENTRATION)
+        bounds = map(math.log, (self._options.min_concentration, self._options.max_concentration))
         return (self._options.pace * raw.double()).clamp(*bounds).exp()

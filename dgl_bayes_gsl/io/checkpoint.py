@@ -43,21 +43,22 @@ class Checkpoint:
             self.path = self.path.with_name(f"{self.path.name}.{rank}-of-{size}")
         self._kind = f"{learner} checkpoint"
         self._call = call._replace(data={name: digest(data) for name, data in call.data.items()})
-        #: What the file held at the start, if there was one, and the arguments of its fit.
+        #: What the file held at the start, if there was one, and the defaults that its fit took.
         self.found: dict[str, Any] | None = None
         self.arguments = call.arguments
         if self.path.exists():
             contents = archive.read(self.path, self._kind)
             options, self.found = migrations.checkpoint(learner, contents, call, self._call.data)
-            self._check_same(Call(**options))
-            self.arguments = options["arguments"]
+            self._check_same(earlier := Call(**options))
+            self.arguments = {k: v for k, v in earlier.arguments.items() if k not in earlier.chosen}
 
     def write(self, state: Mapping[str, Any]) -> None:
         archive.write(self.path, self._kind, self._call._asdict(), state)
 
     def _check_same(self, earlier: Call) -> None:
         arguments, chosen, data = self._call
-        names = dict.fromkeys(chosen + earlier.chosen)
+        # Calibration follows the last write, so it may differ.
+        names = dict.fromkeys(name for name in chosen + earlier.chosen if name != "calibrate")
         other = [name for name in names if earlier.arguments.get(name) != arguments.get(name)]
         if other := other + [name for name in data if earlier.data.get(name) != data[name]]:
             raise ValueError(

@@ -36,8 +36,8 @@ _BUILT_IN_PATHS = {
 
 def to_names(state: Mapping[str, Any], own_parts: tuple[str, ...]) -> dict[str, Any]:
     """A ``state_dict`` for a file. Paths that start with ``own_parts`` are the user's modules."""
-    built_in = {name: p for name, p in _BUILT_IN_PATHS.items() if not p.startswith(own_parts)}
-    return renamed(state, {path: name for name, path in (built_in | _PATHS).items()})
+    built_in = {p: name for name, p in _BUILT_IN_PATHS.items() if not p.startswith(own_parts)}
+    return renamed(state, built_in | {p: name for name, p in _PATHS.items() if p not in built_in})
 
 
 def to_paths(state: Mapping[str, Any]) -> dict[str, Any]:

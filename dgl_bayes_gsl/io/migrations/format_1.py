@@ -47,6 +47,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "skip": True,
         "multilabel": None,
         "pace": 10.0,
+        "min_concentration": 0.05,
+        "max_concentration": 1e5,
         "max_gamma": 0.3,
         "max_degree": 4.0,
         "min_spread": 0.1,
@@ -126,7 +128,7 @@ def checkpoint(
     learner: str, digests: dict[str, str], state: dict[str, Any], call: Any, now: dict[str, str]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The digest of a number or a string was its ``repr``. Others can only be compared."""
-    arguments = dict(call.arguments)
+    arguments = call.arguments | {"calibrate": True}  # DepthGNN's default, which it left out.
     for name in digests.keys() & arguments.keys():
         arguments[name] = _value(name, digests[name], arguments[name])
     kind = arguments.get("edges", learner)
@@ -177,9 +179,11 @@ def _value(name: str, digest: str, present: Any) -> Any:
     if isinstance(present, dict) and "edges" in present:
         return present if len(digest) == 64 else digest
     try:
-        return ast.literal_eval(digest)
+        value = ast.literal_eval(digest)
     except (ValueError, SyntaxError):
         return digest
+    # Counts and flags were written as floats.
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _data_digests(learner: str, call: Any, module: dict[str, Any]) -> dict[str, str]:

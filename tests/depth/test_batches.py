@@ -88,10 +88,8 @@ def test_a_sampled_hop_is_unbiased(sampler):
 
 @pytest.mark.parametrize("name", ["rbf", "polynomial"])
 def test_the_histogram_gives_the_mean_of_many_edges(name):
-    kernel, measured = (
-        scrambled(kernel=name).process.kernel,
-        -14 * torch.rand(100_000).double() ** 3,
-    )
+    kernel = scrambled(kernel=name).process.kernel
+    measured = -14 * torch.rand(100_000).double() ** 3
     histogram = histogram_of(measured)
     assert len(histogram.values) < 20_000
     torch.testing.assert_close(

@@ -1,5 +1,7 @@
 """A small planted graph for scored LAG."""
 
+from typing import NamedTuple
+
 import dgl
 import torch
 import torch.nn.functional as F
@@ -22,6 +24,30 @@ def planted(n_nodes=30, false_share=0.4, noise=0.5, seed=0):
         "labels": labels,
         "train_mask": torch.arange(n_nodes) < n_nodes // 3,
     }
+
+
+def few_labels(false_share, noise):
+    """600 nodes, of which 15 are labelled, with 34 more features of pure noise."""
+    data = planted(600, false_share, noise)
+    feat = torch.cat([data["feat"], noise * torch.randn(600, 34)], dim=1)
+    return data | {"feat": feat, "train_mask": torch.arange(600) < 15}
+
+
+class HeldOut(NamedTuple):
+    accuracy: float
+    overconfidence: float
+    loss: float
+
+
+def held_out(make, data, **settings):
+    """How a new model's fit does from node 200 on."""
+    torch.manual_seed(0)
+    model = make()
+    model.fit(**data, **{"epochs": 80} | settings, progress=False)
+    probs, labels = model.predict(*inputs(data))[200:], data["labels"][200:]
+    accuracy = (probs.argmax(dim=1) == labels).float().mean().item()
+    loss = F.nll_loss(probs.log(), labels).item()
+    return HeldOut(accuracy, probs.amax(dim=1).mean().item() - accuracy, loss)
 
 
 def fit(data, options=(), **settings):

@@ -1,4 +1,4 @@
-"""LAG on DGL's blocks, in one process and in two."""
+"""LAG on sampled blocks, in one process and in two."""
 
 import datetime
 import os
@@ -15,6 +15,7 @@ from dgl_bayes_gsl import LAG, GraphGGN
 from tests.structure.data import C, D, fit, inputs, planted
 
 EXACT = {"backend": GraphGGN, "dropout": 0.0}
+KINDS = "DGL", "list"
 PLAIN = {"consistency": 0, "calibrate": False, "keep": "last"}
 
 
@@ -29,8 +30,9 @@ class OnBlocks(nn.Module):
 
 
 @pytest.mark.parametrize("options", [{"hops": 2}, {"edges": "binary", "residual": True}])
-def test_full_neighbourhoods_give_the_whole_graphs_fit(options):
-    data, sampler = planted(), MultiLayerFullNeighborSampler(2)
+@pytest.mark.parametrize("sampler", [MultiLayerFullNeighborSampler(2), [-1, -1]], ids=KINDS)
+def test_full_neighbourhoods_give_the_whole_graphs_fit(options, sampler):
+    data = planted()
     whole, expected = fit(data, EXACT | options, **PLAIN)
     batched, history = fit(data, EXACT | options, **PLAIN, sampler=sampler)
     assert history[-1] == pytest.approx(expected[-1], rel=1e-4)
@@ -39,18 +41,31 @@ def test_full_neighbourhoods_give_the_whole_graphs_fit(options):
 
 
 @pytest.mark.parametrize("gnn", [lambda: None, OnBlocks])
-def test_learns_from_sampled_neighbours(gnn):
+@pytest.mark.parametrize("sampler", [NeighborSampler([3, 3]), [3, 3]], ids=KINDS)
+def test_learns_from_sampled_neighbours(gnn, sampler):
     data = planted(150, 0.1, noise=0.2)
-    batches = {"sampler": NeighborSampler([3, 3]), "batch_size": 32}
+    batches = {"sampler": sampler, "batch_size": 32}
     model, _ = fit(data, {"gnn": gnn(), "hops": 2, "dropout": 0.1}, epochs=16, lr=0.05, **batches)
     assert (model.predict(*inputs(data)).argmax(1) == data["labels"]).float().mean() > 0.8
     torch.testing.assert_close(*(model.predict(*inputs(data), **batches) for _ in range(2)))
     assert model.uncertainty(*inputs(data), n_samples=2, **batches).entropy.isfinite().all()
 
 
-def test_a_sampler_of_another_depth_is_refused():
+@pytest.mark.parametrize("sampler", [NeighborSampler([2, 3]), [2, 3]], ids=KINDS)
+def test_sampled_hops_are_unbiased(sampler):
+    data = planted(15)
+    model, _ = fit(data, EXACT | {"hops": 2}, epochs=1)
+    with torch.no_grad():
+        draws = torch.stack([model.train()(*inputs(data), sampler=sampler) for _ in range(200)])
+        error = (draws.mean(dim=0) - model(*inputs(data))).abs()
+    assert draws.std(dim=0).max() > 0.01
+    assert (error <= 5 * draws.std(dim=0) / 200**0.5 + 1e-6).all()
+
+
+@pytest.mark.parametrize("sampler", [NeighborSampler([3, 3]), [3, 3]], ids=KINDS)
+def test_a_sampler_of_another_depth_is_refused(sampler):
     with pytest.raises(ValueError, match="2 blocks, but the network has 4 hops"):
-        fit(planted(), sampler=NeighborSampler([3, 3]))
+        fit(planted(), sampler=sampler)
 
 
 def fit_together(seed, distributed):

@@ -1,0 +1,24 @@
+"""What the consistency term and calibration do for a DepthGNN at its defaults."""
+
+from functools import partial
+
+import torch
+
+from dgl_bayes_gsl import DepthGNN
+from tests.structure.data import C, few_labels, held_out
+
+
+def run(**settings):
+    return held_out(partial(DepthGNN, 40, C, 4, n_samples=8), few_labels(0.1, 0.7), **settings)
+
+
+def test_consistency_lets_unlabelled_nodes_help():
+    assert run(epochs=150).loss < run(epochs=150, consistency=0).loss - 0.06
+
+
+def test_calibration_brings_confidence_to_accuracy():
+    val_mask = torch.arange(100, 200)
+    plain, calibrated = run(val_mask=val_mask, calibrate=False), run(val_mask=val_mask)
+    assert plain.overconfidence < -0.25
+    assert abs(calibrated.overconfidence) < 0.1
+    assert calibrated.loss < plain.loss - 0.2

@@ -28,7 +28,8 @@ class Discrete(Likelihood):
         return self.log_answers(outputs).exp()
 
     def agreement(self, beliefs: Tensor, outputs: Tensor) -> Tensor:
-        sharpened = F.normalize(beliefs**_SHARPNESS, p=1, dim=-1)
+        sharpened = beliefs**_SHARPNESS
+        sharpened /= sharpened.sum(dim=-1, keepdim=True)  # F.normalize takes ten times as long.
         return torch.sum(sharpened * self.log_answers(outputs), dim=(-2, -1))
 
     def uncertainty(self, draws: Tensor, centre: Tensor | None = None) -> Uncertainty:

@@ -35,6 +35,8 @@ def exchange(src: Tensor, dst: Tensor, scale: Tensor, conductance: Tensor, state
         # Rounding would swallow the flow of the others. Written so that NaN is kept, and surfaces.
         kept = np.flatnonzero(~(conductance.numpy(force=True) < torch.finfo(state.dtype).eps ** 2))
         inputs = conductance, state, torch.from_numpy(kept), src, dst, scale
+        if not torch.is_grad_enabled():  # On a small graph, a Function costs as much as the loop.
+            return _exchanged(*inputs)
         return compiled.WithGradient.apply(_exchanged, _exchange_gradient, *inputs)
     ends = torch.cat([src, dst]), torch.cat([dst, src])
     return inflow(*ends, scale, conductance.repeat(2), state, len(state))

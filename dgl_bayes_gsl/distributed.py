@@ -60,6 +60,11 @@ def broadcast_parameters(module: nn.Module) -> None:
     """Give every process the parameters and the persistent buffers of rank 0."""
     if rank_and_size()[1] == 1:
         return
+    # A learner's recipe is a copy, of its own length, so it has to be loaded.
+    recipes = [{k: v.cpu() for k, v in module.state_dict().items() if k.split(".")[-1] == "recipe"}]
+    if recipes[0]:
+        dist.broadcast_object_list(recipes, 0)
+        module.load_state_dict(recipes[0], strict=False)
     for tensor in module.state_dict().values():
         if isinstance(tensor, Tensor):
             received = tensor.clone(memory_format=torch.contiguous_format)

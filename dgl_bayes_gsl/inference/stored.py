@@ -53,6 +53,10 @@ class Stored(nn.Module, ABC, Generic[OwnOptions]):
         with seeded(0):
             model = cls(**options | {name: p for name, p in own_parts.items() if p is not None})
         state = names.to_paths(named)
+        # A subclass's own defaults are no choice of the user's who saved the file.
+        saved = recipe.from_tensor(state["recipe"])
+        unchosen = saved.keys() - options.keys() - {"likelihood"}
+        model.options = replace(model.options, chosen=model.options.chosen - unchosen)
         try:
             # A network of the user's must be left as it was if the weights do not fit.
             copy.deepcopy(model).load_state_dict(state)
@@ -61,7 +65,7 @@ class Stored(nn.Module, ABC, Generic[OwnOptions]):
                 f"The weights in {path} do not fit this {cls._name}. If it has a network of your "
                 f"own, pass one built like the saved one. {error}"
             ) from error
-        model._follow(recipe.from_tensor(state["recipe"]))
+        model._follow(saved)
         for name, own in model.state_dict(keep_vars=True).items():
             if isinstance(own, Tensor):
                 own.data = own.data.to(state[name].dtype)

@@ -23,6 +23,8 @@ _PATHS = {
     "hop *": "network.convs.*.weight",
     "sticks *": "process.sticks.raw_*",
     "kernel *": "process.kernel.raw_*",
+    # Whatever a user's subclass adds.
+    "own attribute: *": "*",
 }
 # The parts that a user's module can replace, when they are built in.
 _BUILT_IN_PATHS = {

@@ -8,8 +8,9 @@ from torch import Tensor
 
 
 def to_tensor(recipe: dict[str, Any]) -> Tensor:
-    return torch.tensor(list(json.dumps(recipe).encode()), dtype=torch.uint8)
+    # Wider than a byte, since users add up ``state_dict``s to average them.
+    return torch.tensor(list(json.dumps(recipe).encode()), dtype=torch.int32)
 
 
 def from_tensor(text: Tensor) -> dict[str, Any]:
-    return json.loads(bytes(text.byte().tolist()))
+    return json.loads(bytes(text.round().byte().tolist()))

@@ -317,6 +317,9 @@ class LAG(Learner[Options]):
         self.register_buffer("deviations", torch.zeros(sum(map(torch.numel, weights))))
         self.to(weights[0].device, weights[0].dtype)
 
+    def _follow(self, defaults: dict[str, Any]) -> None:
+        super()._follow(self.options.shared(defaults))
+
     @property
     def _is_fitted(self) -> bool:
         return bool(self.facts.any())

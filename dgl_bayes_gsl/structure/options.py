@@ -118,6 +118,13 @@ class Options(options.Options):
         }:
             raise ValueError("backend_kwargs are GraphGGN's, but GraphProbes takes n_probes.")
 
+    def shared(self, defaults: dict[str, Any]) -> dict[str, Any]:
+        """Another model's ``defaults``, less those that follow from a choice only one has made."""
+        made_once = defaults.keys() ^ self.unchosen.keys()
+        derived = {"edges": [*_OPTIONS, "backend"], "hessian_structure": ["backend"]}
+        foreign = {name for choice in made_once & derived.keys() for name in derived[choice]}
+        return {name: value for name, value in defaults.items() if name not in foreign}
+
     @property
     def has_own_backend(self) -> bool:
         return self.backend not in list(_BACKENDS)

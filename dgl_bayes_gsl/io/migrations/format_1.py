@@ -107,6 +107,8 @@ def state_dict(learner: str, state: dict[str, Any], arguments: dict[str, Any]) -
     if kind == "DepthGNN":
         is_multilabel = state.pop("program.multilabel", False)
         defaults["likelihood"] = "multilabel" if is_multilabel else "classification"
+    if kind == "scored":
+        defaults["edges"] = kind
     is_built_in = kind == "scored" and not arguments.get("gnn")
     state = names.renamed(state, _BUILT_IN_SCORED_PATHS | _PATHS if is_built_in else _PATHS)
     return state | {"recipe": recipe.to_tensor(defaults)}

@@ -71,9 +71,9 @@ def fitted_laplace(
     ``options`` are that function's. With ``hold_root``, a ``GraphCurvature`` takes its root, in the
     outputs, for a constant.
     """
+    _check(nodes, options)
     batch_size, distributed = options.pop("batch_size"), options.pop("distributed")
     structure, in_parts = options["hessian_structure"], distributed or batch_size is not None
-    _check(nodes, options["prior_precision"], structure, batch_size, distributed)
     la: Any = Laplace(nodes.detached() if in_parts else nodes, subset_of_weights="all", **options)
     if isinstance(la.backend, GraphCurvature):
         la.backend.holds_root = hold_root
@@ -88,7 +88,14 @@ def fitted_laplace(
         raise ValueError("ids selects no node.")
 
     def term(batch: slice, differentiable: bool) -> list[Tensor]:
-        return _measure(la, structure, ids[batch], targets[batch], differentiable)
+        """One batch's loss, followed by the tensors of its curvature."""
+        if isinstance(la.backend, GraphCurvature):
+            la.backend.differentiable = differentiable
+        with eval_mode(la.model), torch.enable_grad():
+            loss, curvature = getattr(la.backend, structure)(ids[batch], targets[batch], N=la.n_obs)
+        if differentiable and type(la.backend) not in (GraphGGN, GraphEF):
+            _check_attached(la, loss, _parts(curvature))
+        return [loss, *_parts(curvature)]
 
     differentiable = torch.is_grad_enabled() and bool(_sources(nodes))
     if in_parts:
@@ -140,26 +147,7 @@ def _labelled(la: Any, ids: Any, targets: Any) -> tuple[Tensor, Tensor]:
     return ids.to(la.params[0].device), targets.to(la.params[0].device)
 
 
-def _measure(
-    la: Any, structure: str, ids: Tensor, targets: Tensor, differentiable: bool
-) -> list[Tensor]:
-    """One batch's loss, followed by the tensors of its curvature."""
-    if isinstance(la.backend, GraphCurvature):
-        la.backend.differentiable = differentiable
-    with eval_mode(la.model), torch.enable_grad():
-        loss, curvature = getattr(la.backend, structure)(ids, targets, N=la.n_obs)
-    if differentiable and type(la.backend) not in (GraphGGN, GraphEF):
-        _check_attached(type(la.backend), _sources(la.model), loss, _parts(curvature))
-    return [loss, *_parts(curvature)]
-
-
-def _check(
-    nodes: NodeModel,
-    prior_precision: Any,
-    structure: str,
-    batch_size: int | None,
-    distributed: bool,
-) -> None:
+def _check(nodes: NodeModel, options: dict[str, Any]) -> None:
     if any(isinstance(part, DistributedDataParallel) for part in nodes.modules()):
         raise TypeError(
             "log_evidence does its own communication. Pass the model inside "
@@ -167,17 +155,17 @@ def _check(
         )
     if not isinstance(nodes, NodeModel):
         raise TypeError(f"nodes must be a NodeModel, not {type(nodes).__name__}.")
-    check_choice("hessian_structure", structure, STRUCTURES)
-    if batch_size is not None:
-        check_count("batch_size", batch_size)
-    if distributed and not (dist.is_available() and dist.is_initialized()):
+    check_choice("hessian_structure", options["hessian_structure"], STRUCTURES)
+    if options["batch_size"] is not None:
+        check_count("batch_size", options["batch_size"])
+    if options["distributed"] and not (dist.is_available() and dist.is_initialized()):
         raise RuntimeError("distributed=True needs torch.distributed.init_process_group first.")
-    if not (torch.as_tensor(prior_precision) > 0).all():
+    if not (torch.as_tensor(options["prior_precision"]) > 0).all():
         raise ValueError("prior_precision must be positive.")
     parameters = [p for p in nodes.parameters() if p.requires_grad]
     if not parameters:
         raise ValueError("The model has no parameter that requires grad.")
-    if structure == "full":
+    if options["hessian_structure"] == "full":
         check_full_fits(sum(p.numel() for p in parameters), parameters[0].element_size())
 
 
@@ -192,9 +180,8 @@ def _check_processes(nodes: NodeModel, ids: Tensor) -> None:
     check_disjoint(ids, len(nodes.feat))
 
 
-def _check_attached(
-    backend: type, sources: list[Tensor], loss: Tensor, curvature: list[Tensor]
-) -> None:
+def _check_attached(la: Any, loss: Tensor, curvature: list[Tensor]) -> None:
+    backend, sources = type(la.backend), _sources(la.model)
     for name, results in (("curvature", curvature), ("loss", [loss])):
         if not any(nodes_between(sources, result) for result in results):
             raise ValueError(

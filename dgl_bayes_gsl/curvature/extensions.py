@@ -4,7 +4,7 @@ BackPACK's rules treat a layer's rows as independent samples, which nodes are no
 inside a ``NodeModel`` is hooked: the loss's rule hands its root to the engine instead.
 """
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import backpack
 import torch
@@ -18,14 +18,6 @@ from dgl_bayes_gsl.curvature.node_model import NodeModel
 Module = TypeVar("Module", bound=nn.Module)
 
 _HOOKED = "_backpack_extend"
-
-
-class _Call(NamedTuple):
-    """One call of a ``NodeModel``: its own outputs, and the copy that the caller was given."""
-
-    outputs: Tensor
-    returned: Tensor
-    version: int
 
 
 def extend(module: Module, debug: bool = False, use_converter: bool = False) -> Module:
@@ -49,7 +41,7 @@ def _watch(nodes: nn.Module, inputs: tuple[Any, ...], outputs: Tensor) -> Tensor
 
     # Hooking a copy keeps the engine's own backward passes from calling the hook again.
     returned = outputs.clone()
-    call: Any = _Call(outputs, returned.detach(), returned._version)
+    call: Any = outputs, returned.detach(), returned._version
 
     def run(gradient: Tensor) -> None:
         nodes.output = call
@@ -118,7 +110,7 @@ class BatchGrad(_OnNodes, extensions.BatchGrad):
     """Stores each labelled node's gradient, or those in ``subsampling``, in ``grad_batch``."""
 
     def _compute(self, call: Any, parameters: list[nn.Parameter], gradient: Tensor) -> Tensor:
-        outputs, chosen = call.outputs, self.get_subsampling()
+        (outputs, *_), chosen = call, self.get_subsampling()
         if chosen is not None:
             with torch.enable_grad():
                 outputs, gradient = outputs[chosen], gradient[chosen]

@@ -85,10 +85,6 @@ class Paired(Factor):
     def pooled(self, weight: Tensor) -> Tensor:
         """Each sample's sum over its pairs, weighted by ``(P,)``, as ``(S, K, H)``."""
 
-    @abstractmethod
-    def follow(self, links: Csr) -> "Paired":
-        """Carry out ``spread(links)``."""
-
     def resolved(self) -> "Paired":
         return self
 
@@ -124,7 +120,8 @@ class Paired(Factor):
         )
         return pairs.with_values((transfer @ self.reach.value[:, None])[:, 0]), transfer
 
-    def _follow_explicitly(self, links: Csr) -> "Explicit":
+    def follow(self, links: Csr) -> "Paired":
+        """Carry out ``spread(links)``."""
         reach, transfer = self._paths(links)
         self.budget.claim(reach.n_entries * self.values.shape[1:].numel())
         return Explicit(reach, self.budget, transfer @ self.values)
@@ -152,9 +149,6 @@ class Explicit(Paired):
         self.budget.claim(self.stored.shape[:2].numel() * width)
         return replace(self, stored=function(self.stored, self.reach.col))
 
-    def follow(self, links: Csr) -> Paired:
-        return self._follow_explicitly(links)
-
 
 @dataclass(eq=False)
 class Separable(Paired):
@@ -179,12 +173,8 @@ class Separable(Paired):
         return self.basis.ndim == 2 and self.gate is None
 
     def is_uniform_with(self, other: Paired) -> bool:
-        return (
-            isinstance(other, Separable)
-            and self.is_uniform
-            and other.is_uniform
-            and self.basis is other.basis
-        )
+        alike = isinstance(other, Separable) and other.basis is self.basis and other.gate is None
+        return alike and self.is_uniform
 
     @cached_property
     def row_basis(self) -> Tensor:
@@ -229,7 +219,7 @@ class Separable(Paired):
     def follow(self, links: Csr) -> Paired:
         if self.is_uniform:
             return replace(self, reach=self._paths(links)[0])
-        return self._follow_explicitly(links)
+        return super().follow(links)
 
 
 @dataclass(eq=False)

@@ -59,7 +59,8 @@ class DepthGNN(Learner[Options]):
         skip: False removes the skip connections, for the ablation.
         likelihood: ``"classification"``, or ``"multilabel"`` for any number of labels a node. By
             default the shape of ``labels`` decides.
-        multilabel: True and False stand for those two.
+        multilabel: True and False choose between those two for a fit. A loaded state brings its
+            own.
     """
 
     _name = "DepthGNN"
@@ -85,9 +86,8 @@ class DepthGNN(Learner[Options]):
         likelihood: str | None = None,
         multilabel: bool | None = None,
     ) -> None:
-        if likelihood is None and multilabel is not None:
-            likelihood = "multilabel" if multilabel else "classification"
-        super().__init__(Options.of(DepthGNN.__init__, locals()))
+        default = "multilabel" if multilabel else "classification"
+        super().__init__(Options.of(DepthGNN.__init__, locals(), likelihood=default))
 
     def model(
         self,

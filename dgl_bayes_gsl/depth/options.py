@@ -55,10 +55,16 @@ class Options(options.Options):
         super().__post_init__()
         if self.kernel is not None and not callable(self.kernel):
             check_choice("kernel", self.kernel, ["rbf", "polynomial", "linear", "edge_weight"])
-        if self.multilabel not in (None, self.likelihood == "multilabel"):
+        is_multilabel = self.likelihood == "multilabel"
+        if "likelihood" in self.chosen and self.multilabel not in (None, is_multilabel):
             raise ValueError(
                 f"multilabel contradicts likelihood={self.likelihood!r}. Leave it out."
             )
+
+    @property
+    def fixed_likelihood(self) -> str | None:
+        by_flag = {True: "multilabel", False: "classification", None: super().fixed_likelihood}
+        return by_flag[self.multilabel]
 
 
 @dataclass(frozen=True, kw_only=True)

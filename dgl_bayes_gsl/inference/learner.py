@@ -41,10 +41,11 @@ class Learner(Stored[OwnOptions]):
 
     def _likelihood_for(self, labels: Any, ids: Tensor, n_nodes: int) -> tuple[str, Likelihood]:
         """Unless the user chose it, labels with a column for each class mean several a node."""
-        name, labels = self.options.likelihood, as_tensor(labels, "labels")
-        if "likelihood" not in self.options.chosen:
+        name, labels = self.options.fixed_likelihood, as_tensor(labels, "labels")
+        if name is None:
             has_columns = labels.shape == (n_nodes, self.options.n_classes)
-            if has_columns and name != "multilabel":  # A later batch may hold one label a node.
+            # A later batch may hold one label a node.
+            if has_columns and self.options.likelihood != "multilabel":
                 check_not_one_hot(labels, ids)
             name = "multilabel" if has_columns else "classification"
         return name, LIKELIHOODS[name](self.options.n_classes).to(self._like)

@@ -76,6 +76,11 @@ class Options(Checked):
         super().__post_init__()
         check_count("n_classes", self.n_classes, LIKELIHOODS[self.likelihood].min_outputs)
 
+    @property
+    def fixed_likelihood(self) -> str | None:
+        """What a fit uses whatever the shape of its labels, if the user chose that."""
+        return self.likelihood if "likelihood" in self.chosen else None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Checked):

@@ -126,11 +126,6 @@ class Csr:
         value = self.value.new_zeros(len(places)).index_add(0, slot, self.value)
         return Csr.from_sorted(places // n_cols, places % n_cols, value, shape), slot
 
-    @property
-    def is_crowded(self) -> bool:
-        """Whether a dense copy is both faster to multiply and not much larger."""
-        return self.n_entries * _DENSE_SPEEDUP >= self.n_rows * self.n_cols
-
     def to_dense(self) -> Tensor:
         flat = self.value.new_zeros(self.n_rows * self.n_cols)
         flat = flat.index_add(0, self.row * self.n_cols + self.col, self.value)
@@ -139,7 +134,8 @@ class Csr:
     def __matmul__(self, dense: Tensor) -> Tensor:
         """The product with ``(n_cols, ...)``, as ``(n_rows, ...)``."""
         flat = dense.flatten(1)
-        if self.is_crowded:
+        # A dense copy is then both faster to multiply and not much larger.
+        if self.n_entries * _DENSE_SPEEDUP >= self.n_rows * self.n_cols:
             product = self.to_dense() @ flat
         else:
             if self.value.requires_grad and not flat.requires_grad:

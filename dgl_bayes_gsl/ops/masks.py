@@ -55,13 +55,8 @@ class _RelaxedMask(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
         (pi, importance, mask), result = ctx.saved_tensors, zeros(grad)
         arrays = map(as_array, (importance, mask, grad, result))
-        return (
-            torch.ones_like(pi) * _gradients(pi.item(), ctx.power, *arrays),
-            result,
-            None,
-            None,
-            None,
-        )
+        pi_grad = torch.ones_like(pi) * _gradients(pi.item(), ctx.power, *arrays)
+        return pi_grad, result, None, None, None
 
 
 @numba.njit(inline="always")

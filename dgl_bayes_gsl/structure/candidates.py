@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data import Graph, Inputs, list_edges
+from dgl_bayes_gsl.data.adapters import check_rows
 from dgl_bayes_gsl.inference.options import is_code
 from dgl_bayes_gsl.structure.options import Options
 
@@ -15,12 +16,11 @@ MAX_NODES_FOR_EVERY_PAIR = 4000
 def resolved(choice: Any, given: Inputs) -> Graph | int | str:
     """``choice`` for this input, refused at once if it does not suit it."""
     n_nodes = given.graph.n_nodes
-    if is_code(choice):
-        return list_edges(
-            choice(given.graph.origin, given.feat), n_nodes, name="What candidates returned"
-        )
     if not isinstance(choice, int | str):
-        return list_edges(choice, n_nodes, name="candidates")
+        name = "What candidates returned" if is_code(choice) else "candidates"
+        graph = choice(given.graph.origin, given.feat) if is_code(choice) else choice
+        check_rows(graph, given.graph.origin, name)
+        return list_edges(graph, n_nodes, name=name)
     if choice == "all" and n_nodes > MAX_NODES_FOR_EVERY_PAIR:
         raise ValueError(
             f'candidates="all" would learn {n_nodes * (n_nodes - 1):,} edges, and is limited '

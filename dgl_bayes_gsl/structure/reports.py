@@ -29,8 +29,13 @@ def as_given(learned: Graph, given: Graph, min_weight: float) -> Any:
     edges = learned.where((learned.weight >= min_weight) | (learned.src == learned.dst))
     edges = edges.where(given.part_of(edges.src).argsort(stable=True))  # As a batch lists them.
     observed = given.adjacency().at(edges.src, edges.dst) > 0
-    result = given.with_edges(edges.src, edges.dst, edges.weight)
-    return adapter_for(given.origin).write(result, observed)
+    result = given.with_edges(edges.src, edges.dst, edges.weight).to(_device_of(given.origin))
+    return adapter_for(given.origin).write(result, observed.to(result.src.device))
+
+
+def _device_of(graph: Any) -> torch.device:
+    """Where the user's graph holds its edges. A DGL without CUDA can build none elsewhere."""
+    return torch.device(getattr(getattr(graph, "edge_index", graph), "device", "cpu"))
 
 
 def least_trusted(learned: Graph, given: Graph, listed: Graph, k: int | None) -> SuspiciousEdges:
@@ -40,7 +45,7 @@ def least_trusted(learned: Graph, given: Graph, listed: Graph, k: int | None) ->
     src, dst = listed.src[ids], listed.dst[ids]
     trust = learned.merged().adjacency().at(src, dst) / given.adjacency().at(src, dst)
     trust, order = trust.clamp(max=1).sort(stable=True)
-    # DGL takes ids of its graph's own type alone.
+    # DGL takes ids of its graph's own type and device alone.
     dtype = getattr(listed.origin, "idtype", torch.long)
-    found = (part[order[:k]].to(dtype) for part in (ids, src, dst))
+    found = (part[order[:k]].to(_device_of(listed.origin), dtype) for part in (ids, src, dst))
     return SuspiciousEdges._make([*found, trust[:k]])

@@ -52,6 +52,17 @@ def adapter(name: str) -> Any:
     return import_module(f"{__name__}.{name}")
 
 
+def check_rows(other: Any, graph: Any, name: str) -> None:
+    """Refuse an ``other`` graph on the nodes of ``graph`` whose keys would stand for other rows."""
+    if _kind_of(other) == "networkx_graph":
+        keys = graph if _kind_of(graph) == "networkx_graph" else range(len(other))
+        if list(other) != list(keys):
+            raise ValueError(
+                f"{name} must have the nodes of graph in the same order: 0 to N - 1 unless that "
+                "is a NetworkX graph too. Call add_nodes_from before you add the edges."
+            )
+
+
 def _kind_of(graph: Any) -> str | None:
     for kind, (_, *classes) in _ADAPTERS.items():
         for library, _, name in (path.rpartition(".") for path in classes):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import scipy.sparse
 from torch import Tensor
 
@@ -11,12 +12,17 @@ from dgl_bayes_gsl.data.graph import Graph
 
 
 def read(graph: Any, edge_weight: Any) -> Listed:
-    """The edges are in the order of ``graph.tocoo()``, unless entries repeat and so add up."""
+    """The edges are in the order of ``graph.tocoo()``, unless entries repeat and so add up.
+
+    A stored zero is no edge, unless ``edge_weight`` has a weight for every stored entry.
+    """
     if graph.shape != (graph.shape[0],) * 2:
         raise ValueError(f"graph has shape {graph.shape}, but an adjacency is square.")
-    entries = graph.tocoo()
+    entries = graph.tocoo(copy=True)
     if (summed := entries.tocsr()).nnz < entries.nnz:
         entries = summed.tocoo()
+    if np.shape(edge_weight)[:1] != (entries.nnz,):
+        entries.eliminate_zeros()
     if edge_weight is None and (entries.data != 1).any():
         edge_weight = entries.data
     ends = as_tensor(entries.row, "graph"), as_tensor(entries.col, "graph")

@@ -37,7 +37,9 @@ def check_count(name: str, value: int, low: int = 1) -> None:
 def as_tensor(value: Any, name: str) -> Tensor:
     """A tensor of real numbers without a gradient, from a tensor or whatever NumPy reads."""
     if not isinstance(value, Tensor):
-        array = np.asarray(value)
+        if np.ma.is_masked(value):
+            raise ValueError(f"{name} has masked entries. Say what they stand for, with filled().")
+        array = _table_as_array(value, name) if hasattr(value, "dtypes") else np.asarray(value)
         if array.dtype.kind not in "biuf":
             raise TypeError(
                 f"{name} must be a tensor or an array of real numbers, "
@@ -61,6 +63,16 @@ def check_finite(name: str, tensor: Tensor) -> None:
         raise ValueError(
             f"{name} is NaN or infinite in row {row} as {tensor.dtype}. Impute or drop such values."
         )
+
+
+def _table_as_array(table: Any, name: str) -> np.ndarray:
+    """pandas gives NumPy objects for a table of several dtypes, or of nullable ones."""
+    for column, dtype in table.dtypes.items() if table.ndim == 2 else ():
+        if dtype.kind not in "biuf":
+            raise TypeError(f"{name} has {dtype} in column {column!r}. Encode it as numbers.")
+    array = np.asarray(table)
+    is_numeric = table.ndim == 2 or table.dtype.kind in "biuf"
+    return table.astype(float).to_numpy() if array.dtype == object and is_numeric else array
 
 
 def _is_number(value: Any) -> bool:

@@ -13,7 +13,12 @@ from dgl_bayes_gsl.checks import check_count, check_positive
 from dgl_bayes_gsl.curvature.budget import DEFAULT_MEMORY_BUDGET
 from dgl_bayes_gsl.curvature.cost import check_full_fits
 from dgl_bayes_gsl.curvature.engine import Engine
-from dgl_bayes_gsl.curvature.roots import gradient_root, hessian_root, identity_root
+from dgl_bayes_gsl.curvature.roots import (
+    gradient_root,
+    hessian_root,
+    identity_root,
+    random_mixtures,
+)
 from dgl_bayes_gsl.curvature.targets import as_targets
 
 Curvature = TypeVar("Curvature")
@@ -158,8 +163,10 @@ class GraphGGN(GraphCurvature, GGNInterface):
 
     def _root(self, outputs: Tensor, targets: Tensor) -> Tensor:
         check_count("num_samples", self.num_samples)
-        n_probes = self.num_samples if self.stochastic else None
-        return hessian_root(self.likelihood, outputs, targets, n_probes)
+        if not self.stochastic:
+            return hessian_root(self.likelihood, outputs, targets)
+        mixtures = torch.cat([*random_mixtures(outputs, self.num_samples)], dim=1)
+        return hessian_root(self.likelihood, outputs, targets, mixtures)
 
 
 class GraphEF(GraphCurvature, EFInterface):

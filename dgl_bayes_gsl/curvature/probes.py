@@ -10,7 +10,7 @@ from dgl_bayes_gsl.checks import check_count
 from dgl_bayes_gsl.curvature.autograd_graph import nodes_between
 from dgl_bayes_gsl.curvature.backends import GraphCurvature
 from dgl_bayes_gsl.curvature.backprop import check_twice_differentiable
-from dgl_bayes_gsl.curvature.roots import hessian_root
+from dgl_bayes_gsl.curvature.roots import hessian_root, random_mixtures
 
 DEFAULT_PROBES = 2
 
@@ -36,8 +36,9 @@ class GraphProbes(GraphCurvature, GGNInterface):
             )
         with torch.set_grad_enabled(self.differentiable):
             loss = self._loss(outputs, y)
-            probes = self._held(hessian_root(self.likelihood, outputs, y, self.n_probes))
-            squares = (self._gradient(outputs, probe).square() for probe in probes.unbind(dim=1))
+            mixtures = random_mixtures(outputs, self.n_probes)
+            probes = (self._held(hessian_root(self.likelihood, outputs, y, m)) for m in mixtures)
+            squares = (self._gradient(outputs, probe[:, 0]).square() for probe in probes)
             diagonal = sum(squares, next(squares))
         subset = self.subnetwork_indices
         return loss, diagonal if subset is None else diagonal[subset]

@@ -1,6 +1,7 @@
 """Square roots of the loss's curvature in the outputs: ``(S, K, C)``, differentiable."""
 
 import math
+from collections.abc import Iterator
 
 import torch
 from laplace.likelihoods import CategoricalLikelihood, GaussianLikelihood, Likelihood
@@ -11,14 +12,13 @@ from dgl_bayes_gsl.likelihoods.discrete import Classes
 
 
 def hessian_root(
-    likelihood: Likelihood, outputs: Tensor, targets: Tensor, n_probes: int | None = None
+    likelihood: Likelihood, outputs: Tensor, targets: Tensor, mixtures: Tensor | None = None
 ) -> Tensor:
     """Rows ``s_c`` such that ``Σ_c s_c s_cᵀ`` is each sample's loss Hessian.
 
-    With ``n_probes``, it is so on average, for that many random-sign mixtures of those rows.
-    Sampled labels would do as well, but their estimate has a biased gradient.
+    With ``(S, K, C)`` ``mixtures``, it gives those mixtures of the rows, and never holds the rows.
     """
-    rows = identity_root(outputs) if n_probes is None else _signs(outputs, n_probes)
+    rows = identity_root(outputs) if mixtures is None else mixtures
     if isinstance(likelihood, Adapted):
         return likelihood.times_root(outputs, targets, rows)
     if type(likelihood) is GaussianLikelihood:
@@ -34,9 +34,13 @@ def hessian_root(
     return Classes(outputs.shape[1]).times_root(outputs, rows) * weights.sqrt()[:, None, None]
 
 
-def _signs(outputs: Tensor, n_probes: int) -> Tensor:
+def random_mixtures(outputs: Tensor, n_probes: int) -> Iterator[Tensor]:
+    """``(S, 1, C)`` random signs, whose mixtures together leave the curvature unbiased.
+
+    Sampled labels would too, but their estimate has a biased gradient.
+    """
     flags = torch.randint(2, (len(outputs), n_probes, outputs.shape[1]), dtype=torch.int8)
-    return (2 * flags - 1).to(outputs) / n_probes**0.5
+    return ((2 * probe - 1).to(outputs) / n_probes**0.5 for probe in flags.split(1, dim=1))
 
 
 def gradient_root(likelihood: Likelihood, outputs: Tensor, targets: Tensor) -> Tensor:

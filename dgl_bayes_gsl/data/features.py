@@ -7,7 +7,10 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.checks import as_tensor, check_finite
-from dgl_bayes_gsl.ops.sparse import from_scipy, to_scipy
+from dgl_bayes_gsl.ops.sparse import from_scipy, stored_values, to_scipy
+
+# Beyond this, rounding to float32 could cost a column with an offset its differences.
+_LARGE = 2**12
 
 
 def as_data(values: Any, name: str) -> Tensor:
@@ -20,7 +23,8 @@ def as_data(values: Any, name: str) -> Tensor:
 def read_features(feat: Any, in_feats: int, like: Tensor) -> Tensor:
     """Finite ``(N, in_feats)`` features with the dtype and device of ``like``.
 
-    Sparse features, of SciPy or in any layout of torch, come back as a CSR tensor.
+    Sparse features, of SciPy or in any layout of torch, come back as a CSR tensor. Large numbers
+    keep float64 until they are scaled.
     """
     feat = as_tensor(as_data(feat, "feat"), "feat")
     if feat.ndim != 2 or feat.shape[1] != in_feats:
@@ -29,10 +33,13 @@ def read_features(feat: Any, in_feats: int, like: Tensor) -> Tensor:
         )
     if len(feat) == 0:
         raise ValueError("feat has no rows: there must be at least one node.")
+    is_precise = feat.dtype in (torch.float64, torch.int64, torch.int32)
     feat = feat.to_dense().contiguous() if feat.dense_dim() > 0 else _canonical(feat)
-    feat = feat.to(like.device, like.dtype)
-    check_finite("feat", feat)
-    return feat
+    rounded = feat.to(like.device, like.dtype)
+    check_finite("feat", rounded)
+    values = stored_values(rounded)
+    is_large = values.numel() and torch.stack(values.aminmax()).abs().max() > _LARGE
+    return feat.to(like.device, torch.float64) if is_large and is_precise else rounded
 
 
 def _canonical(feat: Tensor) -> Tensor:

@@ -42,10 +42,16 @@ def list_edges(
     )
 
 
-def read_graph(graph: Any, n_nodes: int | None, edge_weight: Any, like: Tensor) -> Graph:
+def read_graph(
+    graph: Any, n_nodes: int | None, edge_weight: Any, like: Tensor, at_least: int = 1
+) -> Graph:
     """``list_edges`` with one constant, valid weight an edge, of the same kind as ``like``."""
-    edges = list_edges(graph, n_nodes, edge_weight).to(like.device)
-    return edges.with_weight(strengths(edges).detach().to(like))
+    edges = list_edges(graph, n_nodes, edge_weight, at_least=at_least).to(like.device)
+    weight = strengths(edges).detach()
+    rounded = weight.to(like)
+    if weight.any() and not 0 < rounded.max() < torch.inf:
+        raise ValueError(f"edge_weight is beyond the range of {like.dtype}. Change its unit.")
+    return edges.with_weight(rounded)
 
 
 def strengths(edges: Graph) -> Tensor:

@@ -12,17 +12,23 @@ _MASK_OR_IDS = "Pass a boolean mask with one flag a node, or integer node ids."
 
 
 class Labelled(NamedTuple):
-    """The nodes under one mask, in ascending order, and their labels."""
+    """The nodes under one mask, in ascending order, their labels, and weights of mean 1."""
 
     ids: Tensor
     labels: Tensor
+    weight: Tensor
 
     def where(self, rows: Tensor | slice) -> "Labelled":
         return Labelled(*(part[rows] for part in self))
 
+    def some(self, count: int) -> "Labelled":
+        """All of them, or a fixed random choice of ``count``."""
+        chosen = torch.randperm(len(self.ids), generator=torch.Generator().manual_seed(1))
+        return self.where(chosen[:count].sort().values)
+
     def log_likelihood(self, likelihood: Likelihood, outputs: Tensor) -> Tensor:
         """Of all the labels, given their nodes' outputs."""
-        return likelihood.log_prob(outputs, self.labels).sum()
+        return (likelihood.log_prob(outputs, self.labels) * self.weight).sum()
 
 
 class Targets(NamedTuple):
@@ -32,11 +38,17 @@ class Targets(NamedTuple):
     validation: Labelled | None
     n_nodes: int
 
+    def some_unlabelled(self, count: int) -> Tensor:
+        """Nodes outside the training set, or any if there is none."""
+        everyone = torch.randperm(self.n_nodes).to(self.train.ids)
+        unlabelled = everyone[~torch.isin(everyone, self.train.ids)]
+        return (unlabelled if len(unlabelled) else everyone)[:count]
+
 
 def read_labels(labels: Any, ids: Tensor, n_nodes: int, likelihood: Likelihood) -> Labelled:
     """The labels at ``ids``, on the device of ``likelihood``."""
     labels, ids = (part.to(likelihood.scale.device) for part in (as_tensor(labels, "labels"), ids))
-    return Labelled(ids, likelihood.read(labels, ids, n_nodes))
+    return Labelled(ids, likelihood.read(labels, ids, n_nodes), likelihood.scale.new_ones(len(ids)))
 
 
 def check_not_one_hot(labels: Tensor, ids: Tensor) -> None:
@@ -78,6 +90,11 @@ def as_node_ids(mask: Any, n_nodes: int, name: str) -> Tensor:
     """The distinct, ascending ids of the labelled nodes in ``mask``."""
     mask = as_tensor(mask, name)
     ids = as_ids(mask.bool() if is_mask(mask, mask.numel()) else mask, n_nodes, name)
+    if len(ids) == n_nodes and 2 * len(ids.unique()) < n_nodes:
+        raise ValueError(
+            f"{name} has an entry for each node, but they are not flags. If they code the split, "
+            f"pass a comparison such as codes == {int(ids.min())}."
+        )
     if len(ids) == 0:
         raise ValueError(f"{name} selects no node. It needs at least one labelled node.")
     return ids.unique()

@@ -4,28 +4,33 @@ import functools
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Literal
 
 import pyro
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.checks import check_range
+from dgl_bayes_gsl.checks import check_count, check_range
 from dgl_bayes_gsl.curvature.node_model import eval_mode
 from dgl_bayes_gsl.data import Batching, FeatureScaler, Graph, Inputs, Sampler, list_edges
+from dgl_bayes_gsl.data.positions import with_roles
 from dgl_bayes_gsl.data.targets import Targets, as_node_ids, read_labels
 from dgl_bayes_gsl.depth.fitting import ElboFit
 from dgl_bayes_gsl.depth.masks import count_active_hops
-from dgl_bayes_gsl.depth.networks import NETWORKS
+from dgl_bayes_gsl.depth.networks import make_network
 from dgl_bayes_gsl.depth.options import KernelFunction, Options, Settings
 from dgl_bayes_gsl.depth.prepared import Prepared, prepare
 from dgl_bayes_gsl.depth.process import MaskProcess
 from dgl_bayes_gsl.depth.sites import emit_params, factor
 from dgl_bayes_gsl.inference.fit import Fit, Record
-from dgl_bayes_gsl.inference.learner import Learner
+from dgl_bayes_gsl.inference.learner import Learner, full_precision
 from dgl_bayes_gsl.inference.memo import Memo, SameObjects
 from dgl_bayes_gsl.io.archive import FilePath
 from dgl_bayes_gsl.likelihoods.base import Uncertainty
+
+# More classes need larger logits, so beyond this many the default prior widens.
+_PRIOR_PRECISION, _FEW_CLASSES = 0.5, 10
 
 
 class DepthGNN(Learner[Options]):
@@ -73,22 +78,27 @@ class DepthGNN(Learner[Options]):
         *,
         hop: Literal["diffusion", "convolution"] = "diffusion",
         hidden: int = 64,
-        alpha: float = 2.0,
-        beta: float = 1.0,
+        alpha: float | None = None,
+        beta: float | None = None,
         temperature: float = 0.1,
         kernel: str | KernelFunction | None = "rbf",
         n_samples: int = 32,
-        prior_precision: float = 0.3,
-        dropout: float = 0.7,
-        feature_noise: bool = True,
+        prior_precision: float | None = None,
+        dropout: float | None = None,
+        feature_noise: bool | None = None,
         beta_process: bool = True,
         skip: bool = True,
         likelihood: str | None = None,
         multilabel: bool | None = None,
     ) -> None:
-        default = "multilabel" if multilabel else "classification"
-        super().__init__(Options.of(DepthGNN.__init__, locals(), likelihood=default))
+        check_count("n_classes", n_classes)
+        defaults = {
+            "likelihood": "multilabel" if multilabel else "classification",
+            "prior_precision": _PRIOR_PRECISION * min(1, _FEW_CLASSES / int(n_classes)),
+        }
+        super().__init__(Options.of(DepthGNN.__init__, locals(), **defaults))
 
+    @full_precision
     def model(
         self,
         graph: Any,
@@ -104,25 +114,30 @@ class DepthGNN(Learner[Options]):
         is sampled if no labels are given. Dropout and noise are on unless the module is in eval
         mode.
         """
-        prepared, name, likelihood = self._for_step(graph, feat, edge_weight), None, self.likelihood
+        prepared, likelihood = self._for_step(graph, feat, edge_weight), self.likelihood
+        seen = None
         n_nodes, everyone = len(prepared.feat), torch.arange(len(prepared.feat))
         ids = everyone if train_mask is None else as_node_ids(train_mask, n_nodes, "train_mask")
         if labels is not None:
-            name, likelihood = self._likelihood_for(labels, ids, n_nodes)
+            _, likelihood = seen = self._likelihood_for(labels, ids, n_nodes)
             labels = read_labels(labels, ids, n_nodes, likelihood).labels
+            likelihood.adapt(labels)
 
         emit_params(self.network, "network")
         emit_params(self.process.kernel, "process.kernel")
         factor("weight_prior", self.network.log_prior())
         masks = self.process.sample_sites(prepared, self.process.sticks.prior()).sigmoid()
-        logits = self.likelihood(self.network.each_particle(prepared, masks))
+        outputs = self.likelihood(self.network.each_particle(prepared, masks))
+        logits = likelihood.in_target_units(outputs)
         with pyro.plate("nodes", n_nodes, dim=-1):
             pyro.deterministic("logits", logits, event_dim=1)
         with pyro.plate("labelled_nodes", len(ids), dim=-1):
-            chosen = logits.index_select(-2, ids.to(logits.device))
+            chosen = outputs.index_select(-2, ids.to(logits.device))
             pyro.sample("labels", likelihood.distribution(chosen, pyro.distributions), obs=labels)
-        return self._settling(logits, prepared, name)
+        self._settle_on_backward(outputs, prepared, seen)
+        return logits
 
+    @full_precision
     def guide(
         self,
         graph: Any,
@@ -145,6 +160,8 @@ class DepthGNN(Learner[Options]):
         val_mask: Tensor | None = None,
         *,
         edge_weight: Tensor | None = None,
+        sample_weight: Any = None,
+        class_weight: Any = None,
         epochs: int | None = None,
         lr: float = 0.01,
         n_particles: int = 1,
@@ -170,6 +187,8 @@ class DepthGNN(Learner[Options]):
             train_mask: A boolean mask or node ids.
             val_mask: Nodes that choose the epoch to keep, and calibrate the predictions.
             edge_weight: ``(E,)`` weights, none negative; each self-loop weighs 1.
+            sample_weight: ``(N,)`` weights of the labels, of which only the ratios matter.
+            class_weight: A weight for each class, as a list or a dict, or ``"balanced"``.
             epochs: Passes over the training labels; 300 by default. Without a ``sampler``, each is
                 one Adam step.
             lr: Adam's learning rate, until it falls to 0 over the last 30 % of the epochs.
@@ -192,6 +211,7 @@ class DepthGNN(Learner[Options]):
         """
         return self._fit(Settings.of(DepthGNN.fit, locals()), locals())
 
+    @full_precision
     def forward(self, graph: Any, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """``(N, n_classes)`` logits, with each mask at its keep probability under the mean of π."""
         inputs = feat, edge_weight
@@ -199,7 +219,8 @@ class DepthGNN(Learner[Options]):
             warnings.warn("DepthGNN passes no gradient to feat or edge_weight.", stacklevel=1)
         prepared = (self._for_step if self.training else self._prepared)(graph, feat, edge_weight)
         outputs = self.network(prepared, self.process.mean_masks(prepared))
-        return self._settling(self.likelihood(outputs), prepared)
+        self._settle_on_backward(outputs, prepared)
+        return self.likelihood.in_target_units(self.likelihood(prepared.scaled(outputs)))
 
     def predict(
         self,
@@ -246,8 +267,15 @@ class DepthGNN(Learner[Options]):
     ) -> Uncertainty:
         """Each node's predictive entropy, and the part of it that is doubt about hops and edges."""
         with self._inference(graph, feat, edge_weight) as prepared:
-            draws = self._sample_outputs(prepared, None, self._batching(sampler, batch_size), seed)
-            return self.likelihood.uncertainty(self.likelihood(draws))
+            batching = self._batching(sampler, batch_size)
+
+            def of_nodes(ids: Tensor) -> Uncertainty:
+                draws = self._sample_outputs(prepared, ids, batching, seed)
+                for draw in draws:
+                    draw.copy_(self.likelihood(draw))
+                return self.likelihood.uncertainty(draws)
+
+            return self._uncertainty(len(prepared.feat), self.options.n_samples, of_nodes)
 
     def scope(
         self,
@@ -308,7 +336,9 @@ class DepthGNN(Learner[Options]):
         """``(truncation + 1, N, width)`` node states in ``forward``, before and after each hop."""
         with self._inference(graph, feat, edge_weight) as prepared:
             first, masks = self.network.encode(prepared), self.process.mean_masks(prepared)
-            return torch.stack(list(self.network.states(prepared, first, masks)))
+            return torch.stack(
+                [*map(self.network.shown, self.network.states(prepared, first, masks))]
+            )
 
     @classmethod
     def load(cls, path: FilePath, kernel: KernelFunction | None = None) -> "DepthGNN":
@@ -321,8 +351,8 @@ class DepthGNN(Learner[Options]):
         return cls._load(path, kernel=kernel)
 
     def _build(self) -> None:
-        self.scaler = FeatureScaler(self.options.in_feats)
-        self.network = NETWORKS[self.options.hop](self.options)
+        self.scaler = FeatureScaler(self.options.n_inputs, is_idle=self.options.in_feats == 0)
+        self.network = make_network(self.options)
         self.process = MaskProcess(self.options, self.network.masks_self_loops)
         # The input of a training loop's steps, and whether it was scaled by its own features.
         self._recent: Memo[tuple[Prepared, bool]] = Memo()
@@ -343,12 +373,25 @@ class DepthGNN(Learner[Options]):
         return ElboFit(self, prepared, targets, settings)
 
     def _prepare(self, inputs: Inputs) -> Prepared:
+        if self.options.weighs_by_median:
+            inputs = inputs._replace(graph=inputs.graph.in_median_units())
+        if inputs.feat.shape[1] < self.options.n_inputs:
+            inputs = inputs._replace(feat=with_roles(*inputs))
         scaling = self.scaler.scaling_for(inputs.feat)
         return prepare(inputs, scaling, self.process.kernel, self.options.truncation)
 
     def _prepared(self, graph: Any, feat: Any, edge_weight: Any) -> Prepared:
         listed, feat = self._read(graph, feat, edge_weight)
-        return self._prepare(Inputs(self._edges(listed), feat))
+        inputs = self._completed(Inputs(self._edges(listed), feat))
+        prepared = self._prepare(inputs)
+        if self.training or len(self.known_rows.prints) == 0:
+            return prepared
+
+        def outputs_of(ids: Tensor) -> Tensor:
+            return self.network(prepared, self.process.mean_masks(prepared))[ids]
+
+        factors = self._node_factors(self._fingerprints(inputs.feat), outputs_of)
+        return replace(prepared, factors=factors) if (factors != 1).any() else prepared
 
     def _for_step(self, graph: Any, feat: Any, edge_weight: Any) -> Prepared:
         """``_prepared``, once for all steps on the same inputs."""
@@ -359,21 +402,27 @@ class DepthGNN(Learner[Options]):
         )
         return prepared
 
-    def _settling(self, logits: Tensor, graph: Prepared, likelihood: str | None = None) -> Tensor:
-        """Let a backward pass fix the feature scale and the target's kind. No other pass may."""
+    def _settle_on_backward(self, outputs: Tensor, graph: Prepared, seen: Any = None) -> None:
+        """Only training may fix the features' scale, or take up a likelihood that was ``seen``."""
 
         def settle(_: Tensor) -> None:
             if not self._is_fitted:
                 self.scaler.adopt(graph.scaling)
-            self._use_likelihood(likelihood or self.options.likelihood)
+                if not self.options.in_feats:
+                    self.positions.adapt(graph.edges)
+            if seen is not None:
+                self._adopt(*seen)
 
-        if logits.requires_grad:
-            logits.register_hook(settle)
-        return logits
+        if outputs.requires_grad:
+            outputs.register_hook(settle)
 
     @contextmanager
     def _inference(self, graph: Any, feat: Any, edge_weight: Any) -> Iterator[Prepared]:
-        with torch.no_grad(), eval_mode(self):
+        with (
+            torch.no_grad(),
+            eval_mode(self),
+            torch.autocast(self._like.device.type, enabled=False),
+        ):
             yield self._prepared(graph, feat, edge_weight)
 
     def _batching(self, sampler: Sampler, batch_size: int | None) -> Batching:
@@ -387,7 +436,7 @@ class DepthGNN(Learner[Options]):
     def _draws(self, graph: Prepared, rows: Tensor | slice, seed: int) -> Iterator[Tensor]:
         state = self.network.encode(graph)
         for masks in self.process.posterior_masks(graph, seed):
-            yield self.network(graph, masks, state)[rows]
+            yield graph.scaled(self.network(graph, masks, state))[rows]
 
     def _sample_outputs(
         self, graph: Prepared, ids: Tensor | None, batching: Batching, seed: int
@@ -400,7 +449,10 @@ class DepthGNN(Learner[Options]):
         """``(T + 1, n, C)`` predictions with the hops after 0, 1, ..., T switched off."""
         first, options = self.network.encode(graph), self.options
         total = first.new_zeros(options.truncation + 1, len(first[rows]), options.n_classes)
+        n_rows = graph.layers[-1].edges.n_dst
         for masks in self.process.posterior_masks(graph, seed):
             for depth, state in enumerate(self.network.states(graph, first, masks)):
-                total[depth] += self._predictions(self.network.decode(state[rows]))
+                total[depth] += self._predictions(
+                    graph.scaled(self.network.decode(state[:n_rows]))[rows]
+                )
         return total / options.n_samples

@@ -123,7 +123,8 @@ class FunctionKernel(Kernel):
 
     def measure(self, edges: Graph, raw_feat: Tensor, feat: Tensor) -> Tensor:
         pieces = in_pieces(_SMALLER_PIECES * feat.shape[1], edges.src, edges.dst)
-        rows = ([take_rows(raw_feat, end).to_dense() for end in ends] for ends in pieces)
+        given = slice(self._options.in_feats or None)
+        rows = ([take_rows(raw_feat, end).to_dense()[:, given] for end in ends] for ends in pieces)
         return self._log_relative(torch.cat([self._call(*pair) for pair in rows]))
 
     def _call(self, src_feat: Tensor, dst_feat: Tensor) -> Tensor:

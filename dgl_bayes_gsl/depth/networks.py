@@ -13,7 +13,7 @@ from dgl_bayes_gsl.depth.conv import MaskedConv
 from dgl_bayes_gsl.depth.masks import is_dead
 from dgl_bayes_gsl.depth.options import Options
 from dgl_bayes_gsl.depth.prepared import Layer, Prepared
-from dgl_bayes_gsl.nn.encoder import Encoder
+from dgl_bayes_gsl.nn.encoder import Encoder, initial_weight
 
 
 class Network(nn.Module, ABC):
@@ -26,7 +26,7 @@ class Network(nn.Module, ABC):
         super().__init__()
         self.skip, self._prior_precision = options.skip, options.prior_precision
         self.encoder = Encoder(
-            options.in_feats,
+            options.n_inputs,
             options.hidden,
             options.dropout,
             learns_noise=options.feature_noise,
@@ -45,6 +45,10 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def decode(self, state: Tensor) -> Tensor:
         """``(N, n_classes)`` logits."""
+
+    def shown(self, state: Tensor) -> Tensor:
+        """A state as ``hop_states`` gives it."""
+        return state
 
     def states(self, graph: Prepared, state: Tensor, masks: Iterable[Tensor]) -> Iterator[Tensor]:
         """``state``, and then the state after the hop of each mask."""
@@ -85,14 +89,44 @@ class DiffusionNetwork(Network):
 
     masks_self_loops = False
 
+    @property
+    def _head_comes_first(self) -> bool:
+        """Hops are linear, so whichever is narrower may spread: the scores or the hidden units."""
+        return self.head.out_features <= self.head.in_features
+
     def encode(self, graph: Prepared) -> Tensor:
-        return self.encoder(graph.feat, self.head.weight.T)[0]
+        return self.encoder(graph.feat, *[self.head.weight.T] * self._head_comes_first)[0]
 
     def hop(self, index: int, graph: Layer, state: Tensor, mask: Tensor) -> Tensor:
         return graph.diffuse(mask, state) if self.skip else graph.aggregate(mask, 1.0, state)
 
     def decode(self, state: Tensor) -> Tensor:
-        return state + self.head.bias
+        return self.shown(state) + self.head.bias
+
+    def shown(self, state: Tensor) -> Tensor:
+        return state if self._head_comes_first else state @ self.head.weight.T
+
+
+class TwoPathNetwork(DiffusionNetwork):
+    """The same, plus a second head whose scores stay at their node.
+
+    A value often depends on a node's features in one way and on its neighbours' in another.
+    """
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self.own_weight = initial_weight(options.hidden, options.n_classes)
+
+    def encode(self, graph: Prepared) -> Tensor:
+        return torch.cat(self.encoder(graph.feat, self.head.weight.T, self.own_weight), dim=1)
+
+    def hop(self, index: int, graph: Layer, state: Tensor, mask: Tensor) -> Tensor:
+        spreading, staying = state.chunk(2, dim=1)
+        spread = super().hop(index, graph, spreading, mask)
+        return torch.cat([spread, staying[: len(spread)]], dim=1)
+
+    def shown(self, state: Tensor) -> Tensor:
+        return torch.add(*state.chunk(2, dim=1))
 
 
 class ConvolutionNetwork(Network):
@@ -119,7 +153,7 @@ class ConvolutionNetwork(Network):
         return self.head(state)
 
 
-NETWORKS: dict[str, type[Network]] = {
-    "diffusion": DiffusionNetwork,
-    "convolution": ConvolutionNetwork,
-}
+def make_network(options: Options) -> Network:
+    if options.hop == "convolution":
+        return ConvolutionNetwork(options)
+    return TwoPathNetwork(options) if options.has_own_path else DiffusionNetwork(options)

@@ -8,6 +8,7 @@ from typing import Annotated
 from torch import Tensor
 
 from dgl_bayes_gsl.checks import check_choice, check_range
+from dgl_bayes_gsl.data import N_ROLE_COLUMNS
 from dgl_bayes_gsl.inference import options
 from dgl_bayes_gsl.inference.options import Count, NotNegative, Positive, Rate, one_of
 from dgl_bayes_gsl.nn.encoder import PACE
@@ -26,14 +27,14 @@ class Options(options.Options):
     truncation: Count
     hop: Annotated[str, one_of("diffusion", "convolution")]
     hidden: Count
-    alpha: Concentration
-    beta: Concentration
+    alpha: Concentration = 2.0
+    beta: Concentration = 1.0
     temperature: Positive
     kernel: str | KernelFunction | None
     n_samples: Count
     prior_precision: NotNegative
-    dropout: Rate
-    feature_noise: bool
+    dropout: Rate = 0.7
+    feature_noise: bool = True
     beta_process: bool
     skip: bool
     multilabel: bool | None = None
@@ -50,6 +51,16 @@ class Options(options.Options):
     min_spread: float = 0.1
     # What a zero or negative kernel value counts as, against a largest value of 1.
     kernel_floor: float = 1e-6
+    # Whether a second head's scores skip the hops.
+    has_own_path: bool = False
+    # Whether the features are followed by columns that describe degrees.
+    reads_degrees: bool = False
+    # Models of format 1 took edge weights in their own unit, against self-loops of weight 1.
+    weighs_by_median: bool = True
+
+    @property
+    def n_inputs(self) -> int:
+        return super().n_inputs + (N_ROLE_COLUMNS if self.reads_degrees and self.in_feats else 0)
 
     def __post_init__(self) -> None:
         super().__post_init__()

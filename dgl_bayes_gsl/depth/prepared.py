@@ -1,7 +1,7 @@
 """Everything about a graph and its features that stays fixed while the model trains."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import torch
@@ -69,10 +69,15 @@ class Prepared:
     scaling: Scaling
     layers: list[Layer]
     histogram: Histogram | None = None
+    #: ``(N, 1)`` factors on the outputs of the whole graph's nodes or, in a batch, of its last.
+    factors: Tensor | None = None
 
     @property
     def edges(self) -> Graph:
         return self.layers[0].edges
+
+    def scaled(self, outputs: Tensor) -> Tensor:
+        return outputs if self.factors is None else outputs * self.factors
 
     def batch(self, ids: Tensor | None, batching: Batching) -> tuple["Prepared", Tensor | slice]:
         """What computes the nodes ``ids``, or all, and their rows in its result."""
@@ -82,7 +87,9 @@ class Prepared:
         batch = sample_batch(directed, ids, batching.sampler)
         layers = [self.layers[0].part(block) for block in batch.blocks]
         feat = take_rows(self.feat, batch.input_nodes)
-        return replace(self, feat=feat, layers=layers, histogram=histogram), batch.rows
+        seeds = batch.blocks[-1].nodes_in_graph[: batch.blocks[-1].n_dst]
+        factors = None if self.factors is None else self.factors[seeds]
+        return Prepared(feat, self.scaling, layers, histogram, factors), batch.rows
 
     def batches(
         self, ids: Tensor | None, batching: Batching, seed: int
@@ -107,7 +114,9 @@ class Prepared:
 def prepare(inputs: Inputs, scaling: Scaling, kernel: Kernel, n_hops: int) -> Prepared:
     """Prepare undirected edges and checked features."""
     edges, feat = inputs.graph, scaling.apply(inputs.feat)
-    measured = kernel.measure(edges, inputs.feat, feat) if edges.n_edges else edges.weight
+    measured = (
+        kernel.measure(edges, inputs.feat.to(feat.dtype), feat) if edges.n_edges else edges.weight
+    )
     if isinstance(kernel, EdgeWeightKernel):
         # The weights already decide how often an edge is kept; in Â they would count twice.
         edges = edges.with_weight(torch.ones_like(edges.weight))

@@ -22,9 +22,23 @@ class Sticks(nn.Module):
         self.raw_a = nn.Parameter(torch.full(shape, math.log(options.alpha) / options.pace))
         self.raw_b = nn.Parameter(torch.full(shape, math.log(options.beta) / options.pace))
 
+    @torch.no_grad()
+    def hold(self, bounds: Tensor) -> None:
+        """Keep the first sticks' posterior means within ``(2, n)`` lower and upper ``bounds``."""
+        a, b, options = self.raw_a[: bounds.shape[1]], self.raw_b[: bounds.shape[1]], self._options
+        least, most = bounds.logit()[..., None].to(a) / options.pace
+        # Raising a concentration always counts, where lowering one stops at its floor.
+        floor = math.log(options.min_concentration) / options.pace
+        a.clamp_(min=b.clamp(min=floor) + least)
+        b.clamp_(min=a.clamp(min=floor) - most)
+
     def prior(self) -> dist.Beta:
         ones = torch.ones_like(self.raw_a, dtype=torch.float64)
-        return dist.Beta(self._options.alpha * ones, self._options.beta * ones, validate_args=False)
+        return dist.Beta(
+            self._options.alpha * ones,
+            self._options.beta * ones,
+            validate_args=False,
+        )
 
     def posterior(self) -> dist.Beta:
         a, b = self._concentration(self.raw_a), self._concentration(self.raw_b)

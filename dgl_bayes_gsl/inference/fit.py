@@ -1,5 +1,6 @@
 """What happens in an epoch of any learner: its steps, their loss, and the validation."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -11,10 +12,21 @@ from torch import Tensor
 from dgl_bayes_gsl.data import Targets
 from dgl_bayes_gsl.distributed import average_gradients, mean_over_processes
 from dgl_bayes_gsl.inference.consistency import Consistency
+from dgl_bayes_gsl.inference.degenerate import warn_if_degenerate
 from dgl_bayes_gsl.inference.options import Settings
+from dgl_bayes_gsl.inference.pilot import Pilot
 from dgl_bayes_gsl.inference.steps import Step, Steps
+from dgl_bayes_gsl.likelihoods.base import Guide
+from dgl_bayes_gsl.ops.noise import seeded
 
 Record = dict[str, float]
+
+#: The nodes on which a finished fit is looked at.
+SURVEYED_NODES = 4096
+# Calibration holds every draw of the validation outputs.
+_MAX_VALIDATION_ENTRIES = 2**20
+# A network can fit about this many labels for each input, and counts as having this many more.
+_LABELS_PER_INPUT, _HIDDEN_INPUTS = 4, 8
 
 
 class Fit(ABC):
@@ -34,9 +46,12 @@ class Fit(ABC):
     # Over the network's parameters, and what its loss is multiplied by.
     _optimiser: torch.optim.Optimizer
     _unit = 1.0
+    # As the user gave them.
+    _feat: Tensor
 
     def __init__(self, model: Any, targets: Targets, settings: Settings, n_draws: int = 1) -> None:
-        self._model, self._likelihood = model, model.likelihood
+        self._model, self._likelihood = model, copy.deepcopy(model.likelihood)
+        self._likelihood.scale.fill_(1)
         self._targets, self._settings, self._steps = targets, settings, Steps(targets, settings)
         warm_up = max(1, settings.epochs * len(self._steps) * n_draws // 2)
         terms = len(targets.train.ids), settings.consistency, warm_up
@@ -61,15 +76,40 @@ class Fit(ABC):
         """Whether to end in this epoch's state, unless a later one is kept. Asked once an epoch."""
 
     @abstractmethod
-    def finish(self) -> None:
-        """Calibrate the state that the fit ended with."""
+    def _make_pilot(self) -> Pilot:
+        """On the features as they are scaled, and the given graph."""
+
+    def _posterior_outputs(self, ids: Tensor) -> Tensor:
+        """``(S, n, C)`` draws, whose predictions the model averages."""
+        return self._outputs(ids)[None]
+
+    def _match_posterior(self) -> None:
+        """Calibrate without any label, if the model can."""
+        return
 
     def epoch(self, epoch: int) -> Record:
         self._optimiser.param_groups[0]["lr"] = self._settings.lr_at(epoch)
-        distributed = self._settings.distributed
-        losses = [descend(self._optimiser, self._loss(step), distributed) for step in self._steps]
+        losses = [self._step(step) for step in self._steps]
         with torch.no_grad():
             return {"loss": sum(losses) / len(losses)} | self._figures(epoch)
+
+    @torch.no_grad()
+    def finish(self) -> None:
+        """Calibrate the state that the fit ended with, and warn if it is of no use."""
+        likelihood, (train, validation, _) = self._likelihood, self._targets
+        with seeded(0):  # Sampling must not move the user's generator.
+            ids = self._targets.some_unlabelled(SURVEYED_NODES)
+            outputs, train = self._outputs(ids), train.some(SURVEYED_NODES)
+            warn_if_degenerate(self._feat, train, self._outputs(train.ids), outputs, likelihood)
+        if self._settings.calibrate and validation is not None:
+            ids, labels, weight = validation.some(_MAX_VALIDATION_ENTRIES // likelihood.n_outputs)
+            likelihood.calibrate(self._posterior_outputs(ids), labels, weight)
+        elif self._settings.calibrate:
+            self._match_posterior()
+            if self._model.options.is_guided:
+                likelihood.learn_from(outputs, self._guide())
+        likelihood.survey(outputs)
+        self._model.likelihood.load_state_dict(likelihood.state_dict())
 
     def after_epoch(self, epoch: int) -> None:
         """Work that follows the callback, and is no part of this epoch's kept state."""
@@ -89,6 +129,15 @@ class Fit(ABC):
         self._consistency.load_state_dict(state["consistency"])
         self._best = state["best"]
 
+    def _guide(self) -> Guide:
+        pilot, n_inputs = self._make_pilot(), self._model.options.n_inputs + _HIDDEN_INPUTS
+        freedom = min(1, _LABELS_PER_INPUT * n_inputs / len(self._targets.train.ids))
+        fitted = self._outputs(pilot.train.ids)
+        return Guide(fitted, pilot.best, pilot.targets, pilot.train.weight, freedom)
+
+    def _step(self, step: Step) -> float:
+        return descend(self._optimiser, self._loss(step), self._settings.distributed)
+
     def _loss(self, step: Step) -> Tensor:
         gains = []
         for outputs, log_prior in self._draws(step.ids):
@@ -104,11 +153,12 @@ class Fit(ABC):
     def _validate(self, is_due: bool = True) -> Record:
         if self._targets.validation is None:
             return {}
-        (ids, labels), likelihood = self._targets.validation, self._likelihood
+        validation, likelihood = self._targets.validation, self._likelihood
+        ids, labels, _ = validation
         figures = torch.full((2,), math.nan, dtype=torch.float64, device=ids.device)
         if is_due:
             outputs = self._outputs(ids)
-            figures[0] = -likelihood.log_prob(outputs, labels).mean()
+            figures[0] = -validation.log_likelihood(likelihood, outputs) / len(ids)
             figures[1] = likelihood.score(outputs, labels)
         if self._settings.distributed:  # Every process must keep the same epoch.
             figures = mean_over_processes(figures)

@@ -1,21 +1,44 @@
 """The base of the learners: one way to read a fit's data, run it and roll it back."""
 
+import copy
+import functools
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar, cast
 
+import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.checks import as_tensor, check_count
-from dgl_bayes_gsl.data import Graph, Inputs, read_features, read_graph
+from dgl_bayes_gsl.data import Graph, Inputs, Labelled, read_features, read_graph
+from dgl_bayes_gsl.data.known_rows import fingerprints
 from dgl_bayes_gsl.data.targets import Targets, as_split, check_not_one_hot, read_labels
+from dgl_bayes_gsl.data.weights import weighted
 from dgl_bayes_gsl.distributed import broadcast_parameters, check_same
-from dgl_bayes_gsl.inference.fit import Fit, Record
+from dgl_bayes_gsl.inference.fit import SURVEYED_NODES, Fit, Record
 from dgl_bayes_gsl.inference.loop import Loop, snapshot
 from dgl_bayes_gsl.inference.options import Settings
 from dgl_bayes_gsl.inference.stored import OwnOptions, Stored
 from dgl_bayes_gsl.io.checkpoint import Call, Checkpoint, check_same_epoch
 from dgl_bayes_gsl.likelihoods import LIKELIHOODS, Likelihood
+from dgl_bayes_gsl.likelihoods.base import Uncertainty
+
+_DRAWN_AT_ONCE = 2**27
+_FEW_NODES = 3
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def full_precision(method: Method) -> Method:
+    """Keep a learner's method out of ``autocast``, whose half precision its sums cannot take."""
+
+    @functools.wraps(method)
+    def wrapped(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with torch.autocast(self._like.device.type, enabled=False):
+            return method(self, *args, **kwargs)
+
+    return cast(Method, wrapped)
 
 
 class Learner(Stored[OwnOptions]):
@@ -34,13 +57,56 @@ class Learner(Stored[OwnOptions]):
     def _begin(self, inputs: Inputs, targets: Targets, settings: Any) -> Fit:
         """Set a fit up. If this raises, the model is restored."""
 
-    def _read(self, graph: Any, feat: Any, edge_weight: Any) -> Inputs:
-        """The checked input, with the edges as the user listed them."""
-        feat = read_features(feat, self.options.in_feats, self._like)
-        return Inputs(read_graph(graph, len(feat), edge_weight, self._like), feat)
+    def _read(self, graph: Any, feat: Any, edge_weight: Any, n_labels: int = 1) -> Inputs:
+        """The checked input, with the edges as the user listed them and any missing features."""
+        like, in_feats = self._like, self.options.in_feats
+        if like.dtype not in (torch.float32, torch.float64):
+            raise TypeError(
+                f"{self._name} needs float32 or float64, not {like.dtype}: call .float()."
+            )
+        if feat is not None:
+            feat = read_features(feat, in_feats, like)
+        elif in_feats or graph is None:
+            raise ValueError("feat=None needs a graph, and a model made with in_feats=0.")
+        n_known = n_labels if in_feats else max(n_labels, len(self.positions.coordinates))
+        edges = read_graph(graph, None if feat is None else len(feat), edge_weight, like, n_known)
+        return Inputs(edges, like.new_zeros(edges.n_nodes, 0) if feat is None else feat)
+
+    def _completed(self, inputs: Inputs) -> Inputs:
+        """With the nodes' positions in place of no features."""
+        return (
+            inputs if self.options.in_feats else inputs._replace(feat=self.positions(inputs.graph))
+        )
+
+    def _fingerprints(self, feat: Tensor) -> Tensor:
+        """Of ``_completed`` features, less the degrees, which change as a graph grows."""
+        return fingerprints(
+            feat if self.options.in_feats else feat[:, : self.options.position_width]
+        )
+
+    @torch.no_grad()
+    def _node_factors(self, prints: Tensor, outputs_of: Callable[[Tensor], Tensor]) -> Tensor:
+        """``(N, 1)``: what each node's outputs are multiplied by, before the likelihood's scale."""
+        factors, added = self._like.new_ones(len(prints), 1), self.known_rows.added(prints)
+        if len(added):
+            factor = self.likelihood.newcomers_factor(outputs_of(added[:SURVEYED_NODES]))
+            # A few nodes may be unsure by chance.
+            factors[added] = factor ** (len(added) / (len(added) + _FEW_NODES))
+        return factors
+
+    def _uncertainty(
+        self, n_nodes: int, n_draws: int, of_nodes: Callable[[Tensor], Uncertainty]
+    ) -> Uncertainty:
+        """For a part of the nodes at a time, if the draws for all would be too many."""
+        ids = torch.arange(n_nodes, device=self._like.device)
+        parts = ids.split(max(1, _DRAWN_AT_ONCE // (n_draws * self.options.n_classes)))
+        return Uncertainty(*map(torch.cat, zip(*map(of_nodes, parts), strict=True)))
 
     def _likelihood_for(self, labels: Any, ids: Tensor, n_nodes: int) -> tuple[str, Likelihood]:
-        """Unless the user chose it, labels with a column for each class mean several a node."""
+        """A name and a new likelihood, which knows what this model's knows if it is of that kind.
+
+        Unless the user chose the kind, labels with a column for each class mean several a node.
+        """
         name, labels = self.options.fixed_likelihood, as_tensor(labels, "labels")
         if name is None:
             has_columns = labels.shape == (n_nodes, self.options.n_classes)
@@ -48,24 +114,50 @@ class Learner(Stored[OwnOptions]):
             if has_columns and self.options.likelihood != "multilabel":
                 check_not_one_hot(labels, ids)
             name = "multilabel" if has_columns else "classification"
+        if name == self.options.likelihood:
+            return name, copy.deepcopy(self.likelihood)
         return name, LIKELIHOODS[name](self.options.n_classes).to(self._like)
 
+    def _adopt(self, name: str, likelihood: Likelihood) -> None:
+        self._use_likelihood(name)
+        self.likelihood = likelihood
+
+    def _read_targets(
+        self, arguments: dict[str, Any], n_nodes: int
+    ) -> tuple[Targets, str, Likelihood]:
+        labels, weights = (
+            arguments["labels"],
+            (arguments["sample_weight"], arguments["class_weight"]),
+        )
+        masks = as_split(arguments["train_mask"], arguments["val_mask"], n_nodes)
+        name, likelihood = self._likelihood_for(labels, masks[0], n_nodes)
+
+        def read(ids: Tensor) -> Labelled:
+            return weighted(
+                read_labels(labels, ids, n_nodes, likelihood), likelihood, n_nodes, *weights
+            )
+
+        targets = Targets(read(masks[0]), None if masks[1] is None else read(masks[1]), n_nodes)
+        likelihood.adapt(targets.train.labels)
+        return targets, name, likelihood
+
+    @full_precision
     def _fit(self, settings: Settings, arguments: dict[str, Any]) -> list[Record]:
         """Carry out a ``fit`` that was called with these ``arguments``."""
-        labels, every, callback = (arguments[k] for k in ("labels", "checkpoint_every", "callback"))
+        every, callback = arguments["checkpoint_every"], arguments["callback"]
         check_count("checkpoint_every", every)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of an epoch's record, not {callback!r}.")
-        listed, feat = self._read(arguments["graph"], arguments["feat"], arguments["edge_weight"])
-        inputs, n_nodes = Inputs(self._edges(listed), feat), listed.n_nodes
-        train_ids, val_ids = as_split(arguments["train_mask"], arguments["val_mask"], n_nodes)
-        name, likelihood = self._likelihood_for(labels, train_ids, n_nodes)
-        validation = None if val_ids is None else read_labels(labels, val_ids, n_nodes, likelihood)
-        targets = Targets(read_labels(labels, train_ids, n_nodes, likelihood), validation, n_nodes)
+        if torch.is_inference_mode_enabled():
+            raise ValueError("fit needs gradients, so call it outside torch.inference_mode().")
+        graph, feat, labels = (arguments[name] for name in ("graph", "feat", "labels"))
+        n_labels = len(torch.atleast_1d(as_tensor(labels, "labels")))
+        listed, feat = self._read(graph, feat, arguments["edge_weight"], n_labels)
+        inputs = Inputs(self._edges(listed), feat)
+        targets, name, likelihood = self._read_targets(arguments, listed.n_nodes)
         file = None
         if (path := arguments["checkpoint"]) is not None:
-            call = self._describe(inputs, targets, settings)
-            file = Checkpoint(path, every, self._name, call)
+            file = Checkpoint(path, every, self._name, self._describe(inputs, targets, settings))
         if settings.distributed:
             shared = [inputs.graph.dst, inputs.graph.weight, *targets.train]
             check_same("the graph or the labels", shared, self._like.device)
@@ -75,18 +167,26 @@ class Learner(Stored[OwnOptions]):
         earlier_fit = before if self._is_fitted else None
         try:
             loop = Loop(self, file)
-            if file is not None and loop.is_finished:  # It ends as it would have then.
+            if file is None or file.found is None:
+                self._adopt(name, likelihood)
+                if not self.options.in_feats:
+                    self.positions.adapt(inputs.graph)
+            elif loop.is_finished:  # It ends as it would have then.
                 earlier = {key: file.arguments.get(key, v) for key, v in settings.unchosen.items()}
                 settings = replace(settings, **earlier)
-            self._use_likelihood(name)
             if settings.distributed:
                 broadcast_parameters(self)
+            inputs = self._completed(inputs)
             fit = self._begin(inputs, targets, settings)
         except BaseException:
             self.load_state_dict(before)
             raise
         history = loop.run(fit, settings.epochs, arguments["progress"], callback, earlier_fit)
         fit.finish()
+        prints = self._fingerprints(inputs.feat).unique()
+        self.known_rows.prints = (
+            prints if settings.calibrate and self.options.is_guided else prints[:0]
+        )
         if settings.distributed:
             broadcast_parameters(self)
         return history
@@ -94,10 +194,12 @@ class Learner(Stored[OwnOptions]):
     def _describe(self, inputs: Inputs, targets: Targets, settings: Settings) -> Call:
         graph = inputs.graph
         edges = graph.src, graph.dst, graph.weight, graph.parts
+        weights = torch.cat([part.weight for part in targets[:2] if part is not None])
         data = {
             "graph or edge_weight": None if graph.origin is None else edges,
             "feat": inputs.feat,
-            "labels or masks": targets[:2],
+            "labels or masks": [part and part[:2] for part in targets[:2]],
+            "sample_weight or class_weight": weights if weights.ne(1).any() else None,
         }
         chosen = sorted(self.options.chosen | settings.chosen)
         return Call(self.options.described | settings.described, chosen, data)

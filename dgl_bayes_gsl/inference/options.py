@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.checks import check_choice, check_count, check_positive, check_range
-from dgl_bayes_gsl.data import is_graph, list_edges
+from dgl_bayes_gsl.data import N_ROLE_COLUMNS, is_graph, list_edges
 from dgl_bayes_gsl.data.batches import Batching, Sampler, are_fanouts
 from dgl_bayes_gsl.io.checkpoint import digest
 from dgl_bayes_gsl.likelihoods import LIKELIHOODS
@@ -68,9 +68,28 @@ class Checked:
 class Options(Checked):
     """Of any learner. A field that is no argument is a constant on which predictions depend."""
 
-    in_feats: Count
+    in_feats: Whole
     n_classes: int
     likelihood: Annotated[str, partial(check_choice, choices=LIKELIHOODS)] = "classification"
+
+    # The eigenvectors that stand in for features where there are none.
+    position_width: int = 128
+    # Whether calibration consults the pilot and allows for added nodes, which format 1 did not.
+    is_guided: bool = True
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], arguments: dict[str, Any], **defaults: Any) -> Self:
+        name = arguments["likelihood"] or "classification"
+        check_choice("likelihood", name, LIKELIHOODS)
+        suited = {
+            k: v for k, v in LIKELIHOODS[name].defaults.items() if k in cls.__dataclass_fields__
+        }
+        return super().of(function, arguments, **defaults | suited)
+
+    @property
+    def n_inputs(self) -> int:
+        """The width of the features that the network gets."""
+        return self.in_feats or self.position_width + N_ROLE_COLUMNS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -78,8 +97,9 @@ class Options(Checked):
 
     @property
     def fixed_likelihood(self) -> str | None:
-        """What a fit uses whatever the shape of its labels, if the user chose that."""
-        return self.likelihood if "likelihood" in self.chosen else None
+        """What a fit uses whatever the shape of its labels, unless that is to decide."""
+        by_shape = self.likelihood in ("classification", "multilabel")
+        return None if by_shape and "likelihood" not in self.chosen else self.likelihood
 
 
 @dataclass(frozen=True, kw_only=True)

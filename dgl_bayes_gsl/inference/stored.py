@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.data import Listed, adapter_for, is_graph
+from dgl_bayes_gsl.data import Listed, Positions, adapter_for, is_graph
+from dgl_bayes_gsl.data.known_rows import KnownRows
 from dgl_bayes_gsl.inference.options import Options, is_code
 from dgl_bayes_gsl.io import archive, migrations, names, recipe
 from dgl_bayes_gsl.likelihoods import LIKELIHOODS
@@ -29,6 +30,9 @@ class Stored(nn.Module, ABC, Generic[OwnOptions]):
         super().__init__()
         self.options = options
         self._build()
+        self.known_rows = KnownRows().to(self._like.device)
+        if options.in_feats == 0:
+            self.positions = Positions(options.position_width).to(self._like)
         self._use_likelihood(options.likelihood)
 
     def save(self, path: archive.FilePath) -> None:

@@ -1,10 +1,13 @@
 """The container of every file: a NumPy archive with a JSON header."""
 
+import glob
 import json
 import os
+import shutil
 import uuid
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -44,15 +47,29 @@ def write(path: FilePath, kind: str, options: Mapping[str, Any], state: Mapping[
         "state": _encode(state, arrays, "state"),
     }
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    _replace(path.resolve(), arrays)
+
+
+def _replace(path: Path, arrays: dict[str, Any]) -> None:
+    """Write a hidden draft, with the permissions of any file at ``path``, and rename it."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         with draft.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
             np.savez(file, **arrays)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        try:
+            draft.replace(path)
+        except FileNotFoundError:  # A save to the same path has overtaken this one.
+            path.stat()
     finally:
         draft.unlink(missing_ok=True)
+    # A process that was killed could not remove its own.
+    for left_over in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 32}"):
+        with suppress(OSError):
+            left_over.unlink()
 
 
 def writable(path: FilePath) -> Path:

@@ -9,6 +9,8 @@ _PATHS = {
     "recipe": "recipe",
     "target *": "likelihood.*",
     "features *": "scaler.*",
+    "fitted rows": "known_rows.prints",
+    "positions *": "positions.*",
     # LAG
     "facts of the fit": "facts",
     "posterior deviations": "deviations",
@@ -19,6 +21,7 @@ _PATHS = {
     "edges *": "structure.*",
     # DepthGNN
     "hidden *": "network.encoder.*",
+    "own head": "network.own_weight",
     "output *": "network.head.*",
     "hop *": "network.convs.*.weight",
     "sticks *": "process.sticks.raw_*",

@@ -2,5 +2,10 @@
 
 from dgl_bayes_gsl.likelihoods.base import Likelihood
 from dgl_bayes_gsl.likelihoods.discrete import Classes, Labels
+from dgl_bayes_gsl.likelihoods.values import Values
 
-LIKELIHOODS: dict[str, type[Likelihood]] = {"classification": Classes, "multilabel": Labels}
+LIKELIHOODS: dict[str, type[Likelihood]] = {
+    "classification": Classes,
+    "multilabel": Labels,
+    "regression": Values,
+}

@@ -4,7 +4,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import scipy
 import torch
@@ -20,6 +20,24 @@ class Uncertainty(NamedTuple):
     mutual_information: Tensor
 
 
+class Guide(NamedTuple):
+    """What is known of the errors without held-out labels, at some of the training nodes.
+
+    Attributes:
+        fitted: The network's outputs.
+        left_out: A linear model's predictions of ``numbers``, each made without its own label.
+        numbers: The labels, ``as_numbers``.
+        weight: Theirs.
+        freedom: From 0 to 1, how well the network could fit any labels.
+    """
+
+    fitted: Tensor
+    left_out: Tensor
+    numbers: Tensor
+    weight: Tensor
+    freedom: float
+
+
 class Likelihood(nn.Module, ABC):
     """The distribution of a node's target, given a network's ``(..., C)`` outputs.
 
@@ -31,6 +49,8 @@ class Likelihood(nn.Module, ABC):
     min_outputs = 1
     #: What ``score`` is called in a fit's history.
     score_name = "score"
+    #: The learners' options that suit it better than their own defaults.
+    defaults: ClassVar[dict[str, Any]] = {}
     #: What calibration has found.
     scale: Tensor
 
@@ -57,6 +77,26 @@ class Likelihood(nn.Module, ABC):
 
     def forward(self, outputs: Tensor) -> Tensor:
         return outputs * self.scale
+
+    def adapt(self, labels: Tensor) -> None:
+        """Take what it needs from the first training labels that it sees."""
+        return
+
+    def in_target_units(self, outputs: Tensor) -> Tensor:
+        """Calibrated outputs as users get them."""
+        return outputs
+
+    def as_numbers(self, labels: Tensor) -> Tensor:
+        """``(n, C)`` numbers that a linear model can predict in place of these labels."""
+        return labels.view(len(labels), -1)
+
+    def squared_errors(self, predicted: Tensor, numbers: Tensor) -> Tensor:
+        """Each node's loss for a linear model's prediction of ``as_numbers``."""
+        return (predicted - numbers).square().sum(dim=1)
+
+    def class_weights(self, labels: Tensor, weights: Tensor | None) -> Tensor:
+        """Each node's weight, given one for each class, or None to balance them."""
+        raise ValueError("class_weight needs classes. Pass sample_weight instead.")
 
     def rows_at(self, labels: Tensor, ids: Tensor, n_nodes: int) -> Tensor:
         """For ``read``: the rows ``ids`` of labels that have a column for each output."""
@@ -95,7 +135,19 @@ class Likelihood(nn.Module, ABC):
         earlier, present = self.distribution(beliefs.squeeze(-2)), self.distribution(outputs)
         return -torch.distributions.kl_divergence(earlier, present)
 
-    def calibrate(self, draws: Tensor, labels: Tensor) -> None:
+    def survey(self, outputs: Tensor) -> None:
+        """After calibration, see the outputs of some unlabelled nodes."""
+        return
+
+    def newcomers_factor(self, outputs: Tensor) -> float:
+        """What to multiply these outputs by, which are of nodes that were added after the fit."""
+        return 1.0
+
+    def learn_from(self, outputs: Tensor, guide: Guide) -> None:
+        """Calibrate the outputs of some unlabelled nodes, without held-out labels."""
+        return
+
+    def calibrate(self, draws: Tensor, labels: Tensor, weight: Tensor) -> None:
         """Make the average prediction of ``(S, n, C)`` draws fit held-out ``labels``.
 
         A standard normal prior on the scale's logarithm keeps it moderate when labels are few.
@@ -106,7 +158,9 @@ class Likelihood(nn.Module, ABC):
         def loss(scale: float) -> float:
             trial.scale.fill_(scale)
             log_likelihoods = trial.log_prob(trial(draws), labels)
-            return math.log(scale) ** 2 / 2 - float(log_likelihoods.logsumexp(dim=0).sum())
+            return math.log(scale) ** 2 / 2 - float(
+                log_likelihoods.logsumexp(dim=0) @ weight.double()
+            )
 
         self.scale.fill_(best_scale(loss))
 

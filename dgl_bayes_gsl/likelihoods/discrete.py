@@ -8,10 +8,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dgl_bayes_gsl.likelihoods.base import Likelihood, Uncertainty, best_scale
+from dgl_bayes_gsl.likelihoods.base import Guide, Likelihood, Uncertainty, best_scale
 
 # The power that sharpens beliefs before a prediction is rewarded for agreeing with them.
 _SHARPNESS = 2.0
+# It may cost an answer this much of its share of the nodes, or less below this much of a fair one.
+_MOST_LOST, _COMMON, _BALANCING_ROUNDS = 0.2, 0.4, 2
+# Nodes of a kind that the fit never saw must still stand out as uncertain.
+_MOST_FOR_NEWCOMERS = 1.75
+# An accuracy counts this many more labels, as wrong.
+_DOUBTED_LABELS = 0.5
 _CENTRING_ROUNDS, _NODES_AT_ONCE = 30, 512
 
 
@@ -24,12 +30,25 @@ class Discrete(Likelihood):
     def log_answers(self, outputs: Tensor) -> Tensor:
         """``(..., n, questions, answers)`` log probabilities."""
 
+    def class_weights(self, labels: Tensor, weights: Tensor | None) -> Tensor:
+        """A node with several labels gets the mean of theirs, and one with none the mean."""
+        flags = self.as_numbers(labels).double()
+        weights = 1 / flags.sum(dim=0).clamp(min=1) if weights is None else weights.to(flags)
+        totals, counts = flags @ weights, flags.sum(dim=1)
+        return (totals / counts).where(counts > 0, totals.sum() / counts.sum().clamp(min=1))
+
     def beliefs(self, outputs: Tensor) -> Tensor:
         return self.log_answers(outputs).exp()
 
     def agreement(self, beliefs: Tensor, outputs: Tensor) -> Tensor:
         sharpened = beliefs**_SHARPNESS
         sharpened /= sharpened.sum(dim=-1, keepdim=True)  # F.normalize takes ten times as long.
+        if len(beliefs) > 1:  # Sharpening alone would feed the large classes from the small.
+            shares, before = sharpened.mean(dim=0), beliefs.mean(dim=0)
+            commonness = (before * beliefs.shape[-1] / _COMMON).clamp(max=1)
+            floor = before * (1 - _MOST_LOST * commonness)
+            if (shares < floor).any():
+                _move_mean(sharpened, shares.maximum(floor), _BALANCING_ROUNDS)
         return torch.sum(sharpened * self.log_answers(outputs), dim=(-2, -1))
 
     def uncertainty(self, draws: Tensor, centre: Tensor | None = None) -> Uncertainty:
@@ -42,20 +61,52 @@ class Discrete(Likelihood):
         return Uncertainty(*(torch.cat(part).to(draws) for part in zip(*parts, strict=True)))
 
     def match(self, outputs: Tensor, draws: Tensor) -> None:
-        confidence = float(self.beliefs(draws).mean(dim=0).amax(dim=-1).mean())
+        confidence = self._confidence(self.beliefs(draws).mean(dim=0))
+        self.scale.fill_(self._factor_for(outputs, confidence))
+
+    def _confidence(self, beliefs: Tensor) -> float:
+        return float(beliefs.amax(dim=-1).mean())
+
+    def _factor_for(self, outputs: Tensor, confidence: float) -> float:
+        """The factor that gives these outputs this mean confidence."""
+        outputs = outputs.double()
 
         def loss(scale: float) -> float:
-            reached = self.beliefs(outputs.double() * scale).amax(dim=-1).mean()
+            reached = self._confidence(self.beliefs(outputs * scale))
             # The second term decides when every factor does equally well.
-            return (float(reached) - confidence) ** 2 + 1e-8 * math.log(scale) ** 2
+            return (reached - confidence) ** 2 + 1e-8 * math.log(scale) ** 2
 
-        self.scale.fill_(best_scale(loss))
+        return best_scale(loss)
 
 
 class Classes(Discrete):
     """One of several classes a node."""
 
     min_outputs = 2
+    # The mean confidence at the unlabelled nodes of the fit.
+    confidence: Tensor
+
+    def __init__(self, n_outputs: int) -> None:
+        super().__init__(n_outputs)
+        self.register_buffer("confidence", torch.zeros(()))
+
+    def survey(self, outputs: Tensor) -> None:
+        self.confidence.fill_(self._confidence(self.beliefs(self(outputs))))
+
+    def newcomers_factor(self, outputs: Tensor) -> float:
+        """Training sharpens the predictions at its own nodes, though others are no harder."""
+        factor = self._factor_for(self(outputs), float(self.confidence))
+        return min(max(factor, 1), _MOST_FOR_NEWCOMERS)
+
+    def learn_from(self, outputs: Tensor, guide: Guide) -> None:
+        """Be at least as sure as both the pilot, on left-out labels, and the network are right."""
+        labels, weight = guide.numbers.argmax(dim=1), guide.weight.double()
+        n_right = min(
+            float((guess.argmax(dim=1) == labels).double() @ weight) for guess in guide[:2]
+        )
+        accuracy = n_right / (float(weight.sum()) + _DOUBTED_LABELS)
+        if self._confidence(self.beliefs(self(outputs))) < accuracy:
+            self.scale.fill_(self._factor_for(outputs, accuracy))
 
     def read(self, labels: Tensor, ids: Tensor, n_nodes: int) -> Tensor:
         if labels.shape not in ((n_nodes,), (n_nodes, 1)):
@@ -84,6 +135,18 @@ class Classes(Discrete):
 
     def score(self, outputs: Tensor, labels: Tensor) -> float:
         return float((outputs.argmax(dim=-1) == labels).double().mean())
+
+    def as_numbers(self, labels: Tensor) -> Tensor:
+        return F.one_hot(labels, self.n_outputs)
+
+    def squared_errors(self, predicted: Tensor, numbers: Tensor) -> Tensor:
+        """Brier's, at the best temperature, so that a class that is already clear gains no more."""
+        centred = predicted - predicted.mean(dim=1, keepdim=True)
+        unit = centred / centred.std().clamp(min=1e-30)
+        losses = (
+            ((unit * 2.0**power).softmax(1) - numbers).square().sum(1) for power in range(-2, 5)
+        )
+        return min(losses, key=lambda loss: float(loss.sum()))
 
     def predict(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(dim=-1)
@@ -129,16 +192,16 @@ class Labels(Discrete):
 def entropies(samples: Tensor, mean: Tensor | None = None) -> Uncertainty:
     """Of ``(S, n, questions, answers)`` sampled probabilities, moved to any ``mean`` given."""
     if mean is not None:
-        _move_mean(samples, mean)
+        _move_mean(samples, mean, _CENTRING_ROUNDS)
     total = torch.special.entr(samples.mean(dim=0) if mean is None else mean).sum(dim=(-2, -1))
     noise = torch.special.entr(samples).sum(dim=(-2, -1)).mean(dim=0)
     return Uncertainty(total, (total - noise).clamp(min=0))
 
 
-def _move_mean(samples: Tensor, goal: Tensor) -> None:
+def _move_mean(samples: Tensor, goal: Tensor, n_rounds: int) -> None:
     """Rescale sampled probabilities until they average to ``goal``, by Sinkhorn's method."""
     tiny = torch.finfo(torch.float32).tiny
     samples.clamp_(min=tiny)
-    for _ in range(_CENTRING_ROUNDS):
+    for _ in range(n_rounds):
         samples.mul_(goal.clamp(min=tiny) / samples.mean(dim=0))
         samples.div_(samples.sum(dim=-1, keepdim=True))

@@ -48,6 +48,18 @@ def by_entry(columns: Tensor, feat: Tensor) -> Tensor:
     return columns[feat.col_indices()] if feat.is_sparse_csr else columns
 
 
+def row_lengths(feat: Tensor) -> Tensor:
+    if not feat.is_sparse_csr:
+        return feat.norm(dim=1)
+    entries = Csr.nonzeros(feat)
+    return entries.value.new_zeros(len(feat)).index_add_(0, entries.row, entries.value**2).sqrt()
+
+
+def scale_rows(feat: Tensor, factors: Tensor) -> Tensor:
+    factors = factors[Csr.nonzeros(feat).row] if feat.is_sparse_csr else factors[:, None]
+    return with_values(feat, stored_values(feat) * factors)
+
+
 def take_rows(feat: Tensor, ids: Tensor) -> Tensor:
     """``feat[ids]``, in the layout of ``feat``, at a cost that depends on those rows alone."""
     if feat.is_sparse_csr:

@@ -43,5 +43,9 @@ class Structure(nn.Module, ABC):
         """Start a fit on ``given``."""
 
     @abstractmethod
+    def summary(self, feat: Tensor) -> Tensor:
+        """The features at one scale, for a linear model."""
+
+    @abstractmethod
     def forward(self, given: Inputs) -> Inputs:
         """The learned version of ``given``, whose last edges are one self-loop a node."""

@@ -1,6 +1,7 @@
 """Algorithm 1: train the network, and now and then move the graph up the evidence."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,14 +9,15 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data import Inputs, Targets
-from dgl_bayes_gsl.inference.fit import Fit, Record
+from dgl_bayes_gsl.inference.fit import SURVEYED_NODES, Fit, Record
+from dgl_bayes_gsl.inference.pilot import Pilot
 from dgl_bayes_gsl.ops.noise import seeded
 from dgl_bayes_gsl.structure.network import Network, layer_norms_frozen
 from dgl_bayes_gsl.structure.objective import Objective
 from dgl_bayes_gsl.structure.options import Settings
 from dgl_bayes_gsl.structure.posterior import draw_outputs
 
-_CALIBRATION_NODES, _CALIBRATION_SAMPLES = 4096, 16
+_CALIBRATION_SAMPLES, _PILOT_HOPS = 16, 4
 
 
 class Bilevel(Fit):
@@ -33,12 +35,20 @@ class Bilevel(Fit):
             decay = options.prior_precision / n_labels
         self._optimiser = torch.optim.Adam(model.gnn.parameters(), settings.lr, weight_decay=decay)
         self._given, self._name, self._unit = given, options.objective, 1 / n_labels
+        self._feat = given.feat
         self.shown = "loss", self._name, "edges_added", "edges_removed"
 
+        if settings.cut_off and not any(map(settings.updates, range(1, settings.epochs + 1))):
+            warnings.warn(
+                f"The graph will not be learned: no epoch from burn_in={settings.burn_in} to "
+                f"cut_off={settings.cut_off}, and before the last of {settings.epochs}, is a "
+                f"multiple of update_every={settings.update_every}.",
+                stacklevel=1,
+            )
         self._edges = model.structure.eval().begin(given, settings)
         self._network = Network(model.gnn, self._edges.current()[0].feat, norm, settings.batching)
         self._objective = Objective(
-            self._network, model.likelihood, targets.train, options, settings.distributed
+            self._network, self._likelihood, targets.train, options, settings.distributed
         )
         self._adopt_edges()
         with layer_norms_frozen(model.gnn):
@@ -62,18 +72,11 @@ class Bilevel(Fit):
 
     @torch.no_grad()
     def finish(self) -> None:
-        """Put a posterior on the weights, and calibrate."""
-        model, validation = self._model, self._targets.validation
-        self._graph = model.structure(self._given).graph
+        """It also puts a posterior on the weights."""
+        self._graph = self._model.structure(self._given).graph
         self._nodes = self._network.on(self._graph)
-        model.deviations.copy_(self._objective.weight_deviations(self._nodes))
-        self._likelihood.scale.fill_(1)
-        if self._settings.calibrate and validation is not None:
-            self._likelihood.calibrate(self._outputs(validation.ids)[None], validation.labels)
-        elif self._settings.calibrate and self._settings.is_scored and model.options.gnn is None:
-            # The posterior's width was matched to this network, on scaled features.
-            sample = self._some_unlabelled(), _CALIBRATION_SAMPLES, None
-            self._likelihood.match(*draw_outputs(model, self._network, self._graph, *sample))
+        self._model.deviations.copy_(self._objective.weight_deviations(self._nodes))
+        super().finish()
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"edges": self._edges.state_dict()}
@@ -102,9 +105,12 @@ class Bilevel(Fit):
         self._changes = {"edges_added": added, "edges_removed": removed}
         self._nodes = self._network.on(self._graph)
 
-    def _some_unlabelled(self) -> Tensor:
-        """Or some of all nodes, if all are labelled."""
-        labelled = self._targets.train.ids
-        everyone = torch.randperm(self._targets.n_nodes).to(labelled)
-        unlabelled = everyone[~torch.isin(everyone, labelled)]
-        return (unlabelled if len(unlabelled) else everyone)[:_CALIBRATION_NODES]
+    def _match_posterior(self) -> None:
+        # The posterior's width was matched to the built-in scored network.
+        if self._settings.is_scored and self._model.options.gnn is None:
+            sample = self._targets.some_unlabelled(SURVEYED_NODES), _CALIBRATION_SAMPLES, None
+            self._likelihood.match(*draw_outputs(self._model, self._network, self._graph, *sample))
+
+    def _make_pilot(self) -> Pilot:
+        inputs = self._given._replace(feat=self._model.structure.summary(self._given.feat))
+        return Pilot(inputs, self._targets.train, self._likelihood, _PILOT_HOPS)

@@ -1,11 +1,10 @@
 """One switch a candidate edge, learned through a straight-through threshold."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.data import Graph, Inputs
+from dgl_bayes_gsl.data import FeatureScaler, Graph, Inputs
+from dgl_bayes_gsl.data.buffers import Resizing
 from dgl_bayes_gsl.ops.sparse import compress
 from dgl_bayes_gsl.structure.base import EdgeLearner, Score, Structure
 from dgl_bayes_gsl.structure.candidates import resolved, with_candidates
@@ -14,7 +13,7 @@ from dgl_bayes_gsl.structure.options import Options, Settings
 _THRESHOLD = 0.5
 
 
-class BinaryGraph(Structure):
+class BinaryGraph(Structure, Resizing):
     """The learned edges and the graph they were learned from, in buffers of the fit's sizes."""
 
     ends: Tensor
@@ -31,9 +30,15 @@ class BinaryGraph(Structure):
         self.register_buffer("given_keys", torch.zeros(0, dtype=torch.long))
         self.register_buffer("given_weight", torch.zeros(0))
         self.register_buffer("n_nodes", torch.tensor(0))
+        self.scaler = None
+        if options.gnn is None and options.scales_for_gcn:
+            self.scaler = FeatureScaler(options.n_inputs, is_idle=options.in_feats == 0)
 
     def begin(self, given: Inputs, settings: Settings) -> EdgeLearner:
         (start, feat), options = given, self._options
+        if self.scaler is not None:
+            # The paper's settings are for entries of size 1, as its features' are.
+            self.scaler.adopt(self.scaler.scaling_for(feat, unit_entries=True))
         self.n_nodes.fill_(start.n_nodes)
         self.given_keys, self.given_weight = start.keys, start.weight
         if start.origin is None:
@@ -58,17 +63,16 @@ class BinaryGraph(Structure):
         learned = graph.with_edges(self.ends[0], self.ends[1], self.weight)
         return Inputs(learned.with_self_loops(), self._for_network(feat))
 
+    def summary(self, feat: Tensor) -> Tensor:
+        return FeatureScaler(feat.shape[1]).to(self.weight)(feat)
+
     def adopt(self, edges: Graph) -> None:
         self.ends, self.weight = torch.stack([edges.src, edges.dst]), edges.weight
 
     def _for_network(self, feat: Tensor) -> Tensor:
-        return compress(feat) if self._options.gnn is None else feat
-
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
-        for name, buffer in self.named_buffers():
-            if prefix + name in state:
-                setattr(self, name, buffer.new_empty(state[prefix + name].shape))
-        super()._load_from_state_dict(state, prefix, *args)
+        if self.scaler is not None:
+            return self.scaler(feat)
+        return compress(feat.to(self.weight.dtype)) if self._options.gnn is None else feat
 
 
 class _BinaryEdges(EdgeLearner):

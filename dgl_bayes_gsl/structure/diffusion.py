@@ -25,7 +25,7 @@ class DiffusionNet(nn.Module):
         super().__init__()
         self.hops, self._restart, self._own_scale = options.hops, options.restart, options.own_scale
         hidden, dropout = options.hidden, options.dropout
-        self.encoder = Encoder(options.in_feats, hidden, dropout, _FEATURE_RATE * dropout)
+        self.encoder = Encoder(options.n_inputs, hidden, dropout, _FEATURE_RATE * dropout)
         self.heads = nn.ParameterDict()
         for name in ("spread", "own"):
             self.heads[name] = initial_weight(hidden, options.n_classes)
@@ -33,11 +33,21 @@ class DiffusionNet(nn.Module):
 
     def forward(self, graph: Graph | list[Graph], feat: Tensor) -> Tensor:
         """The outputs on a graph with normalised weights, or on its blocks."""
-        start, own = self.encoder(feat, self.heads["spread"], self.heads["own"])
-        # The scores are carried divided by ``kept``, which spares each hop a pass over them.
-        scores, kept = start, 1.0
+        spread, own = self.heads["spread"], self.heads["own"]
+        if spread.shape[1] <= len(spread):
+            start, staying = self.encoder(feat, spread, own)
+            scores, factor = self._diffuse(graph, start)
+            staying = first_rows(staying, len(scores))
+        else:  # Hops are linear, and the hidden units are the narrower thing to spread.
+            (hidden,) = self.encoder(feat)
+            scores, factor = self._diffuse(graph, hidden)
+            scores, staying = scores @ spread, first_rows(hidden, len(scores)) @ own
+        return (staying * self._own_scale).add(scores, alpha=factor) + self.heads["bias"]
+
+    def _diffuse(self, graph: Graph | list[Graph], start: Tensor) -> tuple[Tensor, float]:
+        """The result is still to be multiplied by the factor, which spares each hop a pass."""
+        state, kept = start, 1.0
         for edges in graph if isinstance(graph, list) else [graph] * self.hops:
-            scores, kept = hop(edges, scores), kept * (1 - self._restart)
-            scores = scores.add_(first_rows(start, len(scores)), alpha=self._restart / kept)
-        own = first_rows(own, len(scores)) * self._own_scale
-        return own.add(scores, alpha=kept) + self.heads["bias"]
+            state, kept = hop(edges, state), kept * (1 - self._restart)
+            state = state.add_(first_rows(start, len(state)), alpha=self._restart / kept)
+        return state, kept

@@ -26,7 +26,7 @@ def find_norm(gnn: nn.Module, given: Inputs, n_classes: int, n_blocks: int) -> s
     """
     if takes_edges(gnn):
         return "normalised"
-    feat = given.feat
+    feat = given.feat.to(given.graph.weight.dtype)
     if not takes_weights(gnn):
         raise TypeError(f"gnn.forward must take an edge_weight argument. {_REMEDY}")
 

@@ -35,7 +35,7 @@ class GCN(nn.Module):
 
     def __init__(self, options: Options) -> None:
         super().__init__()
-        in_feats, hidden, n_classes = options.in_feats, options.hidden, options.n_classes
+        in_feats, hidden, n_classes = options.n_inputs, options.hidden, options.n_classes
         self.first_weight = initial_weight(in_feats, hidden)
         self.first_bias = nn.Parameter(torch.zeros(hidden))
         self.residual_weight = initial_weight(in_feats, hidden) if options.residual else None

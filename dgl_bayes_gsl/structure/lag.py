@@ -12,7 +12,7 @@ from dgl_bayes_gsl.curvature.cost import check_full_fits
 from dgl_bayes_gsl.curvature.node_model import eval_mode
 from dgl_bayes_gsl.data import Batching, Graph, Inputs, Sampler, Targets
 from dgl_bayes_gsl.inference.fit import Fit, Record
-from dgl_bayes_gsl.inference.learner import Learner
+from dgl_bayes_gsl.inference.learner import Learner, full_precision
 from dgl_bayes_gsl.io.archive import FilePath
 from dgl_bayes_gsl.likelihoods.base import Uncertainty
 from dgl_bayes_gsl.ops.noise import seeded
@@ -99,9 +99,9 @@ class LAG(Learner[Options]):
         symmetric: bool = True,
         metric: str = "cosine",
         hidden: int | None = None,
-        dropout: float = 0.5,
+        dropout: float | None = None,
         hops: int | None = None,
-        residual: bool = False,
+        residual: bool | None = None,
         layer_norm: bool = False,
         k: int | None = None,
         objective: Literal["evidence", "likelihood"] = "evidence",
@@ -121,6 +121,8 @@ class LAG(Learner[Options]):
         val_mask: Tensor | None = None,
         *,
         edge_weight: Tensor | None = None,
+        sample_weight: Any = None,
+        class_weight: Any = None,
         epochs: int | None = None,
         lr: float | None = None,
         weight_decay: float | None = None,
@@ -153,6 +155,8 @@ class LAG(Learner[Options]):
             train_mask: A boolean mask or node ids.
             val_mask: Nodes to report validation figures on, and to calibrate with.
             edge_weight: ``(E,)`` strengths of the edges of ``graph``; only their ratios matter.
+            sample_weight: ``(N,)`` weights of the labels, of which only the ratios matter.
+            class_weight: A weight for each class, as a list or a dict, or ``"balanced"``.
             epochs: Passes over the training labels (150, 200). Without a ``sampler``, each is one
                 Adam step.
             lr: Adam's learning rate (0.02, which falls to 0 at the end; 0.01).
@@ -202,10 +206,8 @@ class LAG(Learner[Options]):
         batch_size: int | None = None,
     ) -> Tensor:
         """``(N, n_classes)`` calibrated logits on the learned graph."""
-        network, learned = self._network(graph, feat, edge_weight, sampler, batch_size)
-        # In eval mode, sampled neighbours too are the same every time.
-        with nullcontext() if self.training or network.batching.size is None else seeded(0):
-            return self.likelihood(network.outputs(network.on(learned)))
+        outputs = self._outputs(graph, feat, edge_weight, sampler, batch_size)
+        return self.likelihood.in_target_units(self.likelihood(outputs))
 
     @torch.no_grad()
     def predict(
@@ -219,10 +221,11 @@ class LAG(Learner[Options]):
     ) -> Tensor:
         """``(N, n_classes)`` probabilities."""
         with eval_mode(self):
-            outputs = self(graph, feat, edge_weight, sampler=sampler, batch_size=batch_size)
-        return self.likelihood.predict(outputs)
+            outputs = self._outputs(graph, feat, edge_weight, sampler, batch_size)
+        return self.likelihood.predict(self.likelihood(outputs))
 
     @torch.no_grad()
+    @full_precision
     def uncertainty(
         self,
         graph: Any,
@@ -241,14 +244,23 @@ class LAG(Learner[Options]):
         """
         check_count("n_samples", n_samples, low=2)
         with eval_mode(self):
-            network, learned = self._network(graph, feat, edge_weight, sampler, batch_size)
+            network, learned, prints = self._network(graph, feat, edge_weight, sampler, batch_size)
+            with seeded(0):
+                factors = self._node_factors(
+                    prints, lambda ids: network.outputs(network.on(learned), ids)
+                )
         if not self.deviations.any():
             raise RuntimeError("The last fit did not finish, so there is no posterior yet.")
-        generator = torch.Generator().manual_seed(int(seed))
-        mean, draws = draw_outputs(self, network, learned, None, n_samples, generator)
-        return self.likelihood.uncertainty(draws, self.likelihood(mean))
+
+        def of_nodes(ids: Tensor) -> Uncertainty:
+            generator = torch.Generator().manual_seed(int(seed))
+            mean, draws = draw_outputs(self, network, learned, ids, n_samples, generator)
+            return self.likelihood.uncertainty(draws, self.likelihood(mean * factors[ids]))
+
+        return self._uncertainty(learned.n_nodes, n_samples, of_nodes)
 
     @torch.no_grad()
+    @full_precision
     def learned_graph(
         self,
         graph: Any,
@@ -268,6 +280,7 @@ class LAG(Learner[Options]):
             return reports.as_given(self.structure(given).graph, given.graph, min_weight)
 
     @torch.no_grad()
+    @full_precision
     def suspicious_edges(
         self, graph: Any, feat: Tensor, edge_weight: Tensor | None = None, *, k: int | None = None
     ) -> reports.SuspiciousEdges:
@@ -348,17 +361,30 @@ class LAG(Learner[Options]):
         if facts.had_graph != (listed.graph.origin is not None):
             fitted = "a graph: pass that graph" if facts.had_graph else "graph=None: pass None"
             raise ValueError(f"LAG was fitted with {fitted} again.")
-        return listed._replace(graph=self._edges(listed.graph).in_median_units())
+        return self._completed(listed._replace(graph=self._edges(listed.graph).in_median_units()))
+
+    @full_precision
+    def _outputs(self, *inputs: Any) -> Tensor:
+        network, learned, prints = self._network(*inputs)
+        # In eval mode, sampled neighbours too are the same every time.
+        with nullcontext() if self.training or network.batching.size is None else seeded(0):
+            outputs = network.outputs(network.on(learned))
+        return outputs * self._node_factors(prints, outputs.__getitem__)
 
     def _network(
         self, graph: Any, feat: Any, edge_weight: Any, sampler: Sampler, batch_size: int | None
-    ) -> tuple[Network, Graph]:
-        """The network on these features, and the learned graph."""
+    ) -> tuple[Network, Graph, Tensor]:
+        """The network on these features, the learned graph, and the nodes' fingerprints."""
         facts = _Facts(*self.facts.tolist())
         if sampler is None and facts.n_blocks and self.options.gnn is not None:
             sampler = [-1] * facts.n_blocks
         batching = Batching(sampler, batch_size)
         if self.options.gnn is None:
             batching.check_hops(self.gnn.hops)
-        learned, feat = self.structure(self._fitted(self._read(graph, feat, edge_weight)))
-        return Network(self.gnn, feat, _NORMS[facts.norm], batching), learned
+        given = self._fitted(self._read(graph, feat, edge_weight))
+        learned, feat = self.structure(given)
+        return (
+            Network(self.gnn, feat, _NORMS[facts.norm], batching),
+            learned,
+            self._fingerprints(given.feat),
+        )

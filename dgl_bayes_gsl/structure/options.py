@@ -20,19 +20,20 @@ _OPTIONS = {
     "hidden": (32, 64),
     "hops": (4, 0),
     "k": (0, 3),
+    "residual": (False, True),
     "prior_precision": (0.1, 1.0),
 }
 _SETTINGS = {
     "epochs": (150, 200),
     "lr": (0.02, 0.01),
-    "weight_decay": (None, 5e-4),
+    "weight_decay": (None, 5e-3),
     "consistency": (2.0, 0.0),
     "steps": (1, 10),
     "edge_lr": (0.2, 1.0),
     "edge_momentum": (0.0, 0.9),
-    "edge_decay": (0.0, 5e-4),
+    "edge_decay": (0.0, 0.02),
     "keep": ("last", "objective"),
-    "calibrate": (True, False),
+    "calibrate": (True, True),
 }
 _OWNERS = dict.fromkeys(["hops", "scorer"], "scored")
 _OWNERS |= dict.fromkeys(["k", "residual", "layer_norm", "edge_momentum", "edge_decay"], "binary")
@@ -42,6 +43,7 @@ _BACKENDS = {
     "GraphEF": "dgl_bayes_gsl.curvature.backends",
     "GraphProbes": "dgl_bayes_gsl.curvature.probes",
 }
+_MAX_CLASSES_FOR_EXACT = 32
 # A scored fit ends by settling the network on a fixed graph.
 _SCORED_CUT_OFF = 0.8
 # Its updates are so frequent that measuring at each would slow it down.
@@ -59,10 +61,10 @@ class Options(options.Options):
     symmetric: bool
     metric: str
     hidden: Count
-    dropout: Rate
+    dropout: Rate = 0.5
     hops: int = 0
     k: Whole = 0
-    residual: bool = False
+    residual: bool
     layer_norm: bool = False
     objective: Annotated[str, one_of("evidence", "likelihood")]
     prior_precision: Positive
@@ -84,6 +86,9 @@ class Options(options.Options):
     # A diagonal posterior ignores that the weights' errors cancel, and so overstates the outputs'.
     # Draws are scaled by this one factor, chosen on validation labels: docs/benchmarks-scored.md.
     cooling: float = 0.18
+    # Only models of format 1 differ in these.
+    scales_for_gcn: bool = True
+    embeds_for_any_metric: bool = False
 
     @classmethod
     def of_call(cls, function: Any, arguments: dict[str, Any]) -> "Options":
@@ -92,7 +97,10 @@ class Options(options.Options):
         if isinstance(backend, type) and _BACKENDS.get(backend.__name__) == backend.__module__:
             arguments = arguments | {"backend": backend.__name__}
         # A few shared parameters average out the probes' noise. One parameter an edge does not.
-        uses_probes = edges == "scored" and arguments["hessian_structure"] == "diag"
+        # But exact curvature takes memory in proportion to the labels times the classes squared.
+        check_count("n_classes", arguments["n_classes"])
+        is_costly = edges == "scored" or arguments["n_classes"] > _MAX_CLASSES_FOR_EXACT
+        uses_probes = is_costly and arguments["hessian_structure"] == "diag"
         default = "GraphProbes" if uses_probes else "GraphGGN"
         return cls.of(function, arguments, **_defaults(_OPTIONS, edges, arguments), backend=default)
 
@@ -103,14 +111,16 @@ class Options(options.Options):
         for name, part in {"gnn": self.gnn, "scorer": self.scorer}.items():
             if not isinstance(part, nn.Module | None):
                 raise TypeError(f"{name} must be an nn.Module, not {type(part).__name__}.")
-        if self.gnn is not None and self.chosen & {"residual", "layer_norm"}:
+        if self.gnn is not None and (
+            self.layer_norm or ("residual" in self.chosen and self.residual)
+        ):
             raise ValueError("residual and layer_norm shape the built-in GCN, not your own gnn.")
         if isinstance(self.candidates, str):
             check_choice("candidates", self.candidates, ["all"])
         elif not (is_graph(self.candidates) or callable(self.candidates)):
             check_count("candidates", self.candidates, low=0)
         check_count("hops", self.hops, low=int(self.edges == "scored"))
-        check_choice("metric", self.metric, sorted(VALID_METRICS["brute"]))
+        check_choice("metric", self.metric, sorted({*VALID_METRICS["brute"]} - {"precomputed"}))
         if self.has_own_backend and not _is_backend(self.backend):
             raise TypeError(f"backend must be a class such as GraphGGN, not {self.backend!r}.")
         if self.backend == "GraphProbes" and {"stochastic", "num_samples"} & {

@@ -5,14 +5,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.data import FeatureScaler, Graph, Inputs
+from dgl_bayes_gsl.data import Embedding, FeatureScaler, Graph, Inputs
 from dgl_bayes_gsl.inference.fit import descend
 from dgl_bayes_gsl.inference.memo import Memo
 from dgl_bayes_gsl.io.checkpoint import digest
 from dgl_bayes_gsl.ops.signals import SIGNALS, pair_signals
 from dgl_bayes_gsl.structure.base import EdgeLearner, Score, Structure
 from dgl_bayes_gsl.structure.candidates import resolved, with_candidates
-from dgl_bayes_gsl.structure.embedding import Embedding
 from dgl_bayes_gsl.structure.options import Options, Settings
 from dgl_bayes_gsl.structure.scorer import LinearScorer, Pairs
 
@@ -48,8 +47,8 @@ class ScoredGraph(Structure):
     def __init__(self, options: Options) -> None:
         super().__init__()
         self._options = options
-        self.scaler = FeatureScaler(options.in_feats)
-        self.embedding = Embedding(options.in_feats, options.embedding_width)
+        self.scaler = FeatureScaler(options.n_inputs, is_idle=options.in_feats == 0)
+        self.embedding = Embedding(options.n_inputs, options.embedding_width)
         self.scorer = (
             LinearScorer(options.median_slope) if options.scorer is None else options.scorer
         )
@@ -62,8 +61,7 @@ class ScoredGraph(Structure):
         self._recent: Memo[Candidates] = Memo()
 
     def begin(self, given: Inputs, settings: Settings) -> EdgeLearner:
-        if not self.scaler.is_set:
-            self.scaler.adapt(given.feat)
+        self.scaler.adopt(self.scaler.scaling_for(given.feat))
         choice = resolved(self._options.candidates, given)
         candidates = self._describe(given, choice, adapt=True)
         self._recent.get(self._key(given, choice), lambda: candidates)
@@ -80,6 +78,10 @@ class ScoredGraph(Structure):
                 graph=given.graph.with_edges(graph.src, graph.dst, graph.weight),
             )
         return self.weigh(candidates)
+
+    def summary(self, feat: Tensor) -> Tensor:
+        scaled = self.scaler(feat)
+        return scaled if self.embedding.basis is None else self.embedding(scaled)
 
     def _trust(self, pairs: Pairs) -> Tensor:
         """Each pair's share of its strength."""
@@ -117,7 +119,9 @@ class ScoredGraph(Structure):
         if adapt:
             self.embedding.adapt(scaled)
         embedded = self.embedding(scaled)
-        edges = with_candidates(start, embedded, choice, options)
+        # The embedding keeps angles alone, so any other distance is taken between the features.
+        by_embedding = options.metric == "cosine" or options.embeds_for_any_metric
+        edges = with_candidates(start, embedded if by_embedding else feat, choice, options)
         added_degree = max(
             (edges.n_edges - start.n_edges) / start.n_nodes, options.max_added_degree
         )

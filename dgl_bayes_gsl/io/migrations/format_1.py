@@ -27,6 +27,9 @@ _LAG_OPTIONS = {
     "embedding_width": 128,
     "residue": 1e-5,
     "cooling": 0.18,
+    "is_guided": False,
+    "scales_for_gcn": False,
+    "embeds_for_any_metric": True,
 }
 _OPTIONS: dict[str, dict[str, Any]] = {
     "scored": _LAG_OPTIONS | {"candidates": 10, "hidden": 32, "hops": 4, "prior_precision": 0.1},
@@ -53,6 +56,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "max_degree": 4.0,
         "min_spread": 0.1,
         "kernel_floor": 1e-6,
+        "weighs_by_median": False,
+        "is_guided": False,
     },
 }
 _SETTINGS: dict[str, dict[str, Any]] = {
@@ -111,6 +116,14 @@ def state_dict(learner: str, state: dict[str, Any], arguments: dict[str, Any]) -
         defaults["edges"] = kind
     is_built_in = kind == "scored" and not arguments.get("gnn")
     state = names.renamed(state, _BUILT_IN_SCORED_PATHS | _PATHS if is_built_in else _PATHS)
+    for prefix in ("scaler.", "structure.scaler."):
+        if f"{prefix}shift" in state:
+            state |= {
+                prefix + name: part for name, part in _scaling(state, prefix)._asdict().items()
+            }
+    if defaults["likelihood"] == "classification":
+        state["likelihood.confidence"] = torch.zeros_like(state["likelihood.scale"])
+    state["known_rows.prints"] = torch.zeros(0, dtype=torch.long)
     return state | {"recipe": recipe.to_tensor(defaults)}
 
 
@@ -154,6 +167,7 @@ def checkpoint(
         state["module"] = _named(learner, state["module"], arguments)
         for name in ("kept", "earlier"):
             state[name] = state[name][0], _named(learner, state[name][1], arguments)
+    data["sample_weight or class_weight"] = hashlib.sha256().hexdigest()  # That of none.
     run = state["run"]
     run["best"] = run.pop("best_merit" if learner == "LAG" else "threshold")
     state["is_finished"] = len(state["history"]) == epochs
@@ -165,6 +179,13 @@ def _defaults(kind: str, hessian_structure: str | None) -> dict[str, Any]:
         return dict(_OPTIONS[kind])
     uses_probes = kind == "scored" and hessian_structure == "diag"
     return _OPTIONS[kind] | {"backend": "GraphProbes" if uses_probes else "GraphGGN"}
+
+
+def _scaling(state: dict[str, Any], prefix: str) -> Scaling:
+    """It drew no outlier in."""
+    shift, scale = state[f"{prefix}shift"], state[f"{prefix}scale"]
+    endless = torch.full_like(scale, torch.inf)
+    return Scaling(shift, torch.zeros_like(shift), scale, endless, endless[0].clone())
 
 
 def _named(learner: str, state: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
@@ -192,6 +213,7 @@ def _data_digests(learner: str, call: Any, module: dict[str, Any]) -> dict[str, 
     """As they were taken, of data that had been prepared."""
     arguments, data = call.arguments, call.data
     (src, dst, weight, parts), feat = data["graph or edge_weight"] or [None] * 4, data["feat"]
+    feat = feat.to(module["logit_scale" if learner == "LAG" else "program.logit_scale"].dtype)
     sampler = arguments["sampler"]
     if sampler is not None:
         sampler = _Verbatim(sampler["kind"]), sampler["fanouts"], sampler["replace"]
@@ -200,15 +222,13 @@ def _data_digests(learner: str, call: Any, module: dict[str, Any]) -> dict[str, 
         edges = None if src is None else (src, dst, weight / weight.median(), len(feat))
         facts = {"graph or edge_weight": (edges, parts), "feat": feat, "sampler": sampler}
     else:
-        scaling = Scaling(
-            *(module[f"scaler.{name}"].to(feat.device) for name in ("shift", "scale"))
-        )
+        scaling = Scaling(*(part.to(feat.device) for part in _scaling(module, "scaler.")))
         weight = torch.ones_like(weight) if arguments["kernel"] == "edge_weight" else weight
         fits = len(scaling.scale) == feat.shape[1]
         labelled = [p and (p[0], p[1].float() if p[1].ndim == 2 else p[1]) for p in labelled]
         facts = {
             "graph or edge_weight": (src, dst, weight, len(feat)),
-            "feat": fits and (scaling.apply(feat), scaling[:2]),
+            "feat": fits and (scaling.apply(feat), (scaling.shift, scaling.scale)),
             "sampler or batch_size": sampler and (sampler, arguments["batch_size"] or 1024),
         }
     return {name: _digest(value) for name, value in (facts | {"labels or masks": labelled}).items()}

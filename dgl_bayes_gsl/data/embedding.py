@@ -4,7 +4,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.ops.sparse import multiply, take_rows, to_scipy, with_values
+from dgl_bayes_gsl.ops.sparse import (
+    by_entry,
+    multiply,
+    row_lengths,
+    scale_rows,
+    stored_values,
+    take_rows,
+    to_scipy,
+    with_values,
+)
 
 # More rows would hardly move the leading directions.
 _ROWS_FOR_BASIS = 20_000
@@ -54,12 +63,8 @@ class Embedding(nn.Module):
         return F.normalize((projected - self.centre).masked_fill_(is_zero, 0))
 
     def _tf_idf(self, feat: Tensor) -> Tensor:
-        if not feat.is_sparse_csr:
-            return F.normalize(feat * self.idf)
-        values = feat.values() * self.idf[feat.col_indices()]
-        rows = torch.repeat_interleave(feat.crow_indices().diff())
-        lengths = values.new_zeros(len(feat)).index_add_(0, rows, values.square()).sqrt()
-        return with_values(feat, values / lengths.clamp(min=1e-12)[rows])
+        weighted = with_values(feat, stored_values(feat) * by_entry(self.idf, feat))
+        return scale_rows(weighted, 1 / row_lengths(weighted).clamp(min=1e-12))
 
     def _project(self, rows: Tensor) -> Tensor:
         return rows.to_dense() if self.basis is None else multiply(rows, self.basis)

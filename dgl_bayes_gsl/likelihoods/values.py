@@ -1,0 +1,100 @@
+"""Real values with Gaussian noise."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl.likelihoods.base import Guide, Likelihood
+
+# The noise that training assumes, as a share of the targets' spread. Calibration scales it.
+_TRAINING_NOISE, _LEAST_NOISE = 0.5, 1e-3
+# A target must vary by this many roundings of its size.
+_LEAST_ROUNDINGS = 100
+
+
+class Values(Likelihood):
+    """The outputs are the targets, standardised. Calibration scales the noise, not the outputs."""
+
+    score_name = "r2"
+    # Noise shrinks a network's outputs, which costs a class nothing but a value its size. And a
+    # hop scales values by degree, so DepthGNN would keep a harmful one just to learn the degrees.
+    defaults: ClassVar = {
+        "dropout": 0.1,
+        "prior_precision": 3.0,
+        "feature_noise": False,
+        "reads_degrees": True,
+        "has_own_path": True,
+    }
+    mean: Tensor
+    # 0 until it has seen targets.
+    spread: Tensor
+
+    def __init__(self, n_outputs: int) -> None:
+        super().__init__(n_outputs)
+        self.register_buffer("mean", torch.zeros(n_outputs))
+        self.register_buffer("spread", torch.zeros(n_outputs))
+        self.scale = torch.ones(n_outputs)
+
+    def read(self, labels: Tensor, ids: Tensor, n_nodes: int) -> Tensor:
+        chosen = self.rows_at(labels, ids, n_nodes).double()
+        values = chosen.to(self.scale.dtype)
+        invalid = ~values.isfinite().all(dim=1)
+        if invalid.any():
+            raise ValueError(f"labels is not finite at node {int(ids[invalid][0])}, under a mask.")
+        spread, rounding = chosen.std(dim=0, correction=0), torch.finfo(values.dtype).eps
+        if ((spread > 0) & (spread < _LEAST_ROUNDINGS * rounding * chosen.abs().amin(dim=0))).any():
+            raise ValueError(
+                f"labels varies too little beside its size for {values.dtype}. Subtract its mean, "
+                "or call .double() on the model."
+            )
+        return values
+
+    def adapt(self, labels: Tensor) -> None:
+        if not self.spread.any():
+            spread, mean = torch.std_mean(labels.double(), dim=0, correction=0)
+            self.mean.copy_(mean)
+            self.spread.copy_(spread.where(spread > 0, 1))
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def in_target_units(self, outputs: Tensor) -> Tensor:
+        return self.mean + self._unit * outputs
+
+    def distribution(self, outputs: Tensor, family: Any = torch.distributions) -> Any:
+        deviation = self._unit * _TRAINING_NOISE * self.scale
+        normal = family.Normal(self.in_target_units(outputs), deviation, validate_args=False)
+        return family.Independent(normal, 1)
+
+    def times_root(self, outputs: Tensor, vectors: Tensor) -> Tensor:
+        return vectors / (_TRAINING_NOISE * self.scale)
+
+    def score(self, outputs: Tensor, labels: Tensor) -> float:
+        """R², averaged over the outputs."""
+        standardised = self.as_numbers(labels)
+        variance = standardised.var(dim=0, correction=0)
+        errors = (outputs - standardised).square().mean(dim=0)
+        return 1 - float((errors / variance.where(variance > 0, 1)).mean())
+
+    def as_numbers(self, labels: Tensor) -> Tensor:
+        return (labels - self.mean) / self._unit
+
+    def calibrate(self, draws: Tensor, labels: Tensor, weight: Tensor) -> None:
+        self._expect(_mean_square(draws.mean(dim=0) - self.as_numbers(labels), weight))
+
+    def learn_from(self, outputs: Tensor, guide: Guide) -> None:
+        """The network's own error, raised towards the pilot's as far as it could have memorised."""
+        own, linear = (_mean_square(guess - guide.numbers, guide.weight) for guess in guide[:2])
+        self._expect(own.lerp(linear.maximum(own), guide.freedom))
+
+    def _expect(self, variance: Tensor) -> None:
+        self.scale.copy_(variance.sqrt().clamp(min=_LEAST_NOISE) / _TRAINING_NOISE)
+
+    @property
+    def _unit(self) -> Tensor:
+        return self.spread.where(self.spread > 0, 1)
+
+
+def _mean_square(errors: Tensor, weight: Tensor) -> Tensor:
+    return weight.double() @ errors.double().square() / weight.sum()

@@ -26,11 +26,14 @@ class Sticks(nn.Module):
     def hold(self, bounds: Tensor) -> None:
         """Keep the first sticks' posterior means within ``(2, n)`` lower and upper ``bounds``."""
         a, b, options = self.raw_a[: bounds.shape[1]], self.raw_b[: bounds.shape[1]], self._options
-        least, most = bounds.logit()[..., None].to(a) / options.pace
-        # Raising a concentration always counts, where lowering one stops at its floor.
-        floor = math.log(options.min_concentration) / options.pace
-        a.clamp_(min=b.clamp(min=floor) + least)
-        b.clamp_(min=a.clamp(min=floor) - most)
+        log_a, log_b = (self._concentration(raw).log() for raw in (a, b))
+        odds = (log_a - log_b).clamp(*bounds.to(log_a).logit()[..., None])
+        is_held, half = odds != log_a - log_b, odds / 2
+        # Moving only one of the two would let the optimiser drive both to a limit, step by step.
+        lowest, highest = self._log_limits
+        middle = ((log_a + log_b) / 2).clamp(lowest + half.abs(), highest - half.abs())
+        for raw, held in ((a, middle + half), (b, middle - half)):
+            raw.copy_((held / options.pace).where(is_held, raw))
 
     def prior(self) -> dist.Beta:
         ones = torch.ones_like(self.raw_a, dtype=torch.float64)
@@ -50,6 +53,9 @@ class Sticks(nn.Module):
         draws = torch._sample_dirichlet(both.expand(n_draws, *both.shape), generator)
         return draws[..., 0].to(self.raw_a.device)
 
+    @property
+    def _log_limits(self) -> tuple[float, float]:
+        return math.log(self._options.min_concentration), math.log(self._options.max_concentration)
+
     def _concentration(self, raw: Tensor) -> Tensor:
-        bounds = map(math.log, (self._options.min_concentration, self._options.max_concentration))
-        return (self._options.pace * raw.double()).clamp(*bounds).exp()
+        return (self._options.pace * raw.double()).clamp(*self._log_limits).exp()

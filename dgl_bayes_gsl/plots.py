@@ -20,6 +20,7 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError('Plots need matplotlib: pip install "dgl-bayes-gsl[plot]"') from error
 
+from dgl_bayes_gsl.checks import as_tensor, check_count, check_finite, check_positive, check_range
 from dgl_bayes_gsl.data import Graph, adapter_for, read_graph
 from dgl_bayes_gsl.metrics import calibration_error, pavpu, reliability
 
@@ -60,7 +61,8 @@ def plot_graph_change(
 ) -> Sequence[Axes]:
     """A small graph beside what ``learned_graph`` made of it, with nodes in the same places.
 
-    Heavier edges are darker, added ones are green, and ``labels`` colour the nodes.
+    Heavier edges are darker and added ones green. ``labels`` colour the nodes: classes, values,
+    or several of either a node, by their leading principal component. NaN leaves a node grey.
     """
     weight = adapter_for(learned, "learned").written_weight(learned)
     edges = read_graph(learned, None, weight, torch.zeros(()))
@@ -77,6 +79,7 @@ def plot_graph_change(
     axes = (
         pyplot.subplots(1, 2, figsize=(9, 4.5), layout="constrained")[1] if axes is None else axes
     )
+    shades = None if labels is None else _shades(labels, edges.n_nodes)
     colours = [_OBSERVED if observed else _ADDED for observed in is_observed]
     panels = [
         ("Given", given, to_rgba_array(_OBSERVED, 0.5)),
@@ -85,12 +88,22 @@ def plot_graph_change(
     for ax, (title, shown, edge_colours) in zip(axes, panels, strict=True):
         ends = torch.stack([shown.src, shown.dst], dim=1).numpy()
         ax.add_collection(LineCollection(list(places[ends]), colors=edge_colours, linewidths=0.8))
-        classes = None if labels is None else torch.as_tensor(labels).flatten().cpu()
-        x, y = places.T
-        ax.scatter(x, y, s=25, c=classes, edgecolors="white", linewidths=0.5, zorder=2)
+        nodes = ax.scatter(places[:, 0], places[:, 1], s=25, c=shades, plotnonfinite=True, zorder=2)
+        nodes.set(edgecolor="white", linewidth=0.5, cmap=nodes.cmap.with_extremes(bad="lightgrey"))
         ax.set(title=title, aspect="equal")
         ax.set_axis_off()
     return axes
+
+
+def _shades(labels: Any, n_nodes: int) -> np.ndarray:
+    rows = as_tensor(labels, "labels").cpu().double()
+    if rows.shape[:1] != (n_nodes,):
+        raise ValueError(f"labels must have {n_nodes} rows, not shape {tuple(rows.shape)}.")
+    rows = rows.reshape(n_nodes, -1)
+    if rows.shape[1] > 1:
+        centred = (rows - rows.nanmean(dim=0)).nan_to_num()
+        rows = rows @ torch.linalg.svd(centred, full_matrices=False).Vh.T
+    return rows[:, 0].numpy()
 
 
 def _layout(graph: Graph) -> np.ndarray:
@@ -118,13 +131,17 @@ def plot_hop_history(history: Sequence[Mapping[str, float]], ax: Axes | None = N
 
 
 def plot_truncation(
-    accuracies: Mapping[str, Mapping[int, Sequence[float] | float]], ax: Axes | None = None
+    accuracies: Mapping[str, Mapping[int, Sequence[float] | float]],
+    ax: Axes | None = None,
+    *,
+    score: str = "Accuracy",
 ) -> Axes:
     """Accuracy against truncation or depth, with standard errors.
 
     Args:
         accuracies: For each model's name and each depth, one accuracy or those of several runs.
         ax: Where to draw.
+        score: What the figures are, such as "R²".
     """
     ax = _axes(ax)
     for name, by_depth in accuracies.items():
@@ -134,7 +151,7 @@ def plot_truncation(
         means = [float(run.mean()) for run in runs]
         ax.errorbar(depths, means, errors, marker="o", capsize=3, label=name)
     ax.set_xticks(sorted({depth for by_depth in accuracies.values() for depth in by_depth}))
-    ax.set(xlabel="Truncation or depth", ylabel="Accuracy")
+    ax.set(xlabel="Truncation or depth", ylabel=score)
     ax.legend()
     return ax
 
@@ -145,15 +162,27 @@ def plot_reliability(
     n_bins: int = 20,
     ax: Axes | None = None,
     label: str | None = None,
+    *,
+    std: Tensor | None = None,
 ) -> Axes:
-    """Accuracy against confidence. A marker's area grows with the predictions in its bin."""
-    confidence, accuracy, size = (part.cpu() for part in reliability(probs, labels, n_bins))
-    error = f"ECE {100 * calibration_error(probs, labels, n_bins):.1f} %"
-    ax = _axes(ax)
+    """Accuracy against confidence. A marker's area grows with the predictions in its bin.
+
+    For regression, pass the predicted values and the ``std`` of the learner's ``uncertainty``. It
+    then shows how many of the targets the central intervals cover, at ``n_bins`` levels.
+    """
+    if std is None:
+        _check_not_values(labels, "std")
+        confidence, accuracy, size = (part.cpu() for part in reliability(probs, labels, n_bins))
+        gap, names = calibration_error(probs, labels, n_bins), ("Confidence", "Accuracy")
+    else:
+        confidence, accuracy = _coverage(_errors(probs, labels), std, n_bins)
+        gap, names = float((confidence - accuracy).abs().mean()), ("Interval's level", "Coverage")
+        size = torch.ones(n_bins)
+    error, ax = f"ECE {100 * gap:.1f} %", _axes(ax)
     ax.plot([0, 1], [0, 1], color="grey", linestyle="--", linewidth=1)
     (line,) = ax.plot(confidence, accuracy, label=f"{label}, {error}" if label else error)
     ax.scatter(confidence, accuracy, s=6 + 300 * size / size.sum(), color=line.get_color())
-    ax.set(xlabel="Confidence", ylabel="Accuracy")
+    ax.set(xlabel=names[0], ylabel=names[1])
     ax.legend(loc="lower right")
     return ax
 
@@ -164,9 +193,20 @@ def plot_pavpu(
     uncertainty: Tensor,
     ax: Axes | None = None,
     label: str | None = None,
+    *,
+    tolerance: float | None = None,
 ) -> Axes:
-    """PAvsPU as the threshold moves from the least uncertainty (0) to the greatest (1)."""
-    uncertainty = torch.as_tensor(uncertainty).detach().double()
+    """PAvsPU as the threshold moves from the least uncertainty (0) to the greatest (1).
+
+    For regression, pass the predicted values and the ``tolerance`` within which one is right.
+    """
+    if tolerance is None:
+        _check_not_values(labels, "tolerance")
+    else:
+        check_range("tolerance", tolerance, 0)
+        is_right = (_errors(probs, labels) <= tolerance).double()
+        probs, labels = is_right, torch.ones_like(is_right)
+    uncertainty = torch.as_tensor(uncertainty).detach().to(torch.as_tensor(probs).device).double()
     shares = torch.linspace(0, 1, 51).to(uncertainty)
     values = pavpu(probs, labels, uncertainty, torch.lerp(*uncertainty.aminmax(), shares))
     ax = _axes(ax)
@@ -175,6 +215,35 @@ def plot_pavpu(
     if label:
         ax.legend()
     return ax
+
+
+def _check_not_values(labels: Any, remedy: str) -> None:
+    if (as_tensor(labels, "labels").double().frac().abs() > 0).any():
+        raise ValueError(f"labels holds fractions. For regression, also pass {remedy}.")
+
+
+def _errors(predicted: Any, targets: Any) -> Tensor:
+    """``(n, C)`` absolute errors."""
+    return (_columns(predicted, "probs") - _columns(targets, "labels", predicted)).abs()
+
+
+def _columns(values: Any, name: str, like: Any = None) -> Tensor:
+    values = torch.atleast_1d(as_tensor(values, name)).cpu().double()
+    values = values.reshape(len(values), -1)
+    check_finite(name, values)
+    if like is not None and values.shape != _columns(like, "probs").shape:
+        raise ValueError(f"{name} must have the predictions' shape, not {tuple(values.shape)}.")
+    return values
+
+
+def _coverage(errors: Tensor, std: Any, n_levels: int) -> tuple[Tensor, Tensor]:
+    """Levels of central normal intervals, and the share of the errors within each."""
+    check_count("n_bins", n_levels)
+    std = _columns(std, "std", errors)
+    check_positive("std", float(std.min()))
+    levels = (torch.arange(n_levels).double() + 0.5) / n_levels
+    needed = torch.erf(errors / std / 2**0.5).flatten().sort().values
+    return levels, torch.searchsorted(needed, levels, right=True) / len(needed)
 
 
 def _axes(ax: Axes | None) -> Axes:

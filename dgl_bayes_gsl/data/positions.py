@@ -30,7 +30,7 @@ class Positions(Resizing):
     """
 
     coordinates: Tensor
-    # The mean and the deviation of each column of degrees.
+    # What is subtracted from each column of degrees, and what divides it.
     role_moments: Tensor
     # The mean cosine between the ends of an edge.
     smoothness: Tensor
@@ -46,7 +46,7 @@ class Positions(Resizing):
         graph = _both_ways(graph)
         self.coordinates = F.normalize(_eigenvectors(graph, self.coordinates.shape[1]))
         deviation, mean = torch.std_mean(_roles(graph), dim=0, correction=0)
-        self.role_moments = torch.stack([mean, deviation.clamp(min=0.1)])
+        self.role_moments = torch.stack([mean, deviation.clamp(min=0.1) / _ROLE_SCALE])
         self.smoothness = self._smoothness(graph)
 
     def forward(self, graph: Graph) -> Tensor:
@@ -64,8 +64,8 @@ class Positions(Resizing):
         placed = F.pad(self.coordinates, (0, 0, 0, graph.n_nodes - n_known))
         for _ in range(_REACH if graph.n_nodes > n_known else 0):
             placed[n_known:] = F.normalize(_sums(graph, placed)[n_known:])
-        mean, deviation = self.role_moments
-        return torch.cat([placed, _ROLE_SCALE * (_roles(graph) - mean) / deviation], dim=1)
+        shift, scale = self.role_moments
+        return torch.cat([placed, (_roles(graph) - shift) / scale], dim=1)
 
     def _smoothness(self, graph: Graph) -> Tensor:
         known = graph.where(graph.src.maximum(graph.dst) < len(self.coordinates))

@@ -44,28 +44,30 @@ class DepthGNN(Learner[Options]):
     computes ``batch_size`` nodes at a time; with full neighbourhoods the result is the same.
 
     Args:
-        in_feats: The number of features a node.
-        n_classes: The number of classes, or of labels.
+        in_feats: The number of features a node, or 0 if ``feat`` will be None.
+        n_classes: The number of classes, labels or values a node.
         truncation: The most hops there can be.
         hop: ``"diffusion"`` spreads a perceptron's class scores and has no weights of its own.
             ``"convolution"`` is the paper's Equation 1.
         hidden: The hidden width.
-        alpha: With ``beta``, the sticks' Beta prior. A larger α / (α + β) favours more hops.
-        beta: See ``alpha``.
+        alpha: With ``beta``, the sticks' Beta prior (2, 1). A larger α / (α + β) favours more hops.
+        beta: Unless you set either, ``fit`` also holds on the hops that help a linear model.
         temperature: The temperature of the relaxed masks.
         kernel: What makes an edge likelier to be kept: ``"rbf"``, ``"polynomial"`` or ``"linear"``
             similarity of its ends; ``"edge_weight"``; a symmetric function from two
             ``(E, in_feats)`` tensors to ``(E,)`` values; or None.
         n_samples: The posterior samples that predictions average over.
-        prior_precision: The precision of the weights' Gaussian prior; 0 for none.
-        dropout: The dropout rate of the hidden units.
-        feature_noise: Whether training adds noise to the features, at a learned rate.
+        prior_precision: The precision of the weights' Gaussian prior, or 0 for none (0.5, or less
+            beyond 10 classes; for regression 3).
+        dropout: The dropout rate of the hidden units (0.7; for regression 0.1).
+        feature_noise: Whether training adds noise to the features, at a learned rate (True,
+            except for regression).
         beta_process: False fixes every π at 1, for the ablation.
         skip: False removes the skip connections, for the ablation.
-        likelihood: ``"classification"``, or ``"multilabel"`` for any number of labels a node. By
-            default the shape of ``labels`` decides.
-        multilabel: True and False choose between those two for a fit. A loaded state brings its
-            own.
+        likelihood: ``"classification"``, ``"multilabel"`` for any number of labels a node, or
+            ``"regression"``. By default the shape of ``labels`` decides between the first two.
+        multilabel: True and False choose between the first two for a fit. A loaded state brings
+            its own.
     """
 
     _name = "DepthGNN"
@@ -102,12 +104,12 @@ class DepthGNN(Learner[Options]):
     def model(
         self,
         graph: Any,
-        feat: Tensor,
+        feat: Any,
         labels: Tensor | None = None,
         train_mask: Tensor | None = None,
         edge_weight: Tensor | None = None,
     ) -> Tensor:
-        """The Pyro model. It returns the ``(N, n_classes)`` logits of its sample.
+        """The Pyro model. It returns the ``(N, n_classes)`` logits, or values, of its sample.
 
         Its sites are ``sticks``, ``mask_logits``, ``logits``, ``labels`` and the factor
         ``weight_prior``. ``labels`` covers the nodes under ``train_mask``, or all without one, and
@@ -141,7 +143,7 @@ class DepthGNN(Learner[Options]):
     def guide(
         self,
         graph: Any,
-        feat: Tensor,
+        feat: Any,
         labels: Tensor | None = None,
         train_mask: Tensor | None = None,
         edge_weight: Tensor | None = None,
@@ -154,7 +156,7 @@ class DepthGNN(Learner[Options]):
     def fit(
         self,
         graph: Any,
-        feat: Tensor,
+        feat: Any,
         labels: Tensor,
         train_mask: Tensor,
         val_mask: Tensor | None = None,
@@ -182,8 +184,8 @@ class DepthGNN(Learner[Options]):
 
         Args:
             graph: Any kind of graph.
-            feat: ``(N, in_feats)`` features.
-            labels: ``(N,)`` classes or ``(N, n_classes)`` labels, read only under the masks.
+            feat: ``(N, in_feats)`` features, or None to describe nodes by the graph alone.
+            labels: ``(N,)`` classes, or ``(N, n_classes)`` flags or values; read under the masks.
             train_mask: A boolean mask or node ids.
             val_mask: Nodes that choose the epoch to keep, and calibrate the predictions.
             edge_weight: ``(E,)`` weights, none negative; each self-loop weighs 1.
@@ -194,7 +196,8 @@ class DepthGNN(Learner[Options]):
             lr: Adam's learning rate, until it falls to 0 over the last 30 % of the epochs.
             n_particles: Samples a step.
             consistency: The strength of the ``Consistency`` term; 0 for the ELBO alone.
-            calibrate: Whether to fit one factor on the logits to the validation labels, if any.
+            calibrate: Whether to rescale the logits, or a regression's noise. It is fitted to any
+                validation labels, and otherwise estimated.
             val_every: The epochs between validations. The last epoch is always validated.
             sampler: One fan-out a hop, or one of DGL's block samplers, to train in batches.
             batch_size: The most nodes that a batch computes, on each process; 1,024 by default.
@@ -207,13 +210,13 @@ class DepthGNN(Learner[Options]):
 
         Returns:
             One flat record an epoch: ``epoch``, ``loss``, ``pi_1`` to ``pi_T``, whether it was
-            ``kept`` and, with a ``val_mask``, ``val_loss`` and ``val_accuracy``.
+            ``kept`` and, with a ``val_mask``, ``val_loss`` and ``val_accuracy`` or ``val_r2``.
         """
         return self._fit(Settings.of(DepthGNN.fit, locals()), locals())
 
     @full_precision
-    def forward(self, graph: Any, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        """``(N, n_classes)`` logits, with each mask at its keep probability under the mean of π."""
+    def forward(self, graph: Any, feat: Any, edge_weight: Tensor | None = None) -> Tensor:
+        """``(N, n_classes)`` logits or values, with each mask at its mean keep probability."""
         inputs = feat, edge_weight
         if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs):
             warnings.warn("DepthGNN passes no gradient to feat or edge_weight.", stacklevel=1)
@@ -225,14 +228,14 @@ class DepthGNN(Learner[Options]):
     def predict(
         self,
         graph: Any,
-        feat: Tensor,
+        feat: Any,
         edge_weight: Tensor | None = None,
         *,
         seed: int = 0,
         sampler: Sampler | None = None,
         batch_size: int | None = None,
     ) -> Tensor:
-        """``(N, n_classes)`` probabilities, averaged over posterior samples (Equation 9)."""
+        """``(N, n_classes)`` probabilities or values, averaged over samples (Equation 9)."""
         totals = []
         with self._inference(graph, feat, edge_weight) as prepared:
             for part, rows in prepared.batches(None, self._batching(sampler, batch_size), seed):
@@ -243,14 +246,14 @@ class DepthGNN(Learner[Options]):
     def predict_samples(
         self,
         graph: Any,
-        feat: Tensor,
+        feat: Any,
         edge_weight: Tensor | None = None,
         *,
         seed: int = 0,
         sampler: Sampler | None = None,
         batch_size: int | None = None,
     ) -> Tensor:
-        """The ``(n_samples, N, n_classes)`` probabilities that ``predict`` averages."""
+        """The ``(n_samples, N, n_classes)`` samples that ``predict`` averages."""
         with self._inference(graph, feat, edge_weight) as prepared:
             batching = self._batching(sampler, batch_size)
             return self._predictions(self._sample_outputs(prepared, None, batching, seed))
@@ -258,14 +261,17 @@ class DepthGNN(Learner[Options]):
     def uncertainty(
         self,
         graph: Any,
-        feat: Tensor,
+        feat: Any,
         edge_weight: Tensor | None = None,
         *,
         seed: int = 0,
         sampler: Sampler | None = None,
         batch_size: int | None = None,
     ) -> Uncertainty:
-        """Each node's predictive entropy, and the part of it that is doubt about hops and edges."""
+        """Each node's predictive entropy, and the part of it that is doubt about hops and edges.
+
+        For regression the result also has ``std``, in the targets' units.
+        """
         with self._inference(graph, feat, edge_weight) as prepared:
             batching = self._batching(sampler, batch_size)
 
@@ -280,7 +286,7 @@ class DepthGNN(Learner[Options]):
     def scope(
         self,
         graph: Any,
-        feat: Tensor,
+        feat: Any,
         edge_weight: Tensor | None = None,
         *,
         tolerance: float = 0.02,
@@ -292,6 +298,7 @@ class DepthGNN(Learner[Options]):
 
         It is the least number such that switching off all later hops moves ``predict`` by at most
         ``tolerance`` in total variation, averaged over nodes, and over labels if multi-label.
+        For regression the move is measured in standard deviations of the predictions.
         """
         check_range("tolerance", tolerance, 0, 1)
         with self._inference(graph, feat, edge_weight) as prepared:
@@ -313,7 +320,7 @@ class DepthGNN(Learner[Options]):
         return lower, upper
 
     def edge_probabilities(
-        self, graph: Any, feat: Tensor, edge_weight: Tensor | None = None
+        self, graph: Any, feat: Any, edge_weight: Tensor | None = None
     ) -> Tensor:
         """``(truncation, E)`` posterior probability that each hop keeps each edge of ``graph``."""
         with self._inference(graph, feat, edge_weight) as prepared:
@@ -321,7 +328,7 @@ class DepthGNN(Learner[Options]):
             return self.process.edge_probabilities(prepared, listed)
 
     def active_hops(
-        self, graph: Any, feat: Tensor, edge_weight: Tensor | None = None, *, seed: int = 0
+        self, graph: Any, feat: Any, edge_weight: Tensor | None = None, *, seed: int = 0
     ) -> Tensor:
         """Equation 10 for each of ``n_samples`` samples: the last hop to keep two edges or more.
 
@@ -332,7 +339,7 @@ class DepthGNN(Learner[Options]):
             of_edges = ((mask[: prepared.edges.n_edges] for mask in masks) for masks in draws)
             return prepared.edges.src.new_tensor([count_active_hops(masks) for masks in of_edges])
 
-    def hop_states(self, graph: Any, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+    def hop_states(self, graph: Any, feat: Any, edge_weight: Tensor | None = None) -> Tensor:
         """``(truncation + 1, N, width)`` node states in ``forward``, before and after each hop."""
         with self._inference(graph, feat, edge_weight) as prepared:
             first, masks = self.network.encode(prepared), self.process.mean_masks(prepared)

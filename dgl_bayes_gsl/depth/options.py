@@ -74,8 +74,8 @@ class Options(options.Options):
 
     @property
     def fixed_likelihood(self) -> str | None:
-        by_flag = {True: "multilabel", False: "classification", None: super().fixed_likelihood}
-        return by_flag[self.multilabel]
+        by_flag = {True: "multilabel", False: "classification", None: None}
+        return super().fixed_likelihood or by_flag[self.multilabel]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,7 +32,7 @@ class Consistency:
         strength: The weight of the term.
         warm_up: The number of calls over which the weight rises from 0.
         multilabel: Whether the logits are of independent labels.
-        likelihood: A learner's ``likelihood``, for any kind of target.
+        likelihood: For another kind of target. Real values must then come standardised.
     """
 
     def __init__(

@@ -22,10 +22,9 @@ from dgl_bayes_gsl.inference.options import Settings
 from dgl_bayes_gsl.inference.stored import OwnOptions, Stored
 from dgl_bayes_gsl.io.checkpoint import Call, Checkpoint, check_same_epoch
 from dgl_bayes_gsl.likelihoods import LIKELIHOODS, Likelihood
-from dgl_bayes_gsl.likelihoods.base import Uncertainty
+from dgl_bayes_gsl.likelihoods.base import Uncertainty, joined
 
 _DRAWN_AT_ONCE = 2**27
-_FEW_NODES = 3
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -89,9 +88,11 @@ class Learner(Stored[OwnOptions]):
         """``(N, 1)``: what each node's outputs are multiplied by, before the likelihood's scale."""
         factors, added = self._like.new_ones(len(prints), 1), self.known_rows.added(prints)
         if len(added):
-            factor = self.likelihood.newcomers_factor(outputs_of(added[:SURVEYED_NODES]))
-            # A few nodes may be unsure by chance.
-            factors[added] = factor ** (len(added) / (len(added) + _FEW_NODES))
+            options, outputs = self.options, outputs_of(added[:SURVEYED_NODES])
+            doubt = max(1 - len(added) / len(prints), 1 / 2) ** options.growth_power
+            factor = self.likelihood.newcomers_factor(outputs, doubt)
+            factor = min(max(factor, 1), options.max_newcomers_factor)
+            factors[added] = factor ** (len(added) / (len(added) + options.few_newcomers))
         return factors
 
     def _uncertainty(
@@ -100,7 +101,7 @@ class Learner(Stored[OwnOptions]):
         """For a part of the nodes at a time, if the draws for all would be too many."""
         ids = torch.arange(n_nodes, device=self._like.device)
         parts = ids.split(max(1, _DRAWN_AT_ONCE // (n_draws * self.options.n_classes)))
-        return Uncertainty(*map(torch.cat, zip(*map(of_nodes, parts), strict=True)))
+        return joined([of_nodes(part) for part in parts])
 
     def _likelihood_for(self, labels: Any, ids: Tensor, n_nodes: int) -> tuple[str, Likelihood]:
         """A name and a new likelihood, which knows what this model's knows if it is of that kind.
@@ -125,10 +126,8 @@ class Learner(Stored[OwnOptions]):
     def _read_targets(
         self, arguments: dict[str, Any], n_nodes: int
     ) -> tuple[Targets, str, Likelihood]:
-        labels, weights = (
-            arguments["labels"],
-            (arguments["sample_weight"], arguments["class_weight"]),
-        )
+        labels = arguments["labels"]
+        weights = arguments["sample_weight"], arguments["class_weight"]
         masks = as_split(arguments["train_mask"], arguments["val_mask"], n_nodes)
         name, likelihood = self._likelihood_for(labels, masks[0], n_nodes)
 

@@ -76,6 +76,12 @@ class Options(Checked):
     position_width: int = 128
     # Whether calibration consults the pilot and allows for added nodes, which format 1 did not.
     is_guided: bool = True
+    # Added nodes bring edges, so doubt falls as this power of the graph's growth, up to twofold.
+    growth_power: float = 0.25
+    # The most that their outputs are multiplied by: a new kind of node must still stand out.
+    max_newcomers_factor: float = 1.75
+    # This many may be unsure by chance.
+    few_newcomers: int = 3
 
     @classmethod
     def of(cls, function: Callable[..., Any], arguments: dict[str, Any], **defaults: Any) -> Self:

@@ -20,6 +20,26 @@ class Uncertainty(NamedTuple):
     mutual_information: Tensor
 
 
+class Spread(Uncertainty):
+    """The same pair, which also has the ``(N, C)`` predictive standard deviations, ``std``."""
+
+    std: Tensor
+
+    @classmethod
+    def of(cls, pair: Uncertainty, std: Tensor) -> "Spread":
+        spread = cls(*pair)
+        spread.std = std
+        return spread
+
+
+def joined(parts: list[Any]) -> Uncertainty:
+    """The uncertainty of all nodes, from that of one part of them after another."""
+    pair = Uncertainty(*map(torch.cat, zip(*parts, strict=True)))
+    if isinstance(parts[0], Spread):
+        return Spread.of(pair, torch.cat([part.std for part in parts]))
+    return pair
+
+
 class Guide(NamedTuple):
     """What is known of the errors without held-out labels, at some of the training nodes.
 
@@ -120,7 +140,7 @@ class Likelihood(nn.Module, ABC):
         noise = members.variance.mean(dim=0)
         total = noise + members.mean.var(dim=0, correction=0)
         entropy = (2 * math.pi * math.e * total).log().sum(dim=-1) / 2
-        return Uncertainty(entropy, (total / noise).log().sum(dim=-1) / 2)
+        return Spread.of(Uncertainty(entropy, (total / noise).log().sum(dim=-1) / 2), total.sqrt())
 
     def distance(self, predicted: Tensor, other: Tensor) -> Tensor:
         """How far apart two predictions are at each node, where 1 is very far."""
@@ -139,8 +159,8 @@ class Likelihood(nn.Module, ABC):
         """After calibration, see the outputs of some unlabelled nodes."""
         return
 
-    def newcomers_factor(self, outputs: Tensor) -> float:
-        """What to multiply these outputs by, which are of nodes that were added after the fit."""
+    def newcomers_factor(self, outputs: Tensor, doubt: float) -> float:
+        """The factor that leaves added nodes with ``doubt`` times that of the surveyed ones."""
         return 1.0
 
     def learn_from(self, outputs: Tensor, guide: Guide) -> None:

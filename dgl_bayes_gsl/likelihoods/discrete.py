@@ -14,8 +14,6 @@ from dgl_bayes_gsl.likelihoods.base import Guide, Likelihood, Uncertainty, best_
 _SHARPNESS = 2.0
 # It may cost an answer this much of its share of the nodes, or less below this much of a fair one.
 _MOST_LOST, _COMMON, _BALANCING_ROUNDS = 0.2, 0.4, 2
-# Nodes of a kind that the fit never saw must still stand out as uncertain.
-_MOST_FOR_NEWCOMERS = 1.75
 # An accuracy counts this many more labels, as wrong.
 _DOUBTED_LABELS = 0.5
 _CENTRING_ROUNDS, _NODES_AT_ONCE = 30, 512
@@ -93,10 +91,9 @@ class Classes(Discrete):
     def survey(self, outputs: Tensor) -> None:
         self.confidence.fill_(self._confidence(self.beliefs(self(outputs))))
 
-    def newcomers_factor(self, outputs: Tensor) -> float:
+    def newcomers_factor(self, outputs: Tensor, doubt: float) -> float:
         """Training sharpens the predictions at its own nodes, though others are no harder."""
-        factor = self._factor_for(self(outputs), float(self.confidence))
-        return min(max(factor, 1), _MOST_FOR_NEWCOMERS)
+        return self._factor_for(self(outputs), 1 - doubt * (1 - float(self.confidence)))
 
     def learn_from(self, outputs: Tensor, guide: Guide) -> None:
         """Be at least as sure as both the pilot, on left-out labels, and the network are right."""
@@ -118,9 +115,11 @@ class Classes(Discrete):
         classes = chosen.long()
         invalid = (classes != chosen) | (classes < 0) | (classes >= self.n_outputs)
         if invalid.any():
+            first = chosen[invalid][0].item()
+            advice = ' For real values, pass likelihood="regression".' * (first % 1 > 0)
             raise ValueError(
-                f"labels is {chosen[invalid][0].item()} at node {int(ids[invalid][0])}, which is "
-                f"under a mask. Classes must be integers from 0 to {self.n_outputs - 1}."
+                f"labels is {first} at node {int(ids[invalid][0])}, which is under a mask. "
+                f"Classes must be integers from 0 to {self.n_outputs - 1}.{advice}"
             )
         return classes
 

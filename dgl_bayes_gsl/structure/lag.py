@@ -54,13 +54,13 @@ class LAG(Learner[Options]):
     blocks of all neighbours.
 
     Args:
-        in_feats: The number of features a node.
-        n_classes: The number of classes.
+        in_feats: The number of features a node, or 0 if ``feat`` will be None.
+        n_classes: The number of classes, labels or values a node.
         gnn: Your own network, called as ``NodeModel`` calls it, with weights, and trained in place.
         edges: ``"scored"``: a small scorer weighs every candidate edge, on any graph.
             ``"binary"``: each is on or off, on one graph, as in the paper.
-        likelihood: ``"classification"``, or ``"multilabel"`` for any number of labels a node. By
-            default the shape of ``labels`` decides.
+        likelihood: ``"classification"``, ``"multilabel"`` for any number of labels a node, or
+            ``"regression"``. By default the shape of ``labels`` decides between the first two.
         candidates: What may be added to the given edges: this many nearest neighbours of each
             node (10, 5), ``"all"`` for every pair, the edges of a graph, or a function from
             ``(graph, feat)`` to such a graph.
@@ -69,15 +69,16 @@ class LAG(Learner[Options]):
         symmetric: Whether the graph is undirected. If so, an edge listed one way counts both ways.
         metric: scikit-learn's name for the distance between nearest neighbours.
         hidden: The built-in network's width (32, 64).
-        dropout: Its dropout rate.
+        dropout: Its dropout rate (0.5; for regression 0.1).
         hops: Scored: the hops over which it spreads class scores (4).
-        residual: Binary: whether it adds a linear map of the input to its first layer.
+        residual: Binary: whether it adds a linear map of the input to its first layer (True).
         layer_norm: Binary: whether it normalises its first layer.
         k: Binary: the nearest neighbours a node starts with when there is no graph (3).
         objective: ``"evidence"``, or ``"likelihood"`` for the ablation that uses no curvature.
-        prior_precision: As in ``log_evidence`` (0.1, 1), like the three below.
+        prior_precision: As in ``log_evidence`` (0.1, 1; for regression 3), like the three below.
         hessian_structure: The structure of the curvature.
-        backend: ``curvature.GraphProbes`` for scored edges under ``"diag"``, else ``GraphGGN``.
+        backend: ``GraphGGN``; but ``curvature.GraphProbes`` under ``"diag"``, for scored edges or
+            over 32 classes.
         backend_kwargs: Its options.
     """
 
@@ -115,7 +116,7 @@ class LAG(Learner[Options]):
     def fit(
         self,
         graph: Any,
-        feat: Tensor,
+        feat: Any,
         labels: Tensor,
         train_mask: Tensor,
         val_mask: Tensor | None = None,
@@ -150,8 +151,8 @@ class LAG(Learner[Options]):
 
         Args:
             graph: The graph to start from, or None to start from nearest neighbours.
-            feat: ``(N, in_feats)`` features.
-            labels: ``(N,)`` classes or ``(N, n_classes)`` labels, read only under the masks.
+            feat: ``(N, in_feats)`` features, or None to describe nodes by the graph alone.
+            labels: ``(N,)`` classes, or ``(N, n_classes)`` flags or values; read under the masks.
             train_mask: A boolean mask or node ids.
             val_mask: Nodes to report validation figures on, and to calibrate with.
             edge_weight: ``(E,)`` strengths of the edges of ``graph``; only their ratios matter.
@@ -160,8 +161,8 @@ class LAG(Learner[Options]):
             epochs: Passes over the training labels (150, 200). Without a ``sampler``, each is one
                 Adam step.
             lr: Adam's learning rate (0.02, which falls to 0 at the end; 0.01).
-            weight_decay: Beside the mean cross-entropy (``prior_precision`` over the number of
-                labels, 5e-4).
+            weight_decay: Beside the mean loss (``prior_precision`` over the number of labels,
+                5e-3).
             consistency: The strength of the network's ``Consistency`` term (2, 0).
             burn_in: No graph update comes before this epoch (the paper's B; 10, or a tenth of
                 fewer than 100 epochs).
@@ -170,11 +171,11 @@ class LAG(Learner[Options]):
             steps: Steps in each update (K; 1, 10).
             edge_lr: Adam's learning rate for the scorer (0.2), or the length of a step (γ; 1).
             edge_momentum: Binary: the steps' momentum (0.9).
-            edge_decay: Binary: weight decay on the edges' scores (5e-4).
+            edge_decay: Binary: weight decay on the edges' scores (0.02).
             keep: The epoch to end with: the last, or the best after burn-in by the objective or by
                 the validation loss (``"last"``, ``"objective"``).
-            calibrate: Whether to rescale the logits so that the probabilities are calibrated
-                (True, False). Without a ``val_mask`` this needs the built-in scored network.
+            calibrate: Whether to rescale the logits, or a regression's noise (True). It is fitted
+                to any validation labels, and otherwise estimated.
             sampler: One fan-out a layer or hop, or one of DGL's block samplers, to fit in batches.
             batch_size: The most nodes that a batch computes, on each process; 1,024 by default.
             distributed: Whether the processes of ``torch.distributed`` share the batches. Each must
@@ -187,7 +188,7 @@ class LAG(Learner[Options]):
         Returns:
             One flat record an epoch: ``epoch``, ``loss``, ``evidence`` (NaN where not measured),
             the ``probes`` behind it (0 if exact), ``edges_added``, ``edges_removed``, whether it
-            was ``kept`` and, with a ``val_mask``, ``val_loss`` and ``val_accuracy``.
+            was ``kept`` and, with a ``val_mask``, ``val_loss`` and ``val_accuracy`` or ``val_r2``.
         """
         settings = Settings.of_call(LAG.fit, locals(), self.options.edges)
         if keep == "val_loss" and val_mask is None:
@@ -199,13 +200,13 @@ class LAG(Learner[Options]):
     def forward(
         self,
         graph: Any,
-        feat: Tensor,
+        feat: Any,
         edge_weight: Tensor | None = None,
         *,
         sampler: Sampler | None = None,
         batch_size: int | None = None,
     ) -> Tensor:
-        """``(N, n_classes)`` calibrated logits on the learned graph."""
+        """``(N, n_classes)`` calibrated logits, or values, on the learned graph."""
         outputs = self._outputs(graph, feat, edge_weight, sampler, batch_size)
         return self.likelihood.in_target_units(self.likelihood(outputs))
 
@@ -213,13 +214,13 @@ class LAG(Learner[Options]):
     def predict(
         self,
         graph: Any,
-        feat: Tensor,
+        feat: Any,
         edge_weight: Tensor | None = None,
         *,
         sampler: Sampler | None = None,
         batch_size: int | None = None,
     ) -> Tensor:
-        """``(N, n_classes)`` probabilities."""
+        """``(N, n_classes)`` probabilities, or values."""
         with eval_mode(self):
             outputs = self._outputs(graph, feat, edge_weight, sampler, batch_size)
         return self.likelihood.predict(self.likelihood(outputs))
@@ -229,7 +230,7 @@ class LAG(Learner[Options]):
     def uncertainty(
         self,
         graph: Any,
-        feat: Tensor,
+        feat: Any,
         edge_weight: Tensor | None = None,
         *,
         n_samples: int = 32,
@@ -240,7 +241,7 @@ class LAG(Learner[Options]):
         """The entropy of ``predict``, and the part of it that is doubt about the weights.
 
         That part comes from ``n_samples`` draws of the linearised Laplace posterior, which depend
-        on ``seed`` alone.
+        on ``seed`` alone. For regression the result also has ``std``, in the targets' units.
         """
         check_count("n_samples", n_samples, low=2)
         with eval_mode(self):
@@ -264,7 +265,7 @@ class LAG(Learner[Options]):
     def learned_graph(
         self,
         graph: Any,
-        feat: Tensor,
+        feat: Any,
         edge_weight: Tensor | None = None,
         *,
         min_weight: float = 0.0,
@@ -282,7 +283,7 @@ class LAG(Learner[Options]):
     @torch.no_grad()
     @full_precision
     def suspicious_edges(
-        self, graph: Any, feat: Tensor, edge_weight: Tensor | None = None, *, k: int | None = None
+        self, graph: Any, feat: Any, edge_weight: Tensor | None = None, *, k: int | None = None
     ) -> reports.SuspiciousEdges:
         """The ``k`` least trusted edges of ``graph``, by default all, with their ids in it.
 

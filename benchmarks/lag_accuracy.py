@@ -28,6 +28,8 @@ from dgl_bayes_gsl.data.neighbours import nearest_neighbours
 from dgl_bayes_gsl.ops.sparse import compress
 
 METHODS = ("MLP", "GCN", "likelihood only", "LAG")
+# Binary edges with no other option, and no validation labels. It runs on the given graphs.
+DEFAULTS, DEFAULT_SPLITS_IF_LARGE = "LAG, defaults", 3
 CHECKPOINTS = ("objective", "validation")
 SPLITS_AT_THE_AUTHORS_DECAY = 3
 
@@ -52,7 +54,7 @@ def run_lag(data: Dataset, split: Split, start: str, name: str, objective: str, 
     options = paper.model_options(start, name)
     if (start, name) in paper.UNIT_LENGTH_FEATURES:
         data = data._replace(feat=F.normalize(data.feat))
-    model = LAG(data.feat.shape[1], data.n_classes, objective=objective, **options)
+    model = paper.make_model(start, name, data.feat.shape[1], data.n_classes, objective=objective)
     graph = data.graph if start == "given" else None
     fit_options = paper.fit_options(start, name, share_of_pairs(data, start, options)) | changes
     best = {"val_loss": math.inf}
@@ -69,6 +71,12 @@ def run_lag(data: Dataset, split: Split, start: str, name: str, objective: str, 
     by_objective = read()
     model.load_state_dict(best["state"])
     return {"objective": by_objective, "validation": read() | {"epoch": best["epoch"]}}
+
+
+def run_defaults(data: Dataset, split: Split):
+    model = LAG(data.feat.shape[1], data.n_classes, edges="binary")
+    model.fit(data.graph, data.feat, data.labels, split.train, progress=False)
+    return {"objective": figures(model.predict(data.graph, data.feat), data, split)}
 
 
 def run_baseline(data: Dataset, split: Split, start: str, name: str, method: str):
@@ -91,6 +99,8 @@ def run_baseline(data: Dataset, split: Split, start: str, name: str, method: str
 def run(data: Dataset, start: str, graph: str, method: str, split: int, **changes: Any):
     masks = datasets.random_split(len(data.feat), split)
     torch.manual_seed(split)
+    if method == DEFAULTS:
+        return run_defaults(data, masks)
     if method in ("MLP", "GCN"):
         return run_baseline(data, masks, start, graph, method)
     objective = "likelihood" if method == "likelihood only" else "evidence"
@@ -100,10 +110,10 @@ def run(data: Dataset, start: str, graph: str, method: str, split: int, **change
 def report(records: Records, decays: Records) -> None:
     for start in paper.STARTS:
         rows = []
-        for method in METHODS:
+        for method in (DEFAULTS, *METHODS) if start == "given" else METHODS:
             key = {"start": "given" if method == "MLP" else start, "method": method}
             runs = [records.select(graph=name, **key) for name in paper.GRAPHS]
-            for checkpoint in CHECKPOINTS[method in ("MLP", "GCN") :]:
+            for checkpoint in (c for c in CHECKPOINTS if any(f and c in f[0] for f in runs)):
                 columns = [[r[checkpoint]["test"] for r in found] for found in runs]
                 means = [statistics.mean(column or [math.nan]) for column in columns]
                 average = f"{statistics.mean(means):.1f}"
@@ -141,6 +151,9 @@ def main() -> None:
             if (start, method) != ("knn", "MLP"):
                 key = {"start": start, "graph": name, "method": method, "split": split}
                 records.ensure(partial(run, data[name], **key), **key)
+        if name in paper.WEBKB or split < DEFAULT_SPLITS_IF_LARGE:
+            key = {"start": "given", "graph": name, "method": DEFAULTS, "split": split}
+            records.ensure(partial(run, data[name], **key), **key)
         if name == "texas" and split < SPLITS_AT_THE_AUTHORS_DECAY:
             key = {"split": split, "edge_decay": 5e-4}
             decays.ensure(partial(run, data[name], "given", name, "LAG", **key), **key)

@@ -17,7 +17,6 @@ from benchmarks import baselines, datasets
 from benchmarks import paper_settings as paper
 from benchmarks.lag_baselines import GCN
 from benchmarks.records import RESULTS, Records
-from dgl_bayes_gsl import LAG
 from dgl_bayes_gsl.ops.sparse import compress
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "lag-texas.png"
@@ -28,7 +27,7 @@ def run(data: datasets.Dataset) -> dict[str, Any]:
     """Fit on split 0, then train plain GCNs afresh on each graph that the fit went through."""
     split, checkpoints = datasets.random_split(len(data.feat), 0), []
     torch.manual_seed(0)
-    model = LAG(data.feat.shape[1], data.n_classes, **paper.model_options("given", "texas"))
+    model = paper.make_model("given", "texas", data.feat.shape[1], data.n_classes)
 
     def keep(record: dict[str, float]) -> None:
         if not math.isnan(record["evidence"]):

@@ -46,11 +46,20 @@ def model_options(start: str, name: str) -> dict[str, Any]:
     }
 
 
+def make_model(start: str, name: str, in_feats: int, n_classes: int, **changes: Any) -> Any:
+    from dgl_bayes_gsl import LAG  # A comparison of versions decides where this comes from.
+
+    model = LAG(in_feats, n_classes, **model_options(start, name) | changes)
+    model.structure.scaler = None  # The paper's settings are for the features as they come.
+    return model
+
+
 def fit_options(start: str, name: str, share_of_pairs: float = 1.0) -> dict[str, Any]:
     """For candidates that are this share of all pairs."""
     # The paper prints no decay. On WebKB ours was chosen on validation: docs/benchmarks.md.
     edge_decay = 5e-2 if name in WEBKB else 5e-4
-    shared = {"steps": 10, "edge_momentum": 0.9, "edge_decay": edge_decay, "progress": False}
+    shared = {"steps": 10, "edge_momentum": 0.9, "edge_decay": edge_decay}
+    shared |= {"calibrate": False, "progress": False}
     options = dict(zip(_COLUMNS, _FIT[start, name], strict=True)) | shared
     # The paper's γ is the length of a step over all pairs. This keeps its size for one pair.
     return options | {"edge_lr": options["edge_lr"] * share_of_pairs**0.5}

@@ -32,6 +32,9 @@ METHODS = ("GCN", *LEARNERS, *GGNS)
 EPOCHS, HUB_DEGREE, BATCH_SIZE = 100, 100_000, 1024
 # A GGN takes under a second on the smaller graphs, where one run is mostly noise.
 GGN_RUNS = 5
+# Nodes, classes and labels, and the epochs in which their peak memory is measured.
+MANY_CLASSES, SHORT_FIT = (20_000, 1000, 10_000), 4
+MANY_CLASS_LEARNERS = {"LAG": LAG, "DepthGNN": DepthGNN, "binary LAG": partial(LAG, edges="binary")}
 
 
 def work(method: str, data: Any, split: datasets.Split, epochs: int) -> torch.Tensor | None:
@@ -84,14 +87,32 @@ def measure(folder: Path, graph: str, method: str) -> dict[str, Any]:
     return {"seconds": seconds, "peak": peak_gib(), "idle": idle, "accuracy": accuracy}
 
 
-def in_new_process(*arguments: Any) -> dict[str, Any]:
+def measure_many_classes(method: str) -> dict[str, Any]:
+    """A short fit, which has the peak of a long one, with ``predict`` and ``uncertainty``."""
+    torch.set_flush_denormal(True)
+    torch.manual_seed(0)
+    n_nodes, n_classes, n_labels = MANY_CLASSES
+    labels, (src, dst) = torch.arange(n_nodes) % n_classes, torch.randint(n_nodes, (2, 5 * n_nodes))
+    dst = dst.where(torch.rand(len(dst)) < 0.3, dst - labels[dst] + labels[src])
+    graph, feat = torch.stack([src, dst]), torch.randn(n_classes, 64)[labels]
+    feat += torch.randn_like(feat)
+    model, start = MANY_CLASS_LEARNERS[method](64, n_classes), time.process_time()
+    model.fit(graph, feat, labels, torch.arange(n_labels), epochs=SHORT_FIT, progress=False)
+    peaks = {"after fit": peak_gib()}
+    model.predict(graph, feat)
+    model.uncertainty(graph, feat)
+    return {"seconds": time.process_time() - start, **peaks, "peak": peak_gib()}
+
+
+def in_new_process(function: Any, *arguments: Any) -> dict[str, Any]:
     """So that the peak memory is this run's own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, *arguments).result()
+        return pool.submit(function, *arguments).result()
 
 
 def median_run(folder: Path, graph: str, method: str) -> dict[str, Any]:
-    runs = [in_new_process(folder, graph, method) for _ in range(GGN_RUNS if method in GGNS else 1)]
+    n_runs = GGN_RUNS if method in GGNS else 1
+    runs = [in_new_process(measure, folder, graph, method) for _ in range(n_runs)]
     return sorted(runs, key=lambda run: run["seconds"])[len(runs) // 2]
 
 
@@ -110,6 +131,10 @@ def report(records: Records, figure: Path) -> None:
         rows.append([graph, method, *cells, *growth])
     header = "CPU seconds", "GCN fits", "Peak GiB", "Accuracy, %", "Time growth", "Memory growth"
     print_table(["Graph", "", *header], rows)
+
+    many = records.select(graph="many classes")
+    rows = [[run["method"], f"{run['after fit']:.2f}", f"{run['peak']:.2f}"] for run in many]
+    print_table(["Many classes", "Peak GiB of the fit", "With predict and uncertainty"], rows)
 
     _, axes = pyplot.subplots(1, 3, figsize=(11, 3.3), layout="constrained")
     panels = {"seconds": "CPU seconds", "peak": "Peak memory, GiB", "accuracy": "Accuracy, %"}
@@ -135,6 +160,9 @@ def main() -> None:
     for graph, method in itertools.product(arguments.graphs, arguments.methods):
         run = partial(median_run, arguments.data, graph, method)
         records.ensure(run, graph=graph, method=method)
+    for method in MANY_CLASS_LEARNERS:
+        run = partial(in_new_process, measure_many_classes, method)
+        records.ensure(run, graph="many classes", method=method)
     report(records, arguments.figure)
 
 

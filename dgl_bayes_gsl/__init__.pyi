@@ -6,6 +6,8 @@ from . import structure as structure
 from .curvature.backends import GraphEF as GraphEF
 from .curvature.backends import GraphGGN as GraphGGN
 from .curvature.evidence import log_evidence as log_evidence
+from .curvature.graph_model import GraphModel as GraphModel
+from .curvature.link_model import LinkModel as LinkModel
 from .curvature.node_model import NodeModel as NodeModel
 from .curvature.predictive import node_predictive as node_predictive
 from .depth.gnn import DepthGNN as DepthGNN

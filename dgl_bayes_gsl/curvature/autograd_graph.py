@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import get_gradient_edge
+from torch.utils.checkpoint import CheckpointFunction
 
 # Autograd's node classes are made at run time and share no typed base.
 Node = Any
 
 
-def _inputs_first(last: Node) -> Iterator[Node]:
+def inputs_first(last: Node) -> Iterator[Node]:
     """Every node that ``last`` depends on, each after its inputs, and ``last`` itself."""
     seen, stack = {last}, [(last, iter(last.next_functions))]
     while stack:
@@ -34,7 +35,7 @@ def nodes_between(sources: Sequence[Tensor], result: Tensor) -> list[Node]:
     with torch.enable_grad():
         starts = {get_gradient_edge(source).node for source in sources}
     between: dict[Node, None] = {}
-    for node in _inputs_first(result.grad_fn):
+    for node in inputs_first(result.grad_fn):
         if node in starts or any(source in between for source, _ in node.next_functions):
             between[node] = None
     return list(between)
@@ -43,6 +44,22 @@ def nodes_between(sources: Sequence[Tensor], result: Tensor) -> list[Node]:
 def function_of(node: Node) -> type | None:
     """The ``torch.autograd.Function`` that recorded this node, unless it is built into torch."""
     return node._forward_cls if isinstance(node, BackwardCFunction) else None  # type: ignore[attr-defined]
+
+
+def full_name(node: Node) -> str:
+    """A name that a user's ``Function`` cannot share with a library's."""
+    function = function_of(node)
+    return node.name() if function is None else f"{function.__module__}.{function.__qualname__}"
+
+
+def check_reachable(result: Tensor) -> None:
+    """Refuse layers that get their gradient from a backward pass of their own."""
+    nodes = () if result.grad_fn is None else inputs_first(result.grad_fn)
+    if any(function_of(node) is CheckpointFunction for node in nodes):
+        raise ValueError(
+            "A reentrant checkpoint hides its layers from autograd.grad, so they would get no "
+            "curvature. Pass use_reentrant=False to checkpoint."
+        )
 
 
 def result_shapes(node: Node) -> list[tuple[int, ...]]:

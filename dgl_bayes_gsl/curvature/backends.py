@@ -1,27 +1,44 @@
 """Curvature backends for laplace-torch."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import torch
-from laplace.curvature import CurvatureInterface, EFInterface, GGNInterface
-from laplace.likelihoods import CategoricalLikelihood
+from laplace.curvature import CurvatureInterface, CurvlinopsGGN, EFInterface
+from laplace.likelihoods import CategoricalLikelihood, HeteroscedasticGaussianLikelihood
 from laplace.utils import Kron
+from laplace.utils.heteroscedastic_utils import as_joined_outputs
 from torch import Tensor
 
 from dgl_bayes_gsl.checks import check_count, check_positive
 from dgl_bayes_gsl.curvature.budget import DEFAULT_MEMORY_BUDGET
 from dgl_bayes_gsl.curvature.cost import check_full_fits
 from dgl_bayes_gsl.curvature.engine import Engine
+from dgl_bayes_gsl.curvature.hooks import TensorHooks, backward_hooks, suspended
 from dgl_bayes_gsl.curvature.roots import (
     gradient_root,
     hessian_root,
     identity_root,
     random_mixtures,
 )
-from dgl_bayes_gsl.curvature.targets import as_targets
+from dgl_bayes_gsl.curvature.targets import read_targets, read_weights, sample_losses
 
 Curvature = TypeVar("Curvature")
+
+# Rounding that would swamp these prior precisions earns a warning, and an error.
+_SMALL_PRIOR, _DEFAULT_PRIOR = 1e-2, 1.0
+
+
+class Samples(NamedTuple):
+    """One batch's ``(S, C)`` outputs, their targets, and any weights."""
+
+    outputs: Tensor
+    targets: Tensor
+    weight: Tensor | None
+
+    def weighted(self, root: Tensor) -> Tensor:
+        return root if self.weight is None else root * self.weight.sqrt()[:, None, None]
 
 
 class GraphCurvature(CurvatureInterface):
@@ -31,6 +48,8 @@ class GraphCurvature(CurvatureInterface):
     differentiable = False
     # Whether that graph leaves out how the root depends on the outputs.
     holds_root = False
+    # Whether a full matrix stays in float64, which only the evidence can then handle.
+    keeps_float64 = False
 
     def __init__(
         self, *args: Any, memory_budget: int = DEFAULT_MEMORY_BUDGET, **kwargs: Any
@@ -49,7 +68,7 @@ class GraphCurvature(CurvatureInterface):
         raise NotImplementedError
 
     def diag(self, x: Any, y: Tensor, **kwargs: Any) -> tuple[Tensor, Tensor]:
-        loss, diagonal = self._measure(x, y, self._root, Engine.diagonal)
+        loss, diagonal = self._measure(self._samples(x, y), Engine.diagonal)
         subset = self.subnetwork_indices
         return loss, diagonal if subset is None else diagonal[subset]
 
@@ -57,25 +76,33 @@ class GraphCurvature(CurvatureInterface):
         subset = self.subnetwork_indices
         size = sum(p.numel() for p in self.params) if subset is None else len(subset)
         check_full_fits(size, self.params[0].element_size())
-        return self._measure(x, y, self._root, lambda engine: engine.full(subset))
+        loss, matrix = self._measure(self._samples(x, y), lambda engine: engine.full(subset))
+        return loss, matrix if self.keeps_float64 else _rounded(matrix, self.params[0].dtype)
 
     def kron(self, x: Any, y: Tensor, N: int, **kwargs: Any) -> tuple[Tensor, Kron]:
+        outputs, y, weight = self._samples(x, y)
+        # These have no curvature, but their inputs would enter a factor.
+        counts = y.new_ones(len(y), dtype=torch.bool) if weight is None else weight > 0
         if isinstance(self.likelihood, CategoricalLikelihood) and y.ndim == 1:
-            # An ignored label has no curvature, but its inputs would enter a factor.
-            observed = y != self.likelihood.ignore_index
-            x, y = x[observed], y[observed]
-        loss, factors = self._measure(x, y, self._root, lambda engine: engine.kronecker(N))
-        blocks: list[Any] = factors
+            counts &= y != self.likelihood.ignore_index
+        with torch.enable_grad():
+            if not counts.any():
+                nothing = outputs[:0].sum() if self.differentiable else outputs.new_zeros(())
+                return nothing, Kron.init_from_model(self.params, outputs.device, outputs.dtype)
+            if not counts.all():
+                outputs, y = outputs[counts], y[counts]
+                weight = None if weight is None else weight[counts]
+        blocks: list[Any]
+        loss, blocks = self._measure(Samples(outputs, y, weight), lambda e: e.kronecker(N))
         return loss, Kron(blocks)
 
     def gradients(self, x: Any, y: Tensor) -> tuple[Tensor, Tensor]:
-        loss, gradients = self._measure(
-            x,
-            y,
-            lambda outputs, targets: gradient_root(self.likelihood, outputs, targets),
-            lambda engine: engine.gradients(self.subnetwork_indices),
-        )
-        return gradients[:, 0] / self.factor, loss / self.factor
+        outputs, y, _ = samples = self._samples(x, y)
+        with torch.set_grad_enabled(self.differentiable):
+            root = samples.weighted(samples.weighted(gradient_root(self.likelihood, outputs, y)))
+            engine = Engine(outputs, self.params, self._held(root), self.memory_budget)
+            gradients = engine.gradients(self.subnetwork_indices)
+            return gradients[:, 0] / self.factor, self._loss(samples) / self.factor
 
     def jacobians(self, x: Any, enable_backprop: bool = False) -> tuple[Tensor, Tensor]:
         with torch.set_grad_enabled(enable_backprop):
@@ -90,8 +117,15 @@ class GraphCurvature(CurvatureInterface):
     def _outputs(self, x: Any) -> Tensor:
         if torch.is_inference_mode_enabled():
             raise RuntimeError("Curvature needs autograd. Use torch.no_grad(), not inference_mode.")
-        with torch.enable_grad():
+        with torch.enable_grad(), suspended(backward_hooks(self.model)), TensorHooks(are_on=False):
             outputs = self.model(x)
+            if isinstance(self.likelihood, HeteroscedasticGaussianLikelihood):
+                outputs = as_joined_outputs(outputs)
+        if not isinstance(outputs, Tensor):
+            raise TypeError(
+                f"The model must return a tensor, not {type(outputs).__name__}. A pair of mean and "
+                'variance needs likelihood="heteroscedastic_gaussian".'
+            )
         if not (outputs.requires_grad and all(p.requires_grad for p in self.params)):
             raise RuntimeError(
                 "The outputs have no gradient for the posterior's parameters. Freeze layers before "
@@ -109,11 +143,18 @@ class GraphCurvature(CurvatureInterface):
             )
         return outputs
 
+    def _samples(self, x: Any, y: Tensor) -> Samples:
+        outputs, weight = self._outputs(x), None
+        if isinstance(x, Mapping) and "sample_weight" in x:
+            weight = read_weights(x["sample_weight"], len(outputs), "sample_weight", "samples")
+            weight = weight.to(outputs)
+        return Samples(outputs, self._targets(y, outputs), weight)
+
     def _targets(self, y: Tensor, outputs: Tensor) -> Tensor:
         """``y`` in the form that the likelihood takes beside these outputs."""
         likelihood = self.likelihood
-        y = as_targets(y, isinstance(likelihood, CategoricalLikelihood)).to(outputs.device)
-        if likelihood.is_gaussian and y.shape != outputs.shape:
+        y = read_targets(likelihood, y).to(outputs.device)
+        if len(y) != len(outputs) or (likelihood.is_gaussian and y.shape != outputs.shape):
             raise ValueError(
                 f"The targets have shape {tuple(y.shape)} and the outputs {tuple(outputs.shape)}."
             )
@@ -124,35 +165,48 @@ class GraphCurvature(CurvatureInterface):
                     f"The targets hold class {int(y[invalid][0])}, and the model has "
                     f"{outputs.shape[1]} outputs. Pass labelled nodes only."
                 )
-        return y.to(outputs) if likelihood.is_gaussian or y.is_floating_point() else y
+        return y.to(outputs) if y.is_floating_point() else y
 
-    def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        loss = self.factor * self.likelihood.loss(outputs, targets)
+    def _loss(self, samples: Samples) -> Tensor:
+        outputs, targets, weight = samples
+        if weight is None:
+            loss = self.likelihood.loss(outputs, targets)
+        else:
+            loss = weight @ sample_losses(self.likelihood, outputs, targets)
         if loss.isnan():
             raise FloatingPointError(
                 "The loss is NaN, so not finite. Check the features, weights, targets and model."
             )
-        return loss
+        return self.factor * loss
 
     def _measure(
-        self,
-        x: Any,
-        y: Tensor,
-        root: Callable[[Tensor, Tensor], Tensor],
-        quantity: Callable[[Engine], Curvature],
+        self, samples: Samples, quantity: Callable[[Engine], Curvature]
     ) -> tuple[Tensor, Curvature]:
-        outputs = self._outputs(x)
-        y = self._targets(y, outputs)
         with torch.set_grad_enabled(self.differentiable):
-            return self._loss(outputs, y), quantity(
-                Engine(outputs, self.params, self._held(root(outputs, y)), self.memory_budget)
-            )
+            loss = self._loss(samples)
+            root = self._held(samples.weighted(self._root(samples.outputs, samples.targets)))
+            return loss, quantity(Engine(samples.outputs, self.params, root, self.memory_budget))
 
     def _held(self, root: Tensor) -> Tensor:
         return root.detach() if self.holds_root else root
 
 
-class GraphGGN(GraphCurvature, GGNInterface):
+def _rounded(matrix: Tensor, dtype: torch.dtype) -> Tensor:
+    """laplace-torch factorises in ``dtype``, whose rounding may swamp the prior that it adds."""
+    least_prior = torch.finfo(dtype).eps * float(matrix.detach().norm())
+    if dtype != matrix.dtype and least_prior > _SMALL_PRIOR:
+        message = (
+            f'In {dtype}, this "full" curvature gives a wrong posterior at any prior precision '
+            f"below {least_prior:.1g}. Call .double() on the model, or use log_evidence."
+        )
+        if least_prior > _DEFAULT_PRIOR:
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=2)
+    return matrix.to(dtype)
+
+
+# hessian_structure="gp" accepts only this parent's kind, and asks it for nothing but Jacobians.
+class GraphGGN(GraphCurvature, CurvlinopsGGN):
     """The generalised Gauss-Newton matrix of a ``NodeModel``, with a labelled node as the sample.
 
     Pass it to ``Laplace`` as ``backend``, and its options as ``backend_kwargs``:
@@ -160,6 +214,10 @@ class GraphGGN(GraphCurvature, GGNInterface):
     - ``memory_budget``: bytes for the intermediate arrays of one chunk of nodes; 1 GiB by default.
     - ``stochastic`` and ``num_samples``: an unbiased estimate from that many probes a node.
     """
+
+    def __init__(self, *args: Any, num_samples: int = 1, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.num_samples = num_samples
 
     def _root(self, outputs: Tensor, targets: Tensor) -> Tensor:
         check_count("num_samples", self.num_samples)

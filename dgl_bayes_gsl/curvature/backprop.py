@@ -6,24 +6,31 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.curvature.autograd_graph import Node, function_of, nodes_between, result_shapes
+from dgl_bayes_gsl.curvature.autograd_graph import (
+    Node,
+    full_name,
+    function_of,
+    nodes_between,
+    result_shapes,
+)
 from dgl_bayes_gsl.curvature.budget import Budget
+from dgl_bayes_gsl.curvature.hooks import parameter_hooks, suspended
 from dgl_bayes_gsl.curvature.shares import Share, WholeShare
 
 # The Python-defined operations whose backward pass is known to be differentiable in turn.
 _TWICE_DIFFERENTIABLE = (
-    "GSpMMBackward",
-    "GSDDMMBackward",
-    "BackwardHookFunctionBackward",
-    "SparseProductBackward",
-    "WeightedSumBackward",
+    "dgl.backend.pytorch.sparse.GSpMM",
+    "dgl.backend.pytorch.sparse.GSDDMM",
+    "torch.nn.modules._functions.BackwardHookFunction",
+    "dgl_bayes_gsl.ops.sparse.SparseProduct",
+    "dgl_bayes_gsl.ops.edge_sums.WeightedSum",
 )
 
 
 def check_twice_differentiable(nodes: list[Node], remedy: str) -> None:
     """Refuse operations whose backward pass may have a wrong gradient."""
     for node in nodes:
-        if function_of(node) is not None and node.name() not in _TWICE_DIFFERENTIABLE:
+        if function_of(node) is not None and full_name(node) not in _TWICE_DIFFERENTIABLE:
             raise NotImplementedError(
                 f"This model's curvature has no trustworthy gradient: it runs {node.name()}, whose "
                 "second derivative may be silently wrong, as it is for DGL's edge_softmax and so "
@@ -53,8 +60,8 @@ class Backprop:
             for column in root[sample]:
                 seed = torch.zeros_like(self._outputs)
                 seed[sample] = column
-                passes.append(
-                    torch.autograd.grad(
+                with suspended(parameter_hooks(self._parameters)):
+                    gradients = torch.autograd.grad(
                         self._outputs,
                         self._parameters,
                         seed,
@@ -62,7 +69,7 @@ class Backprop:
                         create_graph=differentiable,
                         materialize_grads=True,
                     )
-                )
+                passes.append(gradients)
         return [
             [WholeShare(torch.stack([g.to_dense() for g in gradients]).unflatten(0, n_passes))]
             for gradients in zip(*passes, strict=True)

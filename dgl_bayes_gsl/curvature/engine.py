@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.curvature.autograd_graph import note_shapes
+from dgl_bayes_gsl.curvature.autograd_graph import check_reachable, note_shapes
 from dgl_bayes_gsl.curvature.backprop import Backprop
 from dgl_bayes_gsl.curvature.budget import DEFAULT_MEMORY_BUDGET, Budget, in_chunks
 from dgl_bayes_gsl.curvature.operation import NoFastRule
@@ -45,6 +45,7 @@ class Engine:
     ) -> None:
         self._parameters, self._root, self._memory_budget = parameters, root, memory_budget
         self._route: Tape | Backprop
+        check_reachable(outputs)
         note_shapes(parameters, outputs)
         try:
             self._route = Tape(outputs, parameters)
@@ -57,10 +58,10 @@ class Engine:
         return self._summed(lambda shares: [torch.cat([share.squares() for share in shares])])[0]
 
     def full(self, subset: Tensor | None = None) -> Tensor:
-        """``(P, P)``, or its rows and columns in ``subset``."""
+        """``(P, P)``, or its rows and columns in ``subset``, in float64 to keep its null space."""
 
         def outer_product(shares: list[Share]) -> list[Tensor]:
-            gradients = _side_by_side(shares, subset).flatten(0, 1)
+            gradients = _side_by_side(shares, subset).flatten(0, 1).double()
             return [gradients.T @ gradients]
 
         return self._summed(outer_product)[0]

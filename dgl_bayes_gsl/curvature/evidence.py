@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 from laplace import Laplace
 from laplace.curvature import CurvatureInterface
-from laplace.likelihoods import CategoricalLikelihood, Likelihood
+from laplace.likelihoods import CategoricalLikelihood, HeteroscedasticGaussianLikelihood, Likelihood
 from laplace.utils import Kron
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
@@ -17,15 +17,14 @@ from dgl_bayes_gsl.curvature.autograd_graph import nodes_between
 from dgl_bayes_gsl.curvature.backends import GraphCurvature, GraphEF, GraphGGN
 from dgl_bayes_gsl.curvature.batch_sum import Terms
 from dgl_bayes_gsl.curvature.cost import STRUCTURES, check_full_fits
-from dgl_bayes_gsl.curvature.node_model import NodeModel, eval_mode
-from dgl_bayes_gsl.curvature.targets import as_targets
-from dgl_bayes_gsl.data import as_data, list_edges
-from dgl_bayes_gsl.data.targets import as_ids, is_mask
+from dgl_bayes_gsl.curvature.id_model import IdModel, eval_mode
+from dgl_bayes_gsl.curvature.targets import read_targets, read_weights
+from dgl_bayes_gsl.data import as_data
 from dgl_bayes_gsl.distributed import check_disjoint, check_same, summed
 
 
 def log_evidence(
-    nodes: NodeModel,
+    nodes: IdModel,
     ids: Tensor,
     targets: Tensor,
     prior_precision: float | Tensor = 1.0,
@@ -34,6 +33,8 @@ def log_evidence(
     *,
     likelihood: Likelihood | str = "classification",
     sigma_noise: float | Tensor = 1.0,
+    sample_weight: Any | None = None,
+    class_weight: Any | None = None,
     backend_kwargs: dict[str, Any] | None = None,
     batch_size: int | None = None,
     distributed: bool = False,
@@ -44,15 +45,18 @@ def log_evidence(
     gradients as they were.
 
     Args:
-        nodes: The model. If its ``edge_weight`` or ``feat`` requires grad, so does the result.
-        ids: ``(S,)`` labelled nodes, or a mask.
+        nodes: A ``NodeModel``, ``LinkModel`` or ``GraphModel``. If its ``edge_weight`` or ``feat``
+            requires grad, so does the result.
+        ids: The labelled samples, as the model takes them.
         targets: Their classes, or their ``(S, C)`` or ``(S,)`` regression targets. With a mask,
             those of all nodes will do.
         prior_precision: One number, or one for each parameter tensor or each parameter.
         hessian_structure: ``"diag"``, ``"kron"`` or ``"full"``.
         backend: ``GraphGGN``, ``GraphEF``, or your own that does not detach its results.
-        likelihood: ``"classification"`` or ``"regression"``.
+        likelihood: Any of laplace-torch's: a name, an object or a loss module.
         sigma_noise: The observation noise of a regression.
+        sample_weight: How many times each target counts.
+        class_weight: How many times a target of each class counts.
         backend_kwargs: The backend's options.
         batch_size: Labelled nodes a forward pass, or None for all. Only one batch is in memory at
             a time, and the gradient computes each again.
@@ -60,11 +64,12 @@ def log_evidence(
             empty. Every process must make the call, and take the gradient if one does. Each gets
             the one-process value and the whole one-process gradient.
     """
-    return fitted_laplace(**locals()).log_marginal_likelihood()
+    la = fitted_laplace(**locals())
+    return la.log_marginal_likelihood().to(la.mean)
 
 
 def fitted_laplace(
-    nodes: NodeModel, ids: Tensor, targets: Tensor, hold_root: bool = False, **options: Any
+    nodes: IdModel, ids: Tensor, targets: Tensor, hold_root: bool = False, **options: Any
 ) -> Any:
     """The ``Laplace`` behind ``log_evidence``, whose loss and curvature are differentiable.
 
@@ -73,37 +78,46 @@ def fitted_laplace(
     """
     _check(nodes, options)
     batch_size, distributed = options.pop("batch_size"), options.pop("distributed")
+    sample_weight, class_weight = (options.pop(f"{of}_weight", None) for of in ("sample", "class"))
     structure, in_parts = options["hessian_structure"], distributed or batch_size is not None
     la: Any = Laplace(nodes.detached() if in_parts else nodes, subset_of_weights="all", **options)
     if isinstance(la.backend, GraphCurvature):
-        la.backend.holds_root = hold_root
-    ids, targets = _labelled(la, ids, targets)
-    counts = [len(ids), la.likelihood.n_observations(targets.new_empty(len(ids), 1), targets)]
+        la.backend.holds_root, la.backend.keeps_float64 = hold_root, True
+    ids, targets, weight = _labelled(la, ids, targets, sample_weight, class_weight)
     if distributed:
         _check_processes(nodes, ids)
-        counts = summed(ids.new_tensor(counts)).tolist()
-    la.n_data, la.n_obs = counts
-    la.n_outputs = targets.shape[1:].numel()
+    counts = _counts(la.backend.likelihood, targets, weight)
+    n_data, n_rows, la.n_obs = (summed(counts) if distributed else counts).tolist()
+    is_pair = isinstance(la.likelihood, HeteroscedasticGaussianLikelihood)
+    la.n_data, la.n_outputs = int(n_data), targets.shape[1:].numel() * (2 if is_pair else 1)
     if la.n_data == 0:
         raise ValueError("ids selects no node.")
+    if la.n_obs == 0:
+        raise ValueError("No target counts: each is ignored, or has weight 0.")
 
     def term(batch: slice, differentiable: bool) -> list[Tensor]:
         """One batch's loss, followed by the tensors of its curvature."""
         if isinstance(la.backend, GraphCurvature):
             la.backend.differentiable = differentiable
+        x: Any = ids[batch]
+        if weight is not None:
+            x = {"input_ids": x, "sample_weight": weight[batch]}
         with eval_mode(la.model), torch.enable_grad():
-            loss, curvature = getattr(la.backend, structure)(ids[batch], targets[batch], N=la.n_obs)
+            loss, curvature = getattr(la.backend, structure)(x, targets[batch], N=int(n_rows))
         if differentiable and type(la.backend) not in (GraphGGN, GraphEF):
             _check_attached(la, loss, _parts(curvature))
         return [loss, *_parts(curvature)]
 
-    differentiable = torch.is_grad_enabled() and bool(_sources(nodes))
+    differentiable = torch.is_grad_enabled() and bool(nodes.sources())
     if in_parts:
         size = batch_size or max(len(ids), 1)
         batches = [slice(start, start + size) for start in range(0, len(ids), size)]
-        zeros = [la.params[0].new_zeros(()), *_parts(la.H)]
-        terms = Terms(term, batches, zeros, _sources(la.model) + la.params, distributed)
-        loss, *parts = terms.total(_sources(nodes) + la.params if differentiable else [])
+        zeros = [
+            la.params[0].new_zeros(()),
+            *_parts(la.H.double() if structure == "full" else la.H),
+        ]
+        terms = Terms(term, batches, zeros, la.model.sources() + la.params, distributed)
+        loss, *parts = terms.total(nodes.sources() + la.params if differentiable else [])
     else:
         loss, *parts = term(slice(None), differentiable)
 
@@ -120,41 +134,67 @@ def fitted_laplace(
     return la
 
 
-def _sources(nodes: NodeModel) -> list[Tensor]:
-    return [t for t in (nodes.edge_weight, nodes.feat) if t is not None and t.requires_grad]
-
-
 def _parts(curvature: Any) -> list[Tensor]:
     if isinstance(curvature, Kron):
         return [factor for block in curvature.kfacs for factor in block]
     return [curvature]
 
 
-def _labelled(la: Any, ids: Any, targets: Any) -> tuple[Tensor, Tensor]:
-    """The ids and one target for each, on the model's device."""
-    given, targets, n_nodes = as_data(ids, "ids"), as_data(targets, "targets"), len(la.model.feat)
-    ids = as_ids(given, n_nodes)
-    if is_mask(given, n_nodes) and len(targets) == n_nodes:
-        targets = targets[ids.to(targets.device)]
+def _labelled(
+    la: Any, given: Any, targets: Any, sample_weight: Any, class_weight: Any
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The ids, and one target and any weight for each, on the model's device."""
+    given, like, likelihood = as_data(given, "ids"), la.params[0], la.backend.likelihood
+    ids = la.model.read_ids(given)
+
+    def at_ids(values: Any, name: str) -> Tensor:
+        values = as_data(values, name)
+        is_for_all = la.model.is_mask(given) and len(values) == given.numel()
+        return (values[ids.to(values.device)] if is_for_all else values).to(like.device)
+
+    targets = at_ids(targets, "targets")
     if len(ids) != len(targets):
         raise ValueError(
-            f"ids selects {len(ids)} nodes, but targets has shape {tuple(targets.shape)}. "
+            f"ids selects {len(ids)} samples, but targets has shape {tuple(targets.shape)}. "
             "Pass one target for each: labels[ids]."
         )
-    targets = as_targets(targets, isinstance(la.likelihood, CategoricalLikelihood))
-    if la.likelihood.is_gaussian:
-        targets = targets.reshape(len(ids), targets.shape[1:].numel())
-    return ids.to(la.params[0].device), targets.to(la.params[0].device)
+    ids, targets = ids.to(like.device), read_targets(likelihood, targets)
+    if sample_weight is None and class_weight is None:
+        return ids, targets, None
+    if not isinstance(la.backend, GraphCurvature):
+        raise ValueError("sample_weight and class_weight need a backend such as GraphGGN.")
+    weight = like.new_ones(len(ids))
+    if sample_weight is not None:
+        chosen = at_ids(sample_weight, "sample_weight")
+        weight *= read_weights(chosen, len(ids), "sample_weight", "targets")
+    if class_weight is not None:
+        if not (isinstance(likelihood, CategoricalLikelihood) and targets.ndim == 1):
+            raise ValueError("class_weight needs one class a sample. Pass sample_weight instead.")
+        is_seen = targets != likelihood.ignore_index
+        classes = targets.where(is_seen, 0).clamp(min=0)
+        n_classes = max(len(class_weight), int(classes.max()) + 1 if len(ids) else 0)
+        weight *= read_weights(class_weight, n_classes, "class_weight", "classes").to(like)[classes]
+    return ids, targets, weight
 
 
-def _check(nodes: NodeModel, options: dict[str, Any]) -> None:
+def _counts(likelihood: Likelihood, targets: Tensor, weight: Tensor | None) -> Tensor:
+    """The targets; those that count; and how many observations they stand for."""
+    counted = targets if weight is None else targets[weight > 0]
+    n_rows = likelihood.n_observations(counted.new_empty(len(counted), 1), counted)
+    n_observations = n_rows if weight is None or n_rows == 0 else float(weight.sum())
+    return targets.new_tensor([len(targets), n_rows, n_observations], dtype=torch.float64)
+
+
+def _check(nodes: IdModel, options: dict[str, Any]) -> None:
     if any(isinstance(part, DistributedDataParallel) for part in nodes.modules()):
         raise TypeError(
             "log_evidence does its own communication. Pass the model inside "
             "DistributedDataParallel, its .module, with distributed=True."
         )
-    if not isinstance(nodes, NodeModel):
-        raise TypeError(f"nodes must be a NodeModel, not {type(nodes).__name__}.")
+    if not isinstance(nodes, IdModel):
+        raise TypeError(
+            f"nodes must be a NodeModel, LinkModel or GraphModel, not {type(nodes).__name__}."
+        )
     check_choice("hessian_structure", options["hessian_structure"], STRUCTURES)
     if options["batch_size"] is not None:
         check_count("batch_size", options["batch_size"])
@@ -169,19 +209,15 @@ def _check(nodes: NodeModel, options: dict[str, Any]) -> None:
         check_full_fits(sum(p.numel() for p in parameters), parameters[0].element_size())
 
 
-def _check_processes(nodes: NodeModel, ids: Tensor) -> None:
-    sizes = ids.new_tensor([len(nodes.feat), list_edges(nodes.graph, len(nodes.feat)).n_edges])
-    weights = [] if nodes.edge_weight is None else [nodes.edge_weight]
-    check_same("the graph", [sizes], ids.device)
-    feat = nodes.feat if nodes.feat.layout == torch.strided else nodes.feat.to_sparse_csr().values()
-    check_same("feat", [feat], ids.device)
-    check_same("edge_weight", weights, ids.device)
-    check_same("the parameters", list(nodes.parameters()), ids.device)
-    check_disjoint(ids, len(nodes.feat))
+def _check_processes(nodes: IdModel, ids: Tensor) -> None:
+    for name, tensors in nodes.shared_data().items():
+        check_same(name, tensors, ids.device)
+    if ids.ndim == 1:  # Pairs may repeat: two processes can draw the same negative one.
+        check_disjoint(ids, nodes.count())
 
 
 def _check_attached(la: Any, loss: Tensor, curvature: list[Tensor]) -> None:
-    backend, sources = type(la.backend), _sources(la.model)
+    backend, sources = type(la.backend), la.model.sources()
     for name, results in (("curvature", curvature), ("loss", [loss])):
         if not any(nodes_between(sources, result) for result in results):
             raise ValueError(

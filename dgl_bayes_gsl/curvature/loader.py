@@ -25,6 +25,7 @@ class LabelledLoader:
         adapter("dgl_blocks").check_loader(loader)
         self.dataset = torch.as_tensor(loader.indices)
         self._loader, self._labels = loader, as_data(labels, "labels")
+        self._graph = adapter("dgl_graph").unrestricted(loader.graph)
         if len(self._labels) != loader.graph.num_nodes():
             raise ValueError(
                 f"labels has {len(self._labels)} rows for {loader.graph.num_nodes()} nodes. "
@@ -37,9 +38,9 @@ class LabelledLoader:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[tuple[Batch, Tensor]]:
-        whole = adapter("dgl_blocks").WholeDegreeBlock
-        for _, ids, blocks in self._loader:
+        loader, with_degrees = self._loader, adapter("dgl_blocks").with_whole_degrees
+        for _, ids, blocks in loader:
             rows = torch.arange(len(ids), device=ids.device)
-            batch = Batch([whole.of(block, self._loader.graph) for block in blocks], rows)
+            batch = Batch(with_degrees(blocks, self._graph, loader.graph_sampler), rows)
             targets = self._labels[ids.to(self._labels.device)]
             yield batch, targets if targets.is_floating_point() else as_targets(targets, True)

@@ -2,21 +2,25 @@
 
 import copy
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.checks import check_finite
-from dgl_bayes_gsl.curvature.calling import call, graph_for
+from dgl_bayes_gsl.checks import check_choice, check_finite
+from dgl_bayes_gsl.curvature.calling import call, call_typed, graph_for, typed_graph_for
+from dgl_bayes_gsl.curvature.id_model import IdModel, Outputs, as_rows, each, tensors_in
+from dgl_bayes_gsl.curvature.id_model import eval_mode as eval_mode
 from dgl_bayes_gsl.data import Graph, as_data, as_ids, list_edges
 from dgl_bayes_gsl.data.batches import Batch, Sampler, check_sampler, sample_batch
+from dgl_bayes_gsl.data.typed import is_typed, read_typed
 from dgl_bayes_gsl.ops.sparse import take_rows
 
+_DATA = "feat", "edge_weight"
 
-class NodeModel(nn.Module):
+
+class NodeModel(IdModel):
     """Maps node ids to the outputs of ``gnn`` on one graph, so that a node is a sample.
 
     Its parameters are those of ``gnn``. The graph, the features and the weights are used as given,
@@ -27,7 +31,7 @@ class NodeModel(nn.Module):
         gnn: Called as ``gnn(graph, feat)`` or, if its second parameter is ``edge_index``, as
             ``gnn(feat, edge_index)``; with any weights as ``edge_weight=``. With one parameter,
             it gets a PyG ``Data`` that holds all three. It returns one row a node; ``(N,)`` counts
-            as ``(N, 1)``.
+            as ``(N, 1)``. For the heteroscedastic likelihood it may return ``(mean, variance)``.
         graph: Any kind of graph. ``gnn`` gets a DGL graph or a PyG ``Data`` as it is, and a DGL
             graph for the other kinds.
         feat: ``(N, D)`` node features: a tensor, an array or a sparse matrix.
@@ -35,13 +39,18 @@ class NodeModel(nn.Module):
         sampler: A list of fan-outs, or one of DGL's block samplers. ``gnn`` then gets a list of
             DGL's blocks, the features of their input nodes, and a list with each block's weights.
             The blocks report the degrees of the whole graph.
+        ntype: In a heterogeneous graph, the type of node that ids name. ``feat`` and
+            ``edge_weight`` are then dicts by type, and ``gnn`` returns one, or that type's rows.
     """
 
-    feat: Tensor
-    edge_weight: Tensor | None
+    feat: Any
+    edge_weight: Any
 
     # DistributedDataParallel would otherwise broadcast them before every forward pass.
-    _ddp_params_and_buffers_to_ignore = ("feat", "edge_weight")
+    _ddp_params_and_buffers_to_ignore = _DATA
+    # The number of nodes of each type, if the graph has types.
+    _counts: dict[str, int] | None = None
+    ntype: str | None = None
 
     def __init__(
         self,
@@ -51,38 +60,75 @@ class NodeModel(nn.Module):
         edge_weight: Any | None = None,
         *,
         sampler: Sampler | None = None,
+        ntype: str | None = None,
     ) -> None:
         super().__init__()
+        self.gnn, self.sampler, self.ntype = gnn, sampler, ntype
+        self._takes_sparse, self._sparse_grad, self._scale = True, False, 1.0
+        has_types = is_typed(graph) or (isinstance(feat, Mapping) and hasattr(graph, "ntypes"))
+        data = (self._read_typed if has_types else self._read)(graph, feat, edge_weight)
+        for name, values in zip(_DATA, data, strict=True):
+            if isinstance(values, dict):
+                setattr(self, name, values)
+            else:
+                self.register_buffer(name, values, persistent=False)
+
+    def _read(self, graph: Any, feat: Any, edge_weight: Any) -> tuple[Any, Any]:
+        if self.ntype is not None or isinstance(feat, Mapping):
+            raise ValueError("ntype, and feat as a dict, need a heterogeneous graph.")
         feat = as_data(feat, "feat")
         edges = list_edges(graph, len(feat), edge_weight)
         check_finite("feat", feat)
         check_finite("edge_weight", edges.weight)
-        if sampler is not None:
-            check_sampler(sampler)
+        if self.sampler is not None:
+            check_sampler(self.sampler)
             if feat.layout != torch.strided:
                 if feat.requires_grad:
                     raise ValueError("Under a sampler, sparse feat has no gradient. Detach it.")
                 feat = feat.to_sparse_csr()
-        self.gnn, self.sampler = gnn, sampler
-        self.graph = graph_for(gnn, graph, edges, sampler is not None)
-        edge_weight = edges.weight if edges.is_weighted else None
-        self.register_buffer("feat", feat, persistent=False)
-        self.register_buffer("edge_weight", edge_weight, persistent=False)
-        self._takes_sparse, self._sparse_grad, self._scale = True, False, 1.0
+        self.graph = graph_for(self.gnn, graph, edges, self.sampler is not None)
+        return feat, edges.weight if edges.is_weighted else None
 
-    def forward(self, ids: Tensor | Batch) -> Tensor:
-        """The ``(S, C)`` outputs of these nodes, given as ids or as a mask."""
-        if isinstance(ids, Batch):
-            for block in ids.blocks:
-                block.check_origin(self.graph)
-            return self._on_blocks(ids)
-        ids = as_ids(ids, len(self.feat))
+    def _read_typed(self, graph: Any, feat: Any, edge_weight: Any) -> tuple[Any, Any]:
         if self.sampler is not None:
-            return self._on_blocks(sample_batch(self.graph, ids, self.sampler))
-        if isinstance(self.graph, Tensor | Graph):
-            self.graph = self.graph.to(self._like.device)
-        weight = None if self.edge_weight is None else self.edge_weight.to(self._like)
-        return self._run(self.graph, self.feat, weight, len(self.feat), ids)
+            raise ValueError("A sampler needs a homogeneous graph, but graph is heterogeneous.")
+        typed, feat, edge_weight = read_typed(graph, feat, edge_weight)
+        self.graph, self._counts = typed_graph_for(self.gnn, typed), typed.n_nodes
+        if self.ntype is None and len(self._counts) == 1:
+            (self.ntype,) = self._counts
+        self.count(self.ntype)
+        return feat, edge_weight
+
+    def count(self, ntype: str | None = None) -> int:
+        """The number of nodes of this type, by default the model's own."""
+        if self._counts is None:
+            return len(self.feat)
+        chosen: Any = ntype or self.ntype
+        check_choice("graph is heterogeneous, so ntype", chosen, self._counts)
+        return self._counts[chosen]
+
+    def read_ids(self, ids: Any) -> Tensor:
+        return as_ids(ids, self.count())
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.sampler is not None
+
+    def _outputs(self, ids: Tensor | Batch) -> Outputs:
+        if not isinstance(ids, Batch):
+            return self.rows([self.ntype], [self.read_ids(ids)])[0]
+        for block in ids.blocks:
+            block.check_origin(self.graph)
+        return self._picked(self._on_blocks(ids), ids.rows)
+
+    def rows(self, ntypes: Sequence[str | None], ids: Sequence[Tensor]) -> list[Any]:
+        """The outputs at several lists of checked ids, each of its type, from one forward pass."""
+        if self.sampler is not None:
+            batch = sample_batch(self.graph, torch.cat(list(ids)), self.sampler)
+            outputs = self._on_blocks(batch)
+            return [self._picked(outputs, part) for part in batch.rows.split(list(map(len, ids)))]
+        by_type = self._on_whole_graph([ntype or self.ntype for ntype in ntypes])
+        return list(map(self._picked, by_type, ids))
 
     def with_edges(self, graph: Any, edge_weight: Tensor | None) -> "NodeModel":
         """The same network and features on other edges, whose weights are not checked."""
@@ -97,22 +143,35 @@ class NodeModel(nn.Module):
         twin._scale *= factor
         return twin
 
-    def detached(self) -> "NodeModel":
-        """The same model on features and weights that are leaves, to differentiate in batches.
+    def sources(self) -> list[Tensor]:
+        data = tensors_in(self.edge_weight) + tensors_in(self.feat)
+        return [tensor for tensor in data if tensor.requires_grad]
 
-        Under a sampler the weights' gradient is sparse.
-        """
+    def detached(self) -> Self:
+        """Under a sampler the weights' gradient is then sparse."""
         twin = copy.copy(self)
-        twin._buffers = {
-            name: None if data is None else data.detach().requires_grad_(data.requires_grad)
-            for name, data in self._buffers.items()
-        }
-        twin._sparse_grad = True
+        twin._buffers, twin._sparse_grad = self._buffers.copy(), True
+        for name in _DATA:
+            leaves = each(lambda t: t.detach().requires_grad_(t.requires_grad), getattr(self, name))
+            setattr(twin, name, leaves)
         return twin
 
+    def shared_data(self) -> dict[str, list[Tensor]]:
+        if self._counts is None:
+            sizes = [self.count(), list_edges(self.graph, self.count()).n_edges]
+        else:
+            sizes = list(self._counts.values())
+        feats = tensors_in(self.feat)
+        return {
+            "the graph": [torch.tensor(sizes)],
+            "feat": [f if f.layout == torch.strided else f.to_sparse_csr().values() for f in feats],
+            "edge_weight": tensors_in(self.edge_weight),
+        } | super().shared_data()
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "NodeModel":
-        if self.feat.layout != torch.strided:
-            memo[id(self.feat)] = self.feat.clone()  # torch cannot deep-copy a CSR tensor.
+        for feat in tensors_in(self.feat):
+            if feat.layout != torch.strided:
+                memo[id(feat)] = feat.clone()  # torch cannot deep-copy a CSR tensor.
         twin = memo[id(self)] = copy.copy(self)
         twin.__dict__ = copy.deepcopy(self.__dict__, memo)
         return twin
@@ -120,33 +179,45 @@ class NodeModel(nn.Module):
     @property
     def _like(self) -> Tensor:
         """A tensor with the device and the dtype to compute in."""
-        floats = (p for p in (*self.gnn.parameters(), self.feat) if p.is_floating_point())
-        return next(floats, torch.empty(0, device=self.feat.device))
+        tensors = *self.gnn.parameters(), *tensors_in(self.feat), torch.empty(0)
+        floats = (tensor for tensor in tensors[:-1] if tensor.is_floating_point())
+        return next(floats, torch.empty(0, device=tensors[0].device))
 
-    def _on_blocks(self, batch: Batch) -> Tensor:
+    def _on_whole_graph(self, ntypes: list[Any]) -> list[Outputs]:
+        like, feat = self._like, each(self._cast, self.feat)
+        weight = each(lambda part: part.to(like), self.edge_weight)
+        if self._counts is None:
+            if isinstance(self.graph, Tensor | Graph):
+                self.graph = self.graph.to(like.device)
+            outputs = as_rows(self._call(self.graph, feat, weight), len(feat), "gnn", "nodes")
+            return [outputs] * len(ntypes)
+        result = call_typed(self.gnn, self.graph, each(Tensor.to_dense, feat), weight, like.device)
+        by_type = result if isinstance(result, Mapping) else {self.ntype: result}
+        if missing := [ntype for ntype in ntypes if ntype not in by_type]:
+            raise ValueError(f"gnn returns no outputs for nodes of type {missing[0]!r}.")
+        return [as_rows(by_type[t], self.count(t), "gnn", f"{t} nodes") for t in ntypes]
+
+    def _on_blocks(self, batch: Batch) -> Outputs:
         feat = take_rows(self.feat, batch.input_nodes.to(self.feat.device))
         weights = None
         if self.edge_weight is not None:
             parts = batch.edge_weights(self.edge_weight, self._sparse_grad)
             weights = [part.to(self._like) for part in parts]
         blocks = batch.to(self._like.device).blocks
-        return self._run(blocks, feat, weights, blocks[-1].n_dst, batch.rows)
+        outputs = self._call(blocks, self._cast(feat), weights)
+        hint = " Does the sampler make one block a layer?"
+        return as_rows(outputs, blocks[-1].n_dst, "gnn", "nodes", hint)
 
-    def _run(self, graph: Any, feat: Tensor, weight: Any, n_rows: int, rows: Tensor) -> Tensor:
+    def _picked(self, outputs: Outputs, rows: Tensor) -> Outputs:
+        picked = each(lambda part: part[rows.to(part.device)], outputs)
+        return picked if self._scale == 1 else picked * self._scale
+
+    def _cast(self, feat: Tensor) -> Tensor:
         tables = (nn.Embedding, nn.EmbeddingBag)
         are_indices = not feat.is_floating_point() and any(
             isinstance(module, tables) for module in self.gnn.modules()
         )
-        feat = feat.to(self._like.device, feat.dtype if are_indices else self._like.dtype)
-        outputs = self._call(graph, feat, weight)
-        if outputs.ndim not in (1, 2) or len(outputs) != n_rows:
-            raise ValueError(
-                f"gnn must return one row for each of {n_rows} nodes, "
-                f"not shape {tuple(outputs.shape)}."
-                + (" Does the sampler make one block a layer?" if isinstance(graph, list) else "")
-            )
-        outputs = outputs.reshape(len(outputs), -1)[rows.to(outputs.device)]
-        return outputs if self._scale == 1 else outputs * self._scale
+        return feat.to(self._like.device, feat.dtype if are_indices else self._like.dtype)
 
     def _call(self, graph: Any, feat: Tensor, weight: Any) -> Tensor:
         if feat.layout == torch.strided:
@@ -167,15 +238,3 @@ class NodeModel(nn.Module):
                 )
                 feat = self.feat = feat.to_dense()
         return call(self.gnn, graph, feat.to_dense(), weight)
-
-
-@contextmanager
-def eval_mode(model: nn.Module) -> Iterator[None]:
-    """Switch to eval mode, then give each submodule its own mode back."""
-    modes = [(module, module.training) for module in model.modules()]
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, training in modes:
-            module.training = training

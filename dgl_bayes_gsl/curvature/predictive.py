@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 from laplace import DiagLaplace, KronLaplace, ParametricLaplace
+from laplace.likelihoods import HeteroscedasticGaussianLikelihood
 from torch import Tensor
 
 from dgl_bayes_gsl.checks import check_count
 from dgl_bayes_gsl.curvature.backends import GraphCurvature
-from dgl_bayes_gsl.curvature.node_model import NodeModel, eval_mode
+from dgl_bayes_gsl.curvature.id_model import IdModel, eval_mode
 from dgl_bayes_gsl.curvature.shares import Covariance
-from dgl_bayes_gsl.data import as_ids
 
 DEFAULT_BATCH_SIZE = 4096
 
@@ -26,12 +26,12 @@ def node_predictive(
     diagonal_output: bool = False,
     generator: torch.Generator | None = None,
     batch_size: int | None = None,
-) -> Tensor | tuple[Tensor, Tensor]:
+) -> Tensor | tuple[Tensor, ...]:
     """``la(ids)`` within the backend's memory budget, and without gradients.
 
     Args:
         la: A fitted ``Laplace`` whose backend is ``GraphGGN`` or ``GraphEF``.
-        ids: The nodes to predict, or a mask.
+        ids: The nodes, pairs or graphs to predict, as the model takes them.
         link_approx: As in ``la(...)``, like the options below.
         n_samples: For ``link_approx="mc"``.
         diagonal_output: Whether to drop the covariance between a node's outputs.
@@ -39,15 +39,16 @@ def node_predictive(
         batch_size: Nodes a forward pass. By default 4,096 under a sampler, and otherwise all.
 
     Returns:
-        Class probabilities, or for regression the means and their covariances.
+        Class probabilities, or for regression the means and their covariances. The
+        heteroscedastic likelihood has the noise's variance between those two.
     """
     if not (isinstance(la, ParametricLaplace) and isinstance(la.backend, GraphCurvature)):
         raise TypeError("node_predictive needs a weight-space Laplace with GraphGGN or GraphEF.")
     if la.n_data == 0:
         raise RuntimeError("This Laplace has no posterior yet. Call la.fit first.")
-    if isinstance(la.model, NodeModel):
-        ids = as_ids(ids, len(la.model.feat))
-        if batch_size is None and la.model.sampler is not None:
+    if isinstance(la.model, IdModel):
+        ids = la.model.read_ids(ids)
+        if batch_size is None and la.model.is_sampled:
             batch_size = DEFAULT_BATCH_SIZE
     if batch_size is not None:
         check_count("batch_size", batch_size)
@@ -62,6 +63,10 @@ def node_predictive(
     linked: Any = copy.copy(la)
     if not hasattr(linked, "_glm_predictive_distribution"):
         raise RuntimeError("This version of laplace-torch has changed how it predicts.")
+    if isinstance(la.likelihood, HeteroscedasticGaussianLikelihood):
+        mean, noise = la.likelihood.split(moments[0])
+        moments = mean, moments[1][:, : mean.shape[1], : mean.shape[1]]
+        linked._aleatoric_variance = lambda *_, **__: noise
     linked._glm_predictive_distribution = lambda *_, **__: moments
     return linked(
         ids,

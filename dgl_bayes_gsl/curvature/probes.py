@@ -7,9 +7,10 @@ from laplace.curvature import GGNInterface
 from torch import Tensor
 
 from dgl_bayes_gsl.checks import check_count
-from dgl_bayes_gsl.curvature.autograd_graph import nodes_between
+from dgl_bayes_gsl.curvature.autograd_graph import check_reachable, nodes_between
 from dgl_bayes_gsl.curvature.backends import GraphCurvature
 from dgl_bayes_gsl.curvature.backprop import check_twice_differentiable
+from dgl_bayes_gsl.curvature.hooks import parameter_hooks, suspended
 from dgl_bayes_gsl.curvature.roots import hessian_root, random_mixtures
 
 DEFAULT_PROBES = 2
@@ -28,16 +29,17 @@ class GraphProbes(GraphCurvature, GGNInterface):
         self.n_probes = n_probes
 
     def diag(self, x: Any, y: Tensor, **kwargs: Any) -> tuple[Tensor, Tensor]:
-        outputs = self._outputs(x)
-        y = self._targets(y, outputs)
+        outputs, y, _ = samples = self._samples(x, y)
+        check_reachable(outputs)
         if self.differentiable:
             check_twice_differentiable(
                 nodes_between(self.params, outputs), "give it a rule and pass backend=GraphGGN"
             )
-        with torch.set_grad_enabled(self.differentiable):
-            loss = self._loss(outputs, y)
+        with torch.set_grad_enabled(self.differentiable), suspended(parameter_hooks(self.params)):
+            loss = self._loss(samples)
             mixtures = random_mixtures(outputs, self.n_probes)
-            probes = (self._held(hessian_root(self.likelihood, outputs, y, m)) for m in mixtures)
+            roots = (hessian_root(self.likelihood, outputs, y, m) for m in mixtures)
+            probes = (self._held(samples.weighted(root)) for root in roots)
             squares = (self._gradient(outputs, probe[:, 0]).square() for probe in probes)
             diagonal = sum(squares, next(squares))
         subset = self.subnetwork_indices

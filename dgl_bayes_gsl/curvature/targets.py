@@ -6,7 +6,7 @@ import laplace.likelihoods
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.checks import check_finite
+from dgl_bayes_gsl.checks import as_tensor, check_finite
 from dgl_bayes_gsl.data import Labelled, as_data
 from dgl_bayes_gsl.likelihoods import Classes, Likelihood
 
@@ -49,3 +49,36 @@ def as_targets(targets: Any, are_classes: bool) -> Tensor:
     if (classes != targets.flatten()).any():
         raise ValueError("targets must be whole numbers to be classes. Is this a regression?")
     return classes
+
+
+def read_targets(likelihood: Any, targets: Any) -> Tensor:
+    """``targets`` in the shape that one of laplace-torch's likelihoods takes."""
+    targets = as_targets(targets, isinstance(likelihood, laplace.likelihoods.CategoricalLikelihood))
+    is_binary = isinstance(likelihood, laplace.likelihoods.BernoulliLikelihood)
+    if is_binary and ((targets < 0) | (targets > 1)).any():
+        raise ValueError("Under the Bernoulli likelihood, targets must lie between 0 and 1.")
+    if is_binary or likelihood.predictive_likelihood.is_gaussian:
+        rows = targets.reshape(len(targets), targets.shape[1:].numel())
+        return rows if rows.is_floating_point() else rows.double()
+    return targets
+
+
+def read_weights(weights: Any, count: int, name: str, of: str) -> Tensor:
+    """``count`` weights, which must be finite and not negative."""
+    weights = as_tensor(weights, name)
+    if weights.shape not in ((count,), (count, 1)):
+        raise ValueError(
+            f"{name} must hold one weight for each of {count} {of}, "
+            f"not have shape {tuple(weights.shape)}."
+        )
+    if not (weights.isfinite() & (weights >= 0)).all():
+        raise ValueError(f"{name} must be finite and not negative.")
+    return weights.flatten()
+
+
+def sample_losses(likelihood: Any, outputs: Tensor, targets: Tensor) -> Tensor:
+    """``(S,)`` terms of ``likelihood.loss``. Only laplace-torch's own give them all at once."""
+    if type(likelihood).__module__ != laplace.likelihoods.__name__:
+        return torch.stack(list(map(likelihood.loss, outputs.split(1), targets.split(1))))
+    likelihood.check_targets(outputs, targets)
+    return likelihood.loss_fn("none").to(outputs)(outputs, targets).view(len(outputs), -1).sum(1)

@@ -54,7 +54,7 @@ class Batch:
     def __getitem__(self, index: slice | Tensor) -> "Batch":
         return replace(self, rows=self.rows[index])
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
         return Batch([block.to(device) for block in self.blocks], self.rows.to(device))
 
 
@@ -110,10 +110,10 @@ def check_sampler(sampler: Sampler) -> None:
         )
     if getattr(sampler, "edge_dir", "in") != "in":
         raise ValueError('Messages arrive on incoming edges: give the sampler edge_dir="in".')
-    if getattr(sampler, "prob", None) or getattr(sampler, "importance_sampling", 0):
+    if getattr(sampler, "prob", None):
         raise ValueError(
             "sampler must pick neighbours uniformly, or sums over them would be biased. "
-            "Leave out its prob, mask and importance_sampling."
+            "Leave out its prob and mask."
         )
 
 

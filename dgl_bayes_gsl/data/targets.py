@@ -67,7 +67,7 @@ def is_mask(ids: Tensor, n_nodes: int) -> bool:
     return ids.numel() == n_nodes > 2 and bool(((ids == 0) | (ids == 1)).all())
 
 
-def as_ids(ids: Any, n_nodes: int, name: str = "ids") -> Tensor:
+def as_ids(ids: Any, n_nodes: int, name: str = "ids", of: str = "nodes") -> Tensor:
     """``(S,)`` int64 ids, from a mask or from ids of any integer type, with their repeats."""
     ids = as_tensor(ids, name)
     if ids.ndim > 1 and ids.numel() not in ids.shape:
@@ -77,12 +77,17 @@ def as_ids(ids: Any, n_nodes: int, name: str = "ids") -> Tensor:
     ids = ids.flatten()
     if is_mask(ids, n_nodes):
         if len(ids) != n_nodes:
-            raise ValueError(f"{name} has {len(ids)} entries for {n_nodes} nodes. {_MASK_OR_IDS}")
+            raise ValueError(f"{name} has {len(ids)} entries for {n_nodes} {of}. {_MASK_OR_IDS}")
         return ids.nonzero().flatten()
-    if len(ids) and ids.is_floating_point():
+    return as_indices(ids, n_nodes, name, of)
+
+
+def as_indices(ids: Tensor, n_nodes: int, name: str, of: str = "nodes") -> Tensor:
+    """``(S,)`` ids that are known to be no mask, as int64."""
+    if len(ids) and (ids.is_floating_point() or ids.dtype == torch.bool):
         raise ValueError(f"{name} must be whole numbers, not {ids.dtype}. {_MASK_OR_IDS}")
     if len(unknown := ids[(ids < 0) | (ids >= n_nodes)]):
-        raise ValueError(f"{name} holds {int(unknown[0])}, in a graph of {n_nodes} nodes.")
+        raise ValueError(f"{name} holds {int(unknown[0])}, but there are {n_nodes} {of}.")
     return ids.long()
 
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from dgl_bayes_gsl.curvature.autograd_graph import Node, function_of
+from dgl_bayes_gsl.curvature.autograd_graph import Node, full_name, function_of
 from dgl_bayes_gsl.curvature.operation import RESHAPES, Rule
 from dgl_bayes_gsl.curvature.rules import elementwise, layout, linear, messages, normalisation
 from dgl_bayes_gsl.ops.edge_sums import WeightedSum
@@ -15,7 +15,7 @@ _RULES: dict[str | type, Rule] = {
     "AddmmBackward0": linear.addmm,
     "CatBackward0": layout.concatenate,
     "DivBackward0": elementwise.divide,
-    "GSpMMBackward": messages.aggregate,
+    "dgl.backend.pytorch.sparse.GSpMM": messages.aggregate,
     "IndexBackward0": layout.index,
     "IndexSelectBackward0": layout.index_select,
     "LogSoftmaxBackward0": normalisation.log_softmax,
@@ -33,7 +33,8 @@ _RULES: dict[str | type, Rule] = {
 
 
 def rule_for(node: Node) -> Rule | None:
-    return _RULES.get(function_of(node) or node.name()) or _RULES.get(node.name())
+    keys = function_of(node), full_name(node), node.name()
+    return next((_RULES[key] for key in keys if key in _RULES), None)
 
 
 def register_rule(operation: type[torch.autograd.Function] | str, rule: Rule) -> None:

@@ -2,8 +2,9 @@
 
 An adapter has ``read(graph, edge_weight) -> Listed``; ``write(graph, observed)``, which makes that
 kind from a ``Graph``; and ``written_weight(graph)``, which finds the weights that it wrote. One
-whose graphs users' networks take also has ``local_copy(graph)``. An optional ``contents(graph)``
-gives the objects to watch for a change of its edges.
+whose graphs users' networks take also has ``local_copy(graph)``, ``batch`` and ``unbatch``, and
+with several types of nodes ``is_typed`` and ``read_typed``. An optional ``contents(graph)`` gives
+the objects to watch for a change of its edges.
 """
 
 import sys
@@ -13,10 +14,11 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-# The module, and what it is for: in words, and as classes.
+# The module, and what it is for: in words, if every call takes it, and as classes.
 _ADAPTERS = {
     "dgl_graph": ("a DGLGraph", "dgl.DGLGraph"),
     "pyg_data": ("a PyG Data", "torch_geometric.data.Data"),
+    "pyg_hetero": ("", "torch_geometric.data.HeteroData"),
     "edge_index": ("a (2, E) edge_index", "torch.Tensor", "numpy.ndarray"),
     "scipy_matrix": ("a SciPy sparse matrix", "scipy.sparse.sparray", "scipy.sparse.spmatrix"),
     "networkx_graph": ("a NetworkX graph", "networkx.Graph"),
@@ -43,7 +45,7 @@ def adapter_for(graph: Any, name: str = "graph") -> Any:
         return adapter("dgl_graph" if find_spec("dgl") else "scipy_matrix")
     if kind := _kind_of(graph):
         return adapter(kind)
-    kinds = ", ".join(description for description, *_ in _ADAPTERS.values())
+    kinds = ", ".join(description for description, *_ in _ADAPTERS.values() if description)
     raise TypeError(f"{name} must be {kinds} or None, not {type(graph).__name__}.")
 
 

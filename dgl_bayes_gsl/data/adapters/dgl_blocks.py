@@ -1,14 +1,16 @@
 """DGL's samplers and blocks."""
 
 import copy
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import dgl
 import torch
-from dgl.dataloading import DataLoader, NeighborSampler
+from dgl.dataloading import DataLoader, LaborSampler, NeighborSampler
 from dgl.heterograph import DGLBlock
 from dgl.nn import EdgeWeightNorm
+from dgl.ops import edge_softmax
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.data.adapters import dgl_graph
@@ -17,24 +19,33 @@ from dgl_bayes_gsl.data.graph import Block, Graph
 from dgl_bayes_gsl.ops.noise import seeded
 
 _SEEDS = 2**31 - 1
+# Where LaborSampler leaves each edge's importance, which averages 1 at a destination.
+_IMPORTANCE = "edge_weights"
+_PRODUCTS = "u_mul_e", "e_mul_u"
 
 
 class WholeDegreeBlock(DGLBlock):
     """A block that reports the whole graph's degrees, so that layers normalise as they do there.
 
-    Where neighbours were left out, a built-in sum of the sources, plain or by ``given_weight``, is
-    scaled up to an unbiased estimate of the whole sum. All else acts on the sample as it is.
+    Where neighbours were left out, a built-in sum is scaled up to an estimate of the whole sum,
+    unless its weights are normalised on the sample. All else acts on the sample as it is.
     """
 
     # DGL derives graphs of this class without calling ``of``. They keep their own degrees.
     _degrees: Any = None
     _shortfall: Tensor | None = None
+    _importance: Tensor | None = None
+    # What has been done with it, or with any of its local copies, in one forward pass.
+    _events: set[str] | None = None
     #: The edge weights that the model is handed with this block.
     given_weight: Tensor | None = None
 
     @classmethod
-    def of(cls, block: DGLBlock, graph: dgl.DGLGraph) -> "WholeDegreeBlock":
-        """``block``, which was sampled from ``graph`` and is left unchanged."""
+    def of(cls, block: DGLBlock, graph: dgl.DGLGraph, mean_fanout: int = -1) -> "WholeDegreeBlock":
+        """``block``, which was sampled from ``graph`` and is left unchanged.
+
+        With a ``mean_fanout``, each edge was drawn on its own, as ``LaborSampler`` draws them.
+        """
         src, dst = (
             data[dgl.NID].to(graph.device, graph.idtype) for data in (block.srcdata, block.dstdata)
         )
@@ -42,9 +53,25 @@ class WholeDegreeBlock(DGLBlock):
         whole = block.local_var()
         whole.__class__ = cls
         whole._degrees = graph.out_degrees(src).to(block.device), whole_in
-        if not torch.equal(whole_in, own_in):
-            whole._shortfall = whole_in.double() / own_in.clamp(min=1)
+        shortfall = whole_in.double().clamp(min=1) / own_in.clamp(min=1)
+        if mean_fanout != -1:  # The draws that find an edge make up for those that find none.
+            degree = whole_in.double().clamp(min=mean_fanout)
+            shortfall /= 1 - (1 - mean_fanout / degree) ** degree
+            whole._importance = block.edata.get(_IMPORTANCE)
+        if (shortfall != 1).any():
+            whole._shortfall = shortfall
         return whole
+
+    @property
+    def _graph(self) -> Any:
+        # Dropout and edge weights hide a softmax in its values, and this read is its only trace.
+        if self._events is not None and sys._getframe(1).f_code is edge_softmax.__code__:
+            self._events.add("softmax")
+        return vars(self)["_graph"]
+
+    @_graph.setter
+    def _graph(self, index: Any) -> None:
+        vars(self)["_graph"] = index
 
     @property
     def nodes_in_graph(self) -> Tensor:
@@ -61,12 +88,14 @@ class WholeDegreeBlock(DGLBlock):
     def with_weight(self, weight: Tensor | None) -> "WholeDegreeBlock":
         """A copy for a network, which is handed these weights with it."""
         block = self.local_var()
-        block.given_weight = weight
+        block.given_weight, block._events = weight, set()
         return block
 
     def as_edges(self) -> Block:
         src, dst = self.edges()
         stands_for = torch.ones(len(dst)) if self._shortfall is None else self._shortfall[dst]
+        if self._importance is not None:
+            stands_for = stands_for * self._importance
         ids: Any = {"nodes_in_graph": self.nodes_in_graph, "edge_ids": self.edge_ids}
         return Block(src, dst, stands_for, self.num_src_nodes(), n_seeds=self.n_dst, **ids)
 
@@ -97,28 +126,75 @@ class WholeDegreeBlock(DGLBlock):
         # DGL's reducers count messages by in_degrees. This copy shares the node and edge data.
         plain = copy.copy(self)
         plain.__class__ = DGLBlock
-        if self._shortfall is not None and self._is_plain_sum(message_func, reduce_func):
-            apply_node_func = _scaled(reduce_func.out_field, self._shortfall, apply_node_func)
-        if self.num_edges() == 0 and getattr(reduce_func, "name", None) in ("max", "min"):
+        reducer = getattr(reduce_func, "name", None)
+        is_sampled = self._shortfall is not None or self._importance is not None
+        if is_sampled and reducer in ("sum", "mean") and not self._is_normalised(message_func):
+            if self._importance is not None:
+                message_func = self._by_importance(message_func, self._importance)
+            if self._shortfall is not None and reducer == "sum":
+                apply_node_func = _scaled(reduce_func.out_field, self._shortfall, apply_node_func)
+        if self.num_edges() == 0 and reducer in ("max", "min"):
             # All three are zero without edges, but DGL gives a maximum's gradient to node 0.
             reduce_func = dgl.function.sum(reduce_func.msg_field, reduce_func.out_field)
         plain.update_all(message_func, reduce_func, apply_node_func, etype)
 
-    def _is_plain_sum(self, message_func: Any, reduce_func: Any) -> bool:
-        """Any weight that a layer computes may be normalised on the sample, as attention is."""
-        message = getattr(message_func, "name", None)
-        if getattr(reduce_func, "name", None) != "sum":
+    def _is_normalised(self, message: Any) -> bool:
+        """Whether the weights of these messages share out 1 among the sample, as attention does."""
+        weight, given = self._weight_in(message), self.given_weight
+        if getattr(message, "name", None) == "copy_u" or _is_same(weight, given):
             return False
-        if message not in ("u_mul_e", "e_mul_u") or self.given_weight is None:
-            return message == "copy_u"
-        field = message_func.rhs_field if message == "u_mul_e" else message_func.lhs_field
-        return self.edata[field].data_ptr() == self.given_weight.data_ptr()
+        if "softmax" in (self._events or ()):
+            return True
+        if weight is None or self.num_edges() == 0:
+            return False
+        weight = weight.detach().reshape(len(weight), -1)
+        if given is None or given.numel() != len(weight):
+            return self._adds_up_to_one(weight)
+        given = given.detach().reshape(-1, 1)
+        if torch.allclose(weight * given.sum(), given * weight.sum(dim=0)):
+            return False  # A multiple of the whole graph's weights.
+        return self._adds_up_to_one(weight) or self._adds_up_to_one(weight / given)
+
+    def _adds_up_to_one(self, weight: Tensor) -> bool:
+        dst = self.edges()[1].long()
+        totals = weight.new_zeros(self.n_dst, weight.shape[1]).index_add(0, dst, weight)[dst]
+        return torch.allclose(totals, totals.new_ones(()), atol=1e-4)
+
+    def _weight_in(self, message: Any) -> Tensor | None:
+        if getattr(message, "name", None) not in _PRODUCTS:
+            return None
+        return self.edata[message.rhs_field if message.name == "u_mul_e" else message.lhs_field]
+
+    def _by_importance(self, message: Any, importance: Tensor) -> Any:
+        """``message`` with each edge's share, unless the network has applied that itself."""
+        name, weight = getattr(message, "name", None), self._weight_in(message)
+        if _is_same(weight, importance):
+            return message
+        if name == "copy_u":
+            source = message.in_field
+            weight = self.srcdata[source].new_ones(len(importance))
+        elif weight is not None:
+            source = message.lhs_field if name == "u_mul_e" else message.rhs_field
+        else:
+            raise NotImplementedError(
+                "Under importance_sampling, messages must be copy_u or u_mul_e. Turn it off."
+            )
+        self.edata["_weighted"] = weight * _as_column(importance, weight)
+        return dgl.function.u_mul_e(source, "_weighted", message.out_field)
+
+
+def _is_same(tensor: Tensor | None, other: Tensor | None) -> bool:
+    return tensor is not None and other is not None and tensor.data_ptr() == other.data_ptr()
+
+
+def _as_column(scale: Tensor, like: Tensor) -> Tensor:
+    return scale.to(like).view(-1, *[1] * (like.ndim - 1))
 
 
 def _scaled(field: str, scale: Tensor, then: Callable[[Any], dict] | None) -> Callable[[Any], dict]:
     def apply(nodes: Any) -> dict:
         total = nodes.data[field]
-        nodes.data[field] = total * scale.to(total).view(-1, *[1] * (total.ndim - 1))
+        nodes.data[field] = total * _as_column(scale, total)
         return {field: nodes.data[field]} | (then(nodes) if then else {})
 
     return apply
@@ -134,7 +210,9 @@ def sample(graph: dgl.DGLGraph, seeds: Tensor, sampler: Any) -> list[WholeDegree
     # DGL's state cannot be saved, so the user's own stream goes on from one of its numbers.
     resumed = int(dgl.random.choice(_SEEDS, 1))
     if any(fanout != -1 for fanout in getattr(sampler, "fanouts", [None])):
-        dgl.seed(int(torch.randint(_SEEDS, ())))
+        dgl.seed(seed := int(torch.randint(_SEEDS, ())))
+        if isinstance(sampler, LaborSampler):
+            sampler.set_seed(seed)  # It has a generator of its own.
     # On several threads, a race decides the order of a block's nodes, and so what dropout drops.
     n_threads = dgl.utils.get_num_threads()
     dgl.utils.set_num_threads(1)
@@ -143,7 +221,13 @@ def sample(graph: dgl.DGLGraph, seeds: Tensor, sampler: Any) -> list[WholeDegree
     finally:
         dgl.utils.set_num_threads(n_threads)
     dgl.seed(resumed)
-    return [WholeDegreeBlock.of(block, graph) for block in blocks]
+    return with_whole_degrees(blocks, graph, sampler)
+
+
+def with_whole_degrees(blocks: list[DGLBlock], graph: Any, sampler: Any) -> list[WholeDegreeBlock]:
+    """The ``blocks`` that ``sampler`` drew from ``graph``."""
+    fanouts = sampler.fanouts if isinstance(sampler, LaborSampler) else [-1] * len(blocks)
+    return [WholeDegreeBlock.of(b, graph, k) for b, k in zip(blocks, fanouts, strict=True)]
 
 
 def sample_edges(graph: Graph, seeds: Tensor, sampler: Any) -> list[Block]:

@@ -1,4 +1,4 @@
-"""DGL's homogeneous graphs. Their ``ndata`` and ``edata`` are never read unasked."""
+"""DGL's graphs. Their ``ndata`` and ``edata`` are never read unasked."""
 
 import os
 from typing import Any
@@ -7,6 +7,7 @@ from typing import Any
 os.environ.setdefault("DGLBACKEND", "pytorch")
 
 import dgl
+import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data.adapters import Listed
@@ -52,3 +53,26 @@ def local_copy(graph: dgl.DGLGraph) -> dgl.DGLGraph:
 
 def contents(graph: dgl.DGLGraph) -> list[Any]:
     return [graph._graph]
+
+
+def is_typed(graph: dgl.DGLGraph) -> bool:
+    return not (graph.is_block or graph.is_homogeneous)
+
+
+def read_typed(graph: dgl.DGLGraph) -> tuple[dict[str, int], dict[Any, Tensor]]:
+    graph = unrestricted(graph)
+    edges = {key: torch.stack(graph.edges(etype=key)).long() for key in graph.canonical_etypes}
+    return {ntype: graph.num_nodes(ntype) for ntype in graph.ntypes}, edges
+
+
+def batch(graphs: list[dgl.DGLGraph], like: Tensor) -> dgl.DGLGraph:
+    """One graph, on the device of ``like`` and with real values in its dtype."""
+    joined = dgl.batch(graphs).to(like.device)
+    tables = [joined.nodes[ntype].data for ntype in joined.ntypes]
+    for table in tables + [joined.edges[key].data for key in joined.canonical_etypes]:
+        table.update({key: v.to(like) for key, v in table.items() if v.is_floating_point()})
+    return joined
+
+
+def unbatch(graph: dgl.DGLGraph) -> list[dgl.DGLGraph]:
+    return dgl.unbatch(graph)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 
 from dgl_bayes_gsl.data.adapters import Listed, edge_index
 from dgl_bayes_gsl.data.graph import Graph
@@ -45,3 +45,13 @@ def local_copy(graph: Data) -> Data:
 
 def contents(graph: Data) -> list[Any]:
     return [graph.edge_index]
+
+
+def batch(graphs: list[Any], like: Tensor) -> Batch:
+    """One graph, on the device of ``like`` and with real values in its dtype."""
+    joined = Batch.from_data_list(graphs).to(like.device)
+    return joined.apply(lambda values: values.to(like) if values.is_floating_point() else values)
+
+
+def unbatch(graph: Any) -> list[Any]:
+    return graph.to_data_list() if isinstance(graph, Batch) else [graph]

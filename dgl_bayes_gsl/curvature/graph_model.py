@@ -1,0 +1,65 @@
+"""Graph-level prediction in the form laplace-torch and BackPACK expect."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dgl_bayes_gsl.curvature.calling import call_on_batch
+from dgl_bayes_gsl.curvature.id_model import IdModel, Outputs, as_rows
+from dgl_bayes_gsl.data import adapter_for, as_ids, is_graph
+
+
+class GraphModel(IdModel):
+    """Maps graph ids to the outputs of ``gnn`` on those graphs, batched, so that one is a sample.
+
+    Args:
+        gnn: Called as ``gnn(batch)``. If its second parameter is ``edge_index``, it gets the
+            attributes of PyG's batch that its parameters name, as in ``gnn(x, edge_index, batch)``.
+            It returns one row a graph; ``(B,)`` counts as ``(B, 1)``.
+        graphs: DGL graphs or PyG ``Data`` that hold their own features: a list, a dataset or a
+            batch. A dataset may pair each graph with its label. Each batch is brought to the
+            device and the dtype of the parameters.
+    """
+
+    def __init__(self, gnn: nn.Module, graphs: Any) -> None:
+        super().__init__()
+        if is_graph(graphs):
+            graphs = _library_of(graphs).unbatch(graphs)
+        if not (hasattr(graphs, "__len__") and hasattr(graphs, "__getitem__")):
+            raise TypeError(f"graphs must be a list or a dataset, not {type(graphs).__name__}.")
+        if len(graphs) == 0:
+            raise ValueError("graphs is empty.")
+        self.gnn, self.graphs = gnn, graphs
+        _library_of(self._graph(0))
+
+    def count(self) -> int:
+        return len(self.graphs)
+
+    def read_ids(self, ids: Any) -> Tensor:
+        return as_ids(ids, self.count(), of="graphs")
+
+    @property
+    def is_sampled(self) -> bool:
+        return True
+
+    def _outputs(self, ids: Any) -> Outputs:
+        chosen = [self._graph(i) for i in self.read_ids(ids).tolist()]
+        if not chosen:
+            raise ValueError("ids selects no graph.")
+        like = next(self.parameters(), torch.empty(0))
+        outputs = call_on_batch(self.gnn, _library_of(chosen[0]).batch(chosen, like))
+        if len(chosen) == 1 and isinstance(outputs, Tensor) and outputs.ndim == 1:
+            outputs = outputs[None]  # A network that ends with squeeze() has dropped the row.
+        return as_rows(outputs, len(chosen), "gnn", "graphs", " Does it pool each graph's nodes?")
+
+    def _graph(self, index: int) -> Any:
+        item = self.graphs[index]
+        return item[0] if isinstance(item, tuple | list) else item
+
+
+def _library_of(graph: Any) -> Any:
+    library = adapter_for(graph) if is_graph(graph) else None
+    if not hasattr(library, "batch"):
+        raise TypeError(f"graphs must hold DGL graphs or PyG Data, not {type(graph).__name__}.")
+    return library

@@ -1,0 +1,27 @@
+"""PyG's ``HeteroData``, which only users' own networks take."""
+
+from typing import Any, NoReturn
+
+from torch_geometric.data import HeteroData
+
+from dgl_bayes_gsl.data.adapters import pyg_data
+
+batch, unbatch, local_copy = pyg_data.batch, pyg_data.unbatch, pyg_data.local_copy
+
+
+def read(graph: HeteroData, edge_weight: Any) -> NoReturn:
+    raise ValueError("graph is heterogeneous. Convert it with its to_homogeneous().")
+
+
+def is_typed(graph: HeteroData) -> bool:
+    return True
+
+
+def read_typed(graph: HeteroData) -> tuple[dict[str, int | None], dict[Any, Any]]:
+    if any("edge_index" not in store for store in graph.edge_stores):
+        raise ValueError("graph has edges without an edge_index. Leave out ToSparseTensor.")
+    edges = {key: store.edge_index for key, store in graph.edge_items()}
+    # Without these, PyG would guess from the largest id.
+    counts = {k: s.num_nodes for k, s in graph.node_items() if "num_nodes" in s or "x" in s}
+    ntypes = [*graph.node_types, *(ntype for key in edges for ntype in key[::2])]
+    return {ntype: counts.get(ntype) for ntype in ntypes}, edges

@@ -92,8 +92,8 @@ class GraphCurvature(CurvatureInterface):
             if not counts.all():
                 outputs, y = outputs[counts], y[counts]
                 weight = None if weight is None else weight[counts]
-        blocks: list[Any]
-        loss, blocks = self._measure(Samples(outputs, y, weight), lambda e: e.kronecker(N))
+        loss, factors = self._measure(Samples(outputs, y, weight), lambda e: e.kronecker(N))
+        blocks: list[Any] = factors
         return loss, Kron(blocks)
 
     def gradients(self, x: Any, y: Tensor) -> tuple[Tensor, Tensor]:
@@ -102,7 +102,7 @@ class GraphCurvature(CurvatureInterface):
             root = samples.weighted(samples.weighted(gradient_root(self.likelihood, outputs, y)))
             engine = Engine(outputs, self.params, self._held(root), self.memory_budget)
             gradients = engine.gradients(self.subnetwork_indices)
-            return gradients[:, 0] / self.factor, self._loss(samples) / self.factor
+            return gradients[:, 0] / self.factor, self._summed_loss(samples) / self.factor
 
     def jacobians(self, x: Any, enable_backprop: bool = False) -> tuple[Tensor, Tensor]:
         with torch.set_grad_enabled(enable_backprop):
@@ -167,7 +167,7 @@ class GraphCurvature(CurvatureInterface):
                 )
         return y.to(outputs) if y.is_floating_point() else y
 
-    def _loss(self, samples: Samples) -> Tensor:
+    def _summed_loss(self, samples: Samples) -> Tensor:
         outputs, targets, weight = samples
         if weight is None:
             loss = self.likelihood.loss(outputs, targets)
@@ -183,7 +183,7 @@ class GraphCurvature(CurvatureInterface):
         self, samples: Samples, quantity: Callable[[Engine], Curvature]
     ) -> tuple[Tensor, Curvature]:
         with torch.set_grad_enabled(self.differentiable):
-            loss = self._loss(samples)
+            loss = self._summed_loss(samples)
             root = self._held(samples.weighted(self._root(samples.outputs, samples.targets)))
             return loss, quantity(Engine(samples.outputs, self.params, root, self.memory_budget))
 

@@ -64,7 +64,7 @@ def node_predictive(
     if not hasattr(linked, "_glm_predictive_distribution"):
         raise RuntimeError("This version of laplace-torch has changed how it predicts.")
     if isinstance(la.likelihood, HeteroscedasticGaussianLikelihood):
-        mean, noise = la.likelihood.split(moments[0])
+        mean, noise = moments[0].chunk(2, dim=1)
         moments = mean, moments[1][:, : mean.shape[1], : mean.shape[1]]
         linked._aleatoric_variance = lambda *_, **__: noise
     linked._glm_predictive_distribution = lambda *_, **__: moments

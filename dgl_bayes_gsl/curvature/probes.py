@@ -36,7 +36,7 @@ class GraphProbes(GraphCurvature, GGNInterface):
                 nodes_between(self.params, outputs), "give it a rule and pass backend=GraphGGN"
             )
         with torch.set_grad_enabled(self.differentiable), suspended(parameter_hooks(self.params)):
-            loss = self._loss(samples)
+            loss = self._summed_loss(samples)
             mixtures = random_mixtures(outputs, self.n_probes)
             roots = (hessian_root(self.likelihood, outputs, y, m) for m in mixtures)
             probes = (self._held(samples.weighted(root)) for root in roots)

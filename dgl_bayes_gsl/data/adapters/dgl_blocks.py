@@ -67,11 +67,11 @@ class WholeDegreeBlock(DGLBlock):
         # Dropout and edge weights hide a softmax in its values, and this read is its only trace.
         if self._events is not None and sys._getframe(1).f_code is edge_softmax.__code__:
             self._events.add("softmax")
-        return vars(self)["_graph"]
+        return self.__dict__["_graph"]
 
     @_graph.setter
     def _graph(self, index: Any) -> None:
-        vars(self)["_graph"] = index
+        self.__dict__["_graph"] = index
 
     @property
     def nodes_in_graph(self) -> Tensor:

@@ -27,6 +27,7 @@ CACHE = Path(__file__).parent / "cache"
 LEARNERS = {"LAG": LAG, "DepthGNN": DepthGNN}
 # A learner is flagged this many points, plus the paired standard error, under the better rival.
 RIVALS, MARGIN = ("MLP", "GCN"), 4
+BASELINES = (*RIVALS, "SAGE", "propagation", "trees", "boosting", "ridge", "eigenvectors")
 
 Method = Callable[[Dataset, Split, int], Tensor]
 
@@ -50,11 +51,16 @@ def learner(name: str, data: Dataset, split: Split, seed: int, device: str = "cp
 
 # Each gives ``(N, C)`` probabilities or ``(N,)`` values.
 METHODS: dict[str, Method] = {
-    **{name: partial(baseline, name) for name in (*RIVALS, "ridge", "eigenvectors")},
+    **{name: partial(baseline, name) for name in BASELINES},
     **{name: partial(learner, name) for name in LEARNERS},
 }
 # The methods that suit only one kind of target.
-KINDS = {"ridge": "regression", "eigenvectors": "multilabel"}
+KINDS = {
+    "propagation": "classes",
+    "boosting": "regression",
+    "ridge": "regression",
+    "eigenvectors": "multilabel",
+}
 
 
 def cache_path(cache: Path, row: str, method: str, seed: int) -> Path:

@@ -13,6 +13,12 @@ import scipy.sparse
 import scipy.sparse.linalg
 import torch
 import torch.nn.functional as F
+from sklearn.decomposition import TruncatedSVD
+from sklearn.ensemble import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    HistGradientBoostingRegressor,
+)
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import kneighbors_graph
@@ -40,6 +46,10 @@ SEARCH = [
 # Measurements, which have hardly a zero, come in any units and are too few to drop.
 DENSE_SEARCH = [("standardised", 5e-4, 64), ("standardised", 5e-3, 64)]
 N_EIGENVECTORS = 128
+# The blocks, the dropout and the weight decay.
+SAGE_SEARCH = [(1, 0.5, 5e-3), (2, 0.5, 5e-4), (4, 0.2, 0.0)]
+# Trees get this many leading directions of wider features.
+TREE_WIDTH = 64
 
 
 class Fit(NamedTuple):
@@ -77,12 +87,86 @@ class TwoLayers(nn.Module):
         return spread(hidden.relu_() @ self.last_weight * (1 + self.training)) + self.last_bias
 
 
+class ResidualSage(nn.Module):
+    """Blocks that add a function of a node's normalised state and of its neighbours' mean."""
+
+    def __init__(
+        self, graph: dgl.DGLGraph, in_feats: int, n_classes: int, n_blocks: int, dropout: float
+    ) -> None:
+        super().__init__()
+        edges, width, self.dropout = list_edges(graph.remove_self_loop(), None), 64, dropout
+        self.edges = edges.with_weight(degree_scale(edges, torch.ones(edges.n_edges), "right"))
+        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(in_feats, width)))
+        self.blocks = nn.ModuleList(nn.Linear(2 * width, width) for _ in range(n_blocks))
+        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, n_classes))
+
+    def forward(self, graph: dgl.DGLGraph, feat: Tensor) -> Tensor:
+        state = self._activate(multiply(feat, self.weight))
+        for block in self.blocks:
+            normal = F.layer_norm(state, state.shape[1:])
+            state = state + self._activate(block(torch.cat([normal, hop(self.edges, normal)], 1)))
+        return self.head(state)
+
+    def _activate(self, state: Tensor) -> Tensor:
+        if self.training:
+            scale_some(state, self.dropout, 0.0)
+        return state.relu_() / (1 - self.dropout * self.training)
+
+
 def mlp(data: Dataset, split: Split) -> Fit:
     return _best(_networks(data, None, split), data, split)
 
 
 def gcn(data: Dataset, split: Split) -> Fit:
     return _best(_networks(data, _graph(data), split), data, split)
+
+
+def sage(data: Dataset, split: Split) -> Fit:
+    def fits() -> Iterator[Fit]:
+        graph, feat = _graph(data), _inputs(data)[-1]
+        feat = FeatureScaler(feat.shape[1])(_as_tensor(feat))
+        for blocks, dropout, decay in SAGE_SEARCH:
+            model = ResidualSage(graph, feat.shape[1], data.n_classes, blocks, dropout)
+            predictions = _train(model, graph, feat, data, split, decay)
+            yield Fit(predictions, {"blocks": blocks})
+
+    return _best(fits(), data, split)
+
+
+def propagation(data: Dataset, split: Split) -> Fit:
+    """Zhou et al.'s label propagation, for classes."""
+
+    def fits() -> Iterator[Fit]:
+        edges = list_edges(_graph(data).remove_self_loop(), None)
+        edges = edges.with_weight(degree_scale(edges, torch.ones(edges.n_edges)))
+        known = F.one_hot(data.labels).float() * split.train[:, None]
+        for reach in (0.1, 0.5, 0.8, 0.9, 0.99):
+            scores = known
+            for _ in range(50):
+                scores = known.lerp(hop(edges, scores), reach)
+            yield Fit(F.normalize(scores + 1e-12, p=1), {"reach": reach})
+
+    return _best(fits(), data, split)
+
+
+def trees(data: Dataset, split: Split) -> Fit:
+    """Extra trees on own and neighbours' features and degrees."""
+    kind = ExtraTreesRegressor if data.kind == "regression" else ExtraTreesClassifier
+    models = (
+        kind(200, min_samples_leaf=leaf, max_features=share, random_state=0)
+        for leaf, share in ((1, "sqrt"), (5, "sqrt"), (3, 0.3))
+    )
+    return _best(_on_table(models, data, split), data, split)
+
+
+def boosting(data: Dataset, split: Split) -> Fit:
+    """Boosted trees on the same columns, for values."""
+    models = (
+        HistGradientBoostingRegressor(learning_rate=rate, max_depth=depth, random_state=0)
+        for rate in (0.05, 0.15)
+        for depth in (3, None)
+    )
+    return _best(_on_table(models, data, split), data, split)
 
 
 def ridge(data: Dataset, split: Split) -> Fit:
@@ -119,14 +203,6 @@ def _best(fits: Iterable[Fit], data: Dataset, split: Split) -> Fit:
 
 
 def _networks(data: Dataset, graph: dgl.DGLGraph | None, split: Split) -> Iterator[Fit]:
-    loss, link = _loss_and_link(data, split)
-    train = partial(
-        baselines.train,
-        labels=data.labels,
-        split=split,
-        loss=loss,
-        score=lambda outputs, labels, mask: merit(link(outputs), labels, mask),
-    )
     for feat in _inputs(data):
         layouts = {
             "raw": _as_tensor(feat),
@@ -140,9 +216,43 @@ def _networks(data: Dataset, graph: dgl.DGLGraph | None, split: Split) -> Iterat
         for features, decay, width in search:
             drops_features = features not in ("raw", "standardised")
             model = TwoLayers(graph, (feat.shape[1], width, data.n_classes), drops_features)
-            outputs = train(model, graph, layouts[features], weight_decay=decay)
             setting = {"features": features, "weight_decay": decay, "width": width}
-            yield Fit(link(outputs), setting)
+            yield Fit(_train(model, graph, layouts[features], data, split, decay), setting)
+
+
+def _train(
+    model: nn.Module, graph: Any, feat: Tensor, data: Dataset, split: Split, decay: float
+) -> Tensor:
+    loss, link = _loss_and_link(data, split)
+
+    def score(outputs: Tensor, labels: Tensor, mask: Tensor) -> float:
+        return merit(link(outputs), labels, mask)
+
+    options = {"weight_decay": decay, "loss": loss, "score": score}
+    return link(baselines.train(model, graph, feat, data.labels, split, **options))
+
+
+def _on_table(models: Iterable[Any], data: Dataset, split: Split) -> Iterator[Fit]:
+    adjacency = _graph(data).remove_self_loop().adj_external(scipy_fmt="csr").astype(float)
+    own = np.log1p(adjacency.sum(axis=1).A)
+    if data.feat is not None and data.feat.shape[1] > TREE_WIDTH:
+        directions = TruncatedSVD(TREE_WIDTH, random_state=0).fit_transform(normalize(data.feat))
+        own = np.hstack([own, directions])
+    elif data.feat is not None:
+        own = np.hstack([own, data.feat.toarray()])
+    mean = normalize(adjacency, "l1")
+    tables = [np.hstack([own, mean @ own, mean @ (mean @ own)])]
+    if data.feat is not None and data.feat.shape[1] > TREE_WIDTH:  # Single words may tell more.
+        tables.append(scipy.sparse.hstack([data.feat, tables[0]], "csr", "float32"))
+    for model in models:
+        for table in tables if getattr(model, "max_features", None) == "sqrt" else tables[:1]:
+            model.fit(table[split.train.numpy()], data.labels[split.train].numpy())
+            if data.kind == "regression":
+                predictions = model.predict(table)
+            else:
+                predictions = np.zeros((len(own), data.n_classes))
+                predictions[:, model.classes_] = model.predict_proba(table)
+            yield Fit(torch.as_tensor(predictions), {"columns": table.shape[1]})
 
 
 def _loss_and_link(

@@ -1,6 +1,8 @@
 """Small DGL models, written as users write them, and the data to run them on."""
 
+import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import dgl
 import dgl.function as fn
@@ -174,8 +176,14 @@ FAST = {
     "update-all": lambda: two_layers(MeanOfNeighbours(IN, WIDE), MeanOfNeighbours(WIDE, OUT)),
 }
 
-# These layers need self-loops and positive weights.
+# These layers need self-loops and positive weights. A maximum has no derivative where zeros tie.
 FAST_ON_LOOPS = {
+    "sage-pool": lambda: two_layers(SAGEConv(IN, WIDE, "pool"), SAGEConv(WIDE, OUT, "pool")),
+    "gat": lambda: Net(
+        lambda m, conv, x: conv(m.b, F.elu(conv(m.a, x)).flatten(1)).mean(1),
+        a=GATConv(IN, 2, 2),
+        b=GATConv(4, OUT, 2),
+    ),
     "appnp": lambda: Net(
         lambda m, conv, x: conv(m.hops, m.mlp(x)),
         mlp=nn.Sequential(nn.Linear(IN, WIDE), nn.ReLU(), nn.Linear(WIDE, OUT)),
@@ -192,7 +200,6 @@ FAST_ON_LOOPS = {
 }
 
 GENERAL = {
-    "sage-pool": lambda: two_layers(SAGEConv(IN, WIDE, "pool"), SAGEConv(WIDE, OUT, "pool")),
     "python-messages": lambda: two_layers(
         MeanOfNeighbours(
             IN,
@@ -202,33 +209,48 @@ GENERAL = {
         ),
         gc(WIDE, OUT),
     ),
-    "centred-over-nodes": lambda: two_layers(gc(IN, WIDE), gc(WIDE, OUT), lambda h: h - h.mean(0)),
+    "running-sum": lambda: two_layers(gc(IN, WIDE), gc(WIDE, OUT), lambda h: h.cumsum(0)),
 }
 
-ATTENTION = {
-    "gat": lambda: Net(
-        lambda m, conv, x: conv(m.b, F.elu(conv(m.a, x)).flatten(1)).mean(1),
-        a=GATConv(IN, 2, 2),
-        b=GATConv(4, OUT, 2),
+ALL = FAST | FAST_ON_LOOPS | GENERAL
+
+
+def _plain_edge_softmax(graph, scores, **_):
+    _, dst, _ = graph.edges(0, "eid")
+    weights = (scores - scores.detach().max()).exp()
+    return (
+        weights
+        / weights.new_zeros(dst.max() + 1, *scores.shape[1:]).index_add(0, dst, weights)[dst]
     )
-}
 
-ALL = FAST | FAST_ON_LOOPS | GENERAL | ATTENTION
+
+def _plain_readout(reduction, rows, offsets):
+    reduce = {"sum": torch.sum, "max": torch.amax}[reduction]
+    return torch.stack([reduce(part, 0) for part in rows.tensor_split(offsets[1:-1])])
+
+
+def reference_outputs(gnn, graph, feat, weight):
+    """With a softmax and readouts that, unlike DGL's, have a second derivative."""
+    softmax = sys.modules["dgl.ops.edge_softmax"], "edge_softmax_internal", _plain_edge_softmax
+    with mock.patch.object(*softmax), mock.patch("dgl.backend.segment_reduce", _plain_readout):
+        return gnn(graph, feat, edge_weight=weight)
 
 
 def problem(name, likelihood="classification", seed=0, n_nodes=14, n_edges=30, n_labelled=5):
-    """A model with random parameters, on a directed graph with repeats and zero weights."""
+    """A model with random parameters, on a directed graph with repeats and zero weights.
+
+    ``name`` may be the network itself, which then gets self-loops and positive weights.
+    """
     torch.manual_seed(seed)
     src, dst = torch.randint(n_nodes - 1, (2, n_edges))  # The last node is isolated.
     graph = dgl.graph((torch.cat([src, src[:2]]), torch.cat([dst, dst[:2]])), num_nodes=n_nodes)
-    needs_loops = name in FAST_ON_LOOPS | ATTENTION
+    needs_loops = name not in FAST | GENERAL
     if needs_loops:
         graph = dgl.add_self_loop(graph)
     weight = torch.rand(graph.num_edges(), dtype=torch.float64) + 0.2
-    # A maximum has no derivative where zero weights tie.
-    if not needs_loops and name != "sage-pool":
+    if not needs_loops:
         weight[::4] = 0
-    gnn = ALL[name]().double().eval()
+    gnn = (ALL[name]() if name in ALL else name).double().eval()
     with torch.no_grad():
         for parameter in gnn.parameters():
             parameter.normal_(0.1, 0.5)
@@ -250,7 +272,7 @@ def problem(name, likelihood="classification", seed=0, n_nodes=14, n_edges=30, n
         targets=targets,
         likelihood=likelihood,
         parameters=list(gnn.parameters()),
-        outputs=lambda: gnn(graph, feat, edge_weight=weight)[ids],
+        outputs=lambda: reference_outputs(gnn, graph, feat, weight)[ids],
     )
 
 

@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from dgl_bayes_gsl import DepthGNN
-from dgl_bayes_gsl.curvature import rules
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,7 +22,7 @@ def code_of(page):
 @pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
 def test_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("dgl_bayes_gsl.curvature.rules._RULES", dict(rules._RULES))
+    monkeypatch.setattr("dgl_bayes_gsl.curvature.rules._REGISTERED", {})
     torch.manual_seed(0)
     nodes = torch.arange(12)
     # What the pages take as the reader's own.

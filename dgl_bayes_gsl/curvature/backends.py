@@ -16,6 +16,7 @@ from dgl_bayes_gsl.curvature.budget import DEFAULT_MEMORY_BUDGET
 from dgl_bayes_gsl.curvature.cost import check_full_fits
 from dgl_bayes_gsl.curvature.engine import Engine
 from dgl_bayes_gsl.curvature.hooks import TensorHooks, backward_hooks, suspended
+from dgl_bayes_gsl.curvature.recording import record
 from dgl_bayes_gsl.curvature.roots import (
     gradient_root,
     hessian_root,
@@ -114,18 +115,22 @@ class GraphCurvature(CurvatureInterface):
         outputs = self._outputs(x)
         return Engine(outputs, self.params, identity_root(outputs), self.memory_budget), outputs
 
-    def _outputs(self, x: Any) -> Tensor:
-        if torch.is_inference_mode_enabled():
-            raise RuntimeError("Curvature needs autograd. Use torch.no_grad(), not inference_mode.")
-        with torch.enable_grad(), suspended(backward_hooks(self.model)), TensorHooks(are_on=False):
-            outputs = self.model(x)
-            if isinstance(self.likelihood, HeteroscedasticGaussianLikelihood):
-                outputs = as_joined_outputs(outputs)
+    def _run(self, x: Any) -> Tensor:
+        outputs = self.model(x)
+        if isinstance(self.likelihood, HeteroscedasticGaussianLikelihood):
+            outputs = as_joined_outputs(outputs)
         if not isinstance(outputs, Tensor):
             raise TypeError(
                 f"The model must return a tensor, not {type(outputs).__name__}. A pair of mean and "
                 'variance needs likelihood="heteroscedastic_gaussian".'
             )
+        return outputs
+
+    def _outputs(self, x: Any) -> Tensor:
+        if torch.is_inference_mode_enabled():
+            raise RuntimeError("Curvature needs autograd. Use torch.no_grad(), not inference_mode.")
+        with suspended(backward_hooks(self.model)), TensorHooks(are_on=False):
+            outputs = record(lambda: self._run(x), self.model, self.params)
         if not (outputs.requires_grad and all(p.requires_grad for p in self.params)):
             raise RuntimeError(
                 "The outputs have no gradient for the posterior's parameters. Freeze layers before "

@@ -5,10 +5,12 @@ decides which matrix that is: the GGN, an estimate of it, or the empirical Fishe
 """
 
 import logging
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from dgl_bayes_gsl.curvature.autograd_graph import check_reachable, note_shapes
 from dgl_bayes_gsl.curvature.backprop import Backprop
@@ -18,6 +20,8 @@ from dgl_bayes_gsl.curvature.shares import Covariance, Share, WholeShare
 from dgl_bayes_gsl.curvature.tape import Tape
 
 _logger = logging.getLogger("dgl_bayes_gsl.curvature")
+# The models whose users know that they are slow, each by its first parameter.
+_warned_of = WeakIdKeyDictionary()
 
 # From a chunk's shares, one a parameter, to its results.
 Reduction = Callable[[list[Share]], list[Tensor]]
@@ -50,8 +54,8 @@ class Engine:
         try:
             self._route = Tape(outputs, parameters)
         except NoFastRule as operation:
-            _logger.info("No fast rule for this use of %s: taking the general route.", operation)
             self._route = Backprop(outputs, parameters)
+            _report_general_route(str(operation), parameters)
 
     def diagonal(self) -> Tensor:
         """``(P,)``."""
@@ -111,6 +115,18 @@ class Engine:
         for parts in chunks:
             totals = [total + part for total, part in zip(totals, parts, strict=True)]
         return totals
+
+
+def _report_general_route(operation: str, parameters: Sequence[Tensor]) -> None:
+    _logger.info("No fast rule for this use of %s: taking the general route.", operation)
+    if parameters[0] not in _warned_of:
+        _warned_of[parameters[0]] = True
+        warnings.warn(
+            f"The curvature has no fast rule for this model's use of {operation}, so it takes the "
+            "slow general route: it stays exact, at one backward pass for each sample and output. "
+            "Write that step with other operations, or see register_rule.",
+            stacklevel=3,
+        )
 
 
 def _joined(parameter: Tensor, uses: list[Share], root: Tensor, budget: Budget) -> Share:

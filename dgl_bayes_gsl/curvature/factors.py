@@ -8,17 +8,20 @@ forms hold it, and each operation returns the cheapest that stays exact.
 Shapes: S samples, K root columns, P pairs, U distinct rows, C outputs, H columns of ``z``.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from enum import Enum
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.curvature.budget import Budget
-from dgl_bayes_gsl.ops.csr import Csr
+from dgl_bayes_gsl.ops.csr import Csr, distinct
 from dgl_bayes_gsl.ops.gram import separable_gram
+from dgl_bayes_gsl.ops.path_sums import Paths, narrow, path_sums, widen
 
 # Maps ``(M, K, H)`` gradients, which belong to the ``(M,)`` rows given, to ``(M, K, H')``.
 RowMap = Callable[[Tensor, Tensor], Tensor]
@@ -27,17 +30,38 @@ RowMap = Callable[[Tensor, Tensor], Tensor]
 class Factor(ABC):
     """What a rule can do to the factor. Every method returns a new one."""
 
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """H."""
+
     @abstractmethod
     def resolved(self) -> "Paired":
         """The same factor on the pairs of its own tensor."""
+
+    @abstractmethod
+    def deferred(self) -> "Deferred":
+        """The same factor as pairs and links."""
 
     def parts(self) -> tuple["Paired", Csr | None]:
         """The stored pairs, and the links that they are yet to be spread along."""
         return self.resolved(), None
 
     def scale(self, gate: Tensor) -> "Factor":
-        """Multiply entry by entry, by ``(N, H)``, ``(N, 1)``, ``(1, H)`` or ``(1, 1)``."""
+        """Multiply by a gate with N rows or one, and a column for each equal run of columns."""
         return self.resolved().scale(gate)
+
+    def dot(self, gate: Tensor, width: int) -> "Factor":
+        """``scale(gate)``, with runs of columns summed until ``width`` are left."""
+        return self.scale(gate).narrowed(width)
+
+    def narrowed(self, width: int) -> "Factor":
+        """Sum runs of columns until ``width`` are left."""
+        return self if width == self.width else self.map_columns(lambda g: narrow(g, width))
+
+    def widened(self, width: int) -> "Factor":
+        """Repeat each column until there are ``width``."""
+        return self if width == self.width else self.resolved().widened(width)
 
     def map_columns(self, function: Callable[[Tensor], Tensor]) -> "Factor":
         """Apply one linear map to the last dimension of every row."""
@@ -47,34 +71,46 @@ class Factor(ABC):
         """Apply a linear map that differs from row to row."""
         return self.resolved().map_rows(function)
 
-    def spread(self, links: Csr) -> "Factor":
+    def spread(self, links: Csr) -> "Deferred":
         """Go back through ``z = links @ x``."""
         base = self.resolved()
         return Deferred(base, base.within_field(links))
 
+    def ungroup(self, links: Csr) -> "Factor":
+        """``spread`` along a ``Csr.grouping``, as from nodes to the edges that enter them."""
+        return replace(self.spread(links), kind=Links.GROUPING)
+
+    def unpick(self, links: Csr) -> "Factor":
+        """``spread`` along a ``Csr.picking``, as from edges to their sources."""
+        return self.spread(links).resolved()
+
+    def summed(self) -> "Factor":
+        """The sum over the rows, as the factor at a tensor of one row."""
+        base, links = self.parts()
+        weight = torch.ones_like(base.reach.value)
+        if links is not None:
+            row_sums = weight.new_zeros(links.n_rows).index_add(0, links.row, links.value)
+            weight = row_sums.index_select(0, base.reach.col)
+        sums = base.pooled(weight)
+        reach = Csr.picking(base.reach.col.new_zeros(len(sums)), sums.new_ones(len(sums)), 1)
+        return Explicit(reach, base.budget, sums, is_weighted=base.is_weighted)
+
     def __add__(self, other: "Factor") -> "Factor":
-        first, second = self.resolved(), other.resolved()
-        a, b = first.reach, second.reach
-        rows, cols = torch.cat([a.row, b.row]), torch.cat([a.col, b.col])
-        shape, weights = (a.n_rows, a.n_cols), torch.cat([a.value, b.value])
-        if isinstance(first, Separable) and first.is_uniform_with(second):
-            return replace(first, reach=Csr.from_entries(rows, cols, weights, shape).merged()[0])
-        # Branches of opposite sign must not cancel the reach. Unlike abs, this has slope 1 at 0.
-        sizes = weights.where(weights >= 0, -weights)
-        reach, slot = Csr.from_entries(rows, cols, sizes, shape).merged()
-        values = torch.cat([first.values, second.values])
-        first.budget.claim(2 * values.numel())
-        slot = slot[rows.argsort(stable=True).argsort()]
-        total = values.new_zeros(reach.n_entries, *values.shape[1:]).index_add(0, slot, values)
-        return Explicit(reach, first.budget, total)
+        return total([self, other])
 
 
 @dataclass(eq=False)
 class Paired(Factor):
-    """A factor on stored pairs. ``reach[i, j]`` sums the weights of the paths from j to i."""
+    """A factor on stored pairs.
+
+    ``reach[i, j]`` sums the weights of the paths from j to i, if it ``is_weighted``. A path through
+    the weight of a message, such as an attention score, has none.
+    """
 
     reach: Csr
     budget: Budget
+    _: KW_ONLY
+    is_weighted: bool = True
 
     @property
     @abstractmethod
@@ -85,13 +121,22 @@ class Paired(Factor):
     def pooled(self, weight: Tensor) -> Tensor:
         """Each sample's sum over its pairs, weighted by ``(P,)``, as ``(S, K, H)``."""
 
+    @property
+    def is_uniform(self) -> bool:
+        """Whether rows differ by their reach alone."""
+        return False
+
     def resolved(self) -> "Paired":
         return self
+
+    def deferred(self) -> "Deferred":
+        ones = self.reach.value.new_ones(self.reach.n_cols)
+        return Deferred(self, Csr.diagonal(ones), Links.DIAGONAL)
 
     @cached_property
     def field(self) -> tuple[Tensor, Tensor]:
         """The ``(U,)`` rows that some pair touches, and each pair's place among them."""
-        return self.reach.col.unique(return_inverse=True)
+        return distinct(self.reach.col, self.reach.n_cols)
 
     @property
     def field_reach(self) -> Csr:
@@ -105,26 +150,20 @@ class Paired(Factor):
 
     def scale(self, gate: Tensor) -> Factor:
         if gate.shape[1] == 1:
-            return Deferred(self, Csr.diagonal(gate[:, 0].expand(self.reach.n_cols)), diagonal=True)
+            return Deferred(
+                self, Csr.diagonal(gate[:, 0].expand(self.reach.n_cols)), Links.DIAGONAL
+            )
         if len(gate) == 1:
-            return self.map_columns(lambda block: block * gate)
-        return self.map_rows(lambda block, rows: block * gate[rows, None])
+            return self.map_columns(lambda block: block * widen(gate, self.width))
+        return self.map_rows(lambda block, rows: block * widen(gate[rows, None], self.width))
 
-    def _paths(self, links: Csr) -> tuple[Csr, Csr]:
-        """The reach beyond ``links``, and the matrix that takes old pairs to new ones."""
-        self.budget.claim(0, n_indices=2 * links.count_in(self.reach.col))
-        paths, origin = self.reach.with_values(torch.ones_like(self.reach.value)).paths(links)
-        pairs, slot = paths.merged()
-        transfer = Csr.from_entries(
-            slot, origin, paths.value, (pairs.n_entries, self.reach.n_entries)
-        )
-        return pairs.with_values((transfer @ self.reach.value[:, None])[:, 0]), transfer
-
-    def follow(self, links: Csr) -> "Paired":
-        """Carry out ``spread(links)``."""
-        reach, transfer = self._paths(links)
-        self.budget.claim(reach.n_entries * self.values.shape[1:].numel())
-        return Explicit(reach, self.budget, transfer @ self.values)
+    def widened(self, width: int) -> Factor:
+        if width == self.width:
+            return self
+        if self.is_uniform:
+            return self.map_columns(lambda block: widen(block, width))
+        links = self.within_field(self.deferred().links)
+        return Deferred(self, links, Links.GROUPING, repeats=width // self.width)
 
 
 @dataclass(eq=False)
@@ -132,6 +171,10 @@ class Explicit(Paired):
     """Every vector written out: the form behind a non-linearity and a further aggregation."""
 
     stored: Tensor
+
+    @property
+    def width(self) -> int:
+        return self.stored.shape[2]
 
     @property
     def values(self) -> Tensor:
@@ -168,13 +211,12 @@ class Separable(Paired):
     gate: Tensor | None = None
 
     @property
-    def is_uniform(self) -> bool:
-        """Whether rows differ by their reach alone."""
-        return self.basis.ndim == 2 and self.gate is None
+    def width(self) -> int:
+        return self.basis.shape[-1]
 
-    def is_uniform_with(self, other: Paired) -> bool:
-        alike = isinstance(other, Separable) and other.basis is self.basis and other.gate is None
-        return alike and self.is_uniform
+    @property
+    def is_uniform(self) -> bool:
+        return self.basis.ndim == 2 and self.gate is None
 
     @cached_property
     def row_basis(self) -> Tensor:
@@ -205,7 +247,7 @@ class Separable(Paired):
     def scale(self, gate: Tensor) -> Factor:
         if 1 in gate.shape or self.basis.ndim == 3:
             return super().scale(gate)
-        gate = gate.index_select(0, self.field[0])
+        gate = widen(gate.index_select(0, self.field[0]), self.width)
         return replace(self, gate=gate if self.gate is None else gate * self.gate)
 
     def map_columns(self, function: Callable[[Tensor], Tensor]) -> Factor:
@@ -216,10 +258,13 @@ class Separable(Paired):
     def map_rows(self, function: RowMap) -> Factor:
         return replace(self, basis=function(self.row_basis, self.field[0]), gate=None)
 
-    def follow(self, links: Csr) -> Paired:
-        if self.is_uniform:
-            return replace(self, reach=self._paths(links)[0])
-        return super().follow(links)
+
+class Links(Enum):
+    """What is known of a deferred factor's links. In the first two, no paths meet."""
+
+    DIAGONAL = 1
+    GROUPING = 2
+    ANY = 3
 
 
 @dataclass(eq=False)
@@ -227,23 +272,42 @@ class Deferred(Factor):
     """``base`` spread along ``links``, not yet carried out.
 
     If only a weight matrix lies beyond, it never is: aggregating that matrix's inputs instead
-    saves a whole hop of pairs.
+    saves a whole hop of pairs. At a tensor of messages it seldom is: what is done to an edge's
+    message is noted on its link.
+
+    Attributes:
+        gate: For each link, what ``scale`` would take for a row. None stands for ones.
+        repeats: How many columns each of the base's stands for.
     """
 
     base: Paired
     links: Csr
-    diagonal: bool = False
+    kind: Links = Links.ANY
+    gate: Tensor | None = None
+    repeats: int = 1
+
+    @property
+    def width(self) -> int:
+        return self.base.width * self.repeats
+
+    @property
+    def only_weighs(self) -> bool:
+        """Whether a link treats all columns alike."""
+        return self.gate is None and self.repeats == 1
 
     def resolved(self) -> Paired:
         return self._resolved
 
+    def deferred(self) -> "Deferred":
+        return self
+
     def parts(self) -> tuple[Paired, Csr | None]:
-        return self.base, self.links
+        return (self.base, self.links) if self.only_weighs else super().parts()
 
     @cached_property
     def _resolved(self) -> Paired:
-        if not self.diagonal:
-            return self.base.follow(self.links)
+        if self.kind is not Links.DIAGONAL:
+            return _carried_out([self], self.width)
         reach = self.base.reach
         scale = self.links.value.index_select(0, reach.col)
         scaled = replace(self.base, reach=reach.with_values(reach.value * scale))
@@ -253,14 +317,110 @@ class Deferred(Factor):
         return scaled
 
     def scale(self, gate: Tensor) -> Factor:
-        if gate.shape[1] != 1:
-            return super().scale(gate)
-        scale = gate[:, 0].expand(self.links.n_cols).index_select(0, self.links.col)
-        return replace(self, links=self.links.with_values(self.links.value * scale))
+        stays_separable = self.only_weighs and self.base.is_uniform
+        if gate.shape[1] == 1 or (self.kind is Links.GROUPING and not stays_separable):
+            return self._gated(gate)
+        return super().scale(gate)
 
-    def spread(self, links: Csr) -> Factor:
-        if not self.diagonal:
+    def dot(self, gate: Tensor, width: int) -> Factor:
+        if self.kind is not Links.GROUPING or width == self.width:
+            return super().dot(gate, width)
+        return replace(_carried_out([self._gated(gate)], width), is_weighted=False)
+
+    def widened(self, width: int) -> Factor:
+        if self.kind is not Links.GROUPING:
+            return super().widened(width)
+        return replace(self, repeats=width // self.base.width)
+
+    def spread(self, links: Csr) -> "Deferred":
+        if self.kind is not Links.DIAGONAL:
             return super().spread(links)
         links = self.base.within_field(links)
         scale = self.links.value.index_select(0, links.row)
         return Deferred(self.base, links.with_values(links.value * scale))
+
+    def unpick(self, links: Csr) -> Factor:
+        if self.kind is not Links.GROUPING:
+            return super().unpick(links)
+        return replace(self, links=self.links.paths(links)[0], kind=Links.ANY)
+
+    def summed(self) -> Factor:
+        if self.only_weighs:
+            return super().summed()
+        links = self.links
+        to_one_row = Csr(links.ptr, torch.zeros_like(links.col), links.value, 1)
+        return replace(self, links=to_one_row, kind=Links.ANY).resolved()
+
+    def _gated(self, gate: Tensor) -> "Deferred":
+        links = self.links
+        self.base.budget.claim(links.n_entries * (gate.shape[1] - 1))
+        gate = gate.expand(links.n_cols, -1).index_select(0, links.col)
+        if gate.shape[1] == 1:
+            return replace(self, links=links.with_values(links.value * gate[:, 0]))
+        if self.gate is not None:
+            width = math.lcm(gate.shape[1], self.gate.shape[1])
+            gate = widen(gate, width) * widen(self.gate, width)
+        return replace(self, gate=gate)
+
+
+def total(factors: Sequence[Factor]) -> Factor:
+    """The sum of the factors that reach one tensor by different branches."""
+    if len(factors) == 1:
+        return factors[0]
+    return _carried_out([factor.deferred() for factor in factors], factors[0].width)
+
+
+def _carried_out(terms: Sequence[Deferred], width: int) -> Paired:
+    """The sum of ``terms`` on the pairs of their tensor, narrowed to ``width``."""
+    first = terms[0].base
+    _, n_rows = shape = first.reach.n_rows, terms[0].links.n_cols
+    origins, links, keys, weights = zip(*map(_paths, terms), strict=True)
+    places, slot = distinct(torch.cat(keys), math.prod(shape))
+    slots = slot.split([len(key) for key in keys])
+    reaches = [
+        w.new_zeros(len(places)).index_add(0, s, w) for s, w in zip(slots, weights, strict=True)
+    ]
+
+    def with_reach(parts: list[Tensor]) -> Csr:
+        return Csr.from_sorted(places // n_rows, places % n_rows, sum(parts[1:], parts[0]), shape)
+
+    if width == first.width and _share_a_basis(terms):
+        return replace(first, reach=with_reach(reaches))
+    if len(terms) > 1:
+        # Branches of opposite sign must not cancel the reach. Unlike abs, this has slope 1 at 0.
+        reaches = [reach.where(reach >= 0, -reach) for reach in reaches]
+    bundles = [_bundle(*route, width) for route in zip(terms, origins, links, strict=True)]
+    n_sums = 1 if all(paths.is_compiled for paths in bundles) else len(bundles)
+    first.budget.claim(n_sums * len(places) * bundles[0].blocks.shape[1] * width)
+    values = path_sums(bundles, slots, len(places), width)
+    is_weighted = all(term.base.is_weighted for term in terms)
+    return Explicit(with_reach(reaches), first.budget, values, is_weighted=is_weighted)
+
+
+def _share_a_basis(terms: Sequence[Deferred]) -> bool:
+    bases = {id(getattr(term.base, "basis", None)) for term in terms}
+    return len(bases) == 1 and all(term.only_weighs and term.base.is_uniform for term in terms)
+
+
+def _paths(term: Deferred) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Each path's pair of the base, its link, the place of the pair it ends at, and its weight."""
+    reach, links = term.base.reach, term.links
+    term.base.budget.claim(0, n_indices=2 * links.count_in(reach.col))
+    ptr, link = links.entries_in(reach.col)
+    origin = torch.repeat_interleave(ptr.diff())
+    place = (reach.row * links.n_cols).index_select(0, origin) + links.col.index_select(0, link)
+    return (
+        origin,
+        link,
+        place,
+        reach.value.index_select(0, origin) * links.value.index_select(0, link),
+    )
+
+
+def _bundle(term: Deferred, origin: Tensor, link: Tensor, width: int) -> Paths:
+    gate = term.links.value[:, None] * (1 if term.gate is None else term.gate)
+    paths = Paths(term.base.values, gate, origin, link, term.width)
+    if not paths.only_weighs(width):
+        n_rows = len(gate) if paths.is_compiled else 2 * len(origin) * paths.blocks.shape[1]
+        term.base.budget.claim(n_rows * term.width)
+    return paths

@@ -91,11 +91,11 @@ class MatrixShare(Share):
         base, n_inputs = self._base, self._inputs.matrix.shape[1]
         if len(shape) != 2 or shape[1 if self._transposed else 0] != n_inputs:
             return super().kronecker(shape)
-        reach = base.reach
+        reach = base.reach if base.is_weighted else _fitted_reach(base)
         base.budget.claim((len(base.field[0]) + reach.n_rows) * n_inputs)
-        pooled_inputs = base.field_reach @ self._field_inputs(self._inputs).to_dense()
-        size = reach.value.new_zeros(reach.n_rows).index_add(0, reach.row, reach.value.square())
-        fitted = base.pooled(reach.value / size.where(size > 0, 1)[reach.row]).flatten(0, 1)
+        pool = base.field_reach.with_values(reach.value)
+        pooled_inputs = pool @ self._field_inputs(self._inputs).to_dense()
+        fitted = base.pooled(reach.value / _sample_sums(reach, reach.value.square())).flatten(0, 1)
         factors = [pooled_inputs.T @ pooled_inputs, fitted.T @ fitted]
         return factors[::-1] if self._transposed else factors
 
@@ -174,3 +174,20 @@ def _body_and_head(base: Paired) -> tuple[Tensor, Tensor | None]:
     if base.gate is None:
         return base.reach.value[:, None, None].expand(-1, 1, head.shape[2]), head
     return (base.reach.value[:, None] * base.gate.index_select(0, base.field[1]))[:, None], head
+
+
+def _sample_sums(reach: Csr, sizes: Tensor) -> Tensor:
+    """At each pair, the sum of ``sizes`` over its sample's pairs, with 1 in place of 0."""
+    sums = sizes.new_zeros(reach.n_rows).index_add(0, reach.row, sizes)
+    return sums.where(sums > 0, 1)[reach.row]
+
+
+def _fitted_reach(base: Paired) -> Csr:
+    """Weights for paths that have none: how far each pair points along its sample's largest."""
+    reach, values = base.reach, base.values.flatten(1)
+    sizes = values.detach().square().sum(dim=1)
+    largest = sizes.new_zeros(reach.n_rows).scatter_reduce(0, reach.row, sizes, "amax")
+    pairs = torch.arange(len(sizes), device=sizes.device).where(sizes == largest[reach.row], 0)
+    chosen = pairs.new_zeros(reach.n_rows).scatter_reduce(0, reach.row, pairs, "amax")
+    along = torch.linalg.vecdot(values, values[chosen[reach.row]])
+    return reach.with_values(along / _sample_sums(reach, along.abs()))

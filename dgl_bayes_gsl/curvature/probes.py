@@ -7,10 +7,9 @@ from laplace.curvature import GGNInterface
 from torch import Tensor
 
 from dgl_bayes_gsl.checks import check_count
-from dgl_bayes_gsl.curvature.autograd_graph import check_reachable, nodes_between
+from dgl_bayes_gsl.curvature.autograd_graph import check_reachable
 from dgl_bayes_gsl.curvature.backends import GraphCurvature
-from dgl_bayes_gsl.curvature.backprop import check_twice_differentiable
-from dgl_bayes_gsl.curvature.hooks import parameter_hooks, suspended
+from dgl_bayes_gsl.curvature.backward_passes import BackwardPasses
 from dgl_bayes_gsl.curvature.roots import hessian_root, random_mixtures
 
 DEFAULT_PROBES = 2
@@ -31,16 +30,15 @@ class GraphProbes(GraphCurvature, GGNInterface):
     def diag(self, x: Any, y: Tensor, **kwargs: Any) -> tuple[Tensor, Tensor]:
         outputs, y, _ = samples = self._samples(x, y)
         check_reachable(outputs)
-        if self.differentiable:
-            check_twice_differentiable(
-                nodes_between(self.params, outputs), "give it a rule and pass backend=GraphGGN"
+        with torch.set_grad_enabled(self.differentiable):
+            passes = BackwardPasses(
+                outputs, self.params, "give it a rule and pass backend=GraphGGN"
             )
-        with torch.set_grad_enabled(self.differentiable), suspended(parameter_hooks(self.params)):
             loss = self._summed_loss(samples)
             mixtures = random_mixtures(outputs, self.n_probes)
             roots = (hessian_root(self.likelihood, outputs, y, m) for m in mixtures)
             probes = (self._held(samples.weighted(root)) for root in roots)
-            squares = (self._gradient(outputs, probe[:, 0]).square() for probe in probes)
+            squares = (torch.cat(passes.gradients(probe[:, 0])).square() for probe in probes)
             diagonal = sum(squares, next(squares))
         subset = self.subnetwork_indices
         return loss, diagonal if subset is None else diagonal[subset]
@@ -49,14 +47,3 @@ class GraphProbes(GraphCurvature, GGNInterface):
         raise ValueError('GraphProbes gives hessian_structure="diag" alone. Use GraphGGN.')
 
     kron = full
-
-    def _gradient(self, outputs: Tensor, probe: Tensor) -> Tensor:
-        gradients = torch.autograd.grad(
-            outputs,
-            self.params,
-            probe,
-            retain_graph=True,
-            create_graph=self.differentiable,
-            materialize_grads=True,
-        )
-        return torch.cat([gradient.to_dense().flatten() for gradient in gradients])

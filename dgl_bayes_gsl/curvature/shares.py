@@ -3,6 +3,7 @@
 The base class derives everything from gradients written out. A subclass may know a shorter way.
 """
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,7 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.curvature.factors import Factor
+from dgl_bayes_gsl.curvature.factors import Paired
+from dgl_bayes_gsl.curvature.layout import Layout
 
 
 class Covariance(NamedTuple):
@@ -70,14 +72,31 @@ class WholeShare(Share):
 
 
 @dataclass(eq=False)
-class VectorShare(Share):
-    """A parameter added to every row: its gradient is the factor's sum over the field."""
+class RowShare(Share):
+    """A parameter whose gradient is the factor itself: a bias, or a table with a row a node."""
 
-    factor: Factor
+    factor: Paired
+    layout: Layout
 
     def gradients(self) -> Tensor:
-        base, links = self.factor.parts()
-        if links is None:
-            return base.pooled(torch.ones_like(base.reach.value))
-        row_sums = links.value.new_zeros(links.n_rows).index_add(0, links.row, links.value)
-        return base.pooled(row_sums.index_select(0, base.reach.col))
+        reach, values, layout = self.factor.reach, self.factor.values, self.layout
+        shape = reach.n_rows, layout.n_rows
+        self.factor.budget.claim(math.prod(shape) * values.shape[1:].numel())
+        dense = values.new_zeros(math.prod(shape), *values.shape[1:])
+        dense = dense.index_add(0, reach.row * layout.n_rows + reach.col, values)
+        return layout.from_matrix(dense.unflatten(0, shape).transpose(1, 2)).flatten(2)
+
+    def squares(self) -> Tensor:
+        squares = self.factor.values.square().sum(dim=1)
+        by_row = squares.new_zeros(self.layout.n_rows, self.layout.width)
+        return self.layout.from_matrix(
+            by_row.index_add(0, self.factor.reach.col, squares)
+        ).flatten()
+
+    def covariances(self, posterior: Covariance) -> Tensor:
+        if posterior.rotations:
+            return super().covariances(posterior)
+        reach, values = self.factor.reach, self.factor.values
+        variance = self.layout.as_matrix(posterior.variance.view(self.layout.shape))
+        by_pair = (values * variance[reach.col, None]) @ values.mT
+        return by_pair.new_zeros(reach.n_rows, *by_pair.shape[1:]).index_add(0, reach.row, by_pair)

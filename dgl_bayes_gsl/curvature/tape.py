@@ -1,9 +1,10 @@
 """The fast route: carry the factor back through the graph that autograd recorded.
 
 Reading that graph, instead of hooking modules, is what lets a user write an ordinary ``forward``:
-``F.relu``, ``h + x``, a dropout mask and the inside of DGL's layers are all in it.
+``F.relu``, ``h + x``, a dropout mask and the inside of DGL's and PyG's layers are all in it.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -12,20 +13,18 @@ from torch import Tensor
 
 from dgl_bayes_gsl.curvature.autograd_graph import Node, nodes_between
 from dgl_bayes_gsl.curvature.budget import Budget
-from dgl_bayes_gsl.curvature.factors import Factor, Separable
-from dgl_bayes_gsl.curvature.operation import NoFastRule, Operation
+from dgl_bayes_gsl.curvature.factors import Factor, Separable, total
+from dgl_bayes_gsl.curvature.operation import NoFastRule, Operation, Result
 from dgl_bayes_gsl.curvature.rules import rule_for
 from dgl_bayes_gsl.curvature.shares import Share
 from dgl_bayes_gsl.ops.csr import Csr
 
 
 def _apply_rule(operation: Operation) -> Operation:
-    rule = rule_for(operation.node)
     with suppress(NoFastRule):
-        if rule is not None and operation.shape:
-            rule(operation)
-            if not operation.unhandled:
-                return operation
+        rule_for(operation)(operation)
+        if not operation.unhandled:
+            return operation
     raise NoFastRule(operation.node.name())
 
 
@@ -37,16 +36,19 @@ class Tape:
     """
 
     def __init__(self, outputs: Tensor, parameters: Sequence[Tensor]) -> None:
-        self._outputs = outputs
+        self._last = Result(outputs.grad_fn, outputs.output_nr)
         self._position = {id(parameter): i for i, parameter in enumerate(parameters)}
         nodes = nodes_between(parameters, outputs)
         varying = set(nodes)
-        reached = {outputs.grad_fn}
+        # The factor is linear, so each result of a node, in each layout, can go its own way.
+        reached: dict[Node, dict[Result, None]] = defaultdict(dict)
+        reached[outputs.grad_fn][self._last] = None
         self._operations = []
         for node in reversed(nodes):
-            if node in reached:
-                operation = _apply_rule(Operation(node, varying, outputs))
-                reached.update(source for source, _ in operation.pullbacks)
+            for result in reached[node]:
+                operation = _apply_rule(Operation(result, varying, outputs))
+                for source, _ in operation.pullbacks:
+                    reached[source.node][source] = None
                 self._operations.append(operation)
 
     def shares(self, root: Tensor, chunk: slice, budget: Budget) -> list[list[Share]]:
@@ -55,15 +57,13 @@ class Tape:
         samples = torch.arange(chunk.start, chunk.stop, device=root.device)
         own_row = Csr.picking(samples, root.new_ones(len(samples)), n_samples)
         identity = torch.eye(n_outputs, dtype=root.dtype, device=root.device)
-        factors: dict[Node, Factor] = {
-            self._outputs.grad_fn: Separable(own_row, budget, root[chunk], identity)
-        }
+        branches: dict[Result, list[Factor]] = defaultdict(list)
+        branches[self._last].append(Separable(own_row, budget, root[chunk], identity))
         shares: list[list[Share]] = [[] for _ in self._position]
         for operation in self._operations:
-            factor = factors.pop(operation.node)
+            factor = total(branches.pop(operation.result))
             for parameter, share in operation.shares:
                 shares[self._position[id(parameter)]].append(share(factor))
             for source, pullback in operation.pullbacks:
-                pulled = pullback(factor)
-                factors[source] = factors[source] + pulled if source in factors else pulled
+                branches[source].append(pullback(factor))
         return shares

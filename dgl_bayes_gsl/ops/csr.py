@@ -18,6 +18,14 @@ def _offsets(counts: Tensor) -> Tensor:
     return F.pad(counts.cumsum(0), (1, 0))
 
 
+def distinct(keys: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """The distinct ``keys``, all below ``size``, in order, and each key's place among them."""
+    if size > _DENSE_SPEEDUP * len(keys):
+        return keys.unique(return_inverse=True)
+    is_seen = keys.new_zeros(size, dtype=torch.bool).index_fill_(0, keys, True)
+    return is_seen.nonzero()[:, 0], is_seen.cumsum(0).sub_(1).index_select(0, keys)
+
+
 @dataclass(eq=False)
 class Csr:
     """Compressed rows. A stored zero has a gradient, and entries that share a place add up."""
@@ -41,6 +49,12 @@ class Csr:
     def picking(cls, rows: Tensor, value: Tensor, n_cols: int) -> "Csr":
         """The matrix that picks these ``rows`` of another, each times its ``value``."""
         return cls(torch.arange(len(rows) + 1, device=rows.device), rows, value, n_cols)
+
+    @classmethod
+    def grouping(cls, group: Tensor, value: Tensor, n_rows: int) -> "Csr":
+        """The matrix that adds row j of another, times ``value[j]``, to row ``group[j]``."""
+        members = torch.arange(len(group), device=group.device)
+        return cls.from_entries(group, members, value, (n_rows, len(group)))
 
     @classmethod
     def diagonal(cls, value: Tensor) -> "Csr":
@@ -97,12 +111,17 @@ class Csr:
     def _counts(self, rows: Tensor) -> Tensor:
         return self.ptr[1:].index_select(0, rows) - self.ptr.index_select(0, rows)
 
-    def take(self, rows: Tensor) -> "Csr":
-        """``self[rows]``."""
+    def entries_in(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Where each row of ``take(rows)`` starts, and which of the entries it holds."""
         counts = self._counts(rows)
         ptr = _offsets(counts)
-        entries = (self.ptr[rows] - ptr[:-1]).repeat_interleave(counts)
+        entries = (self.ptr.index_select(0, rows) - ptr[:-1]).repeat_interleave(counts)
         entries += torch.arange(len(entries), device=entries.device)
+        return ptr, entries
+
+    def take(self, rows: Tensor) -> "Csr":
+        """``self[rows]``."""
+        ptr, entries = self.entries_in(rows)
         return Csr(
             ptr, self.col.index_select(0, entries), self.value.index_select(0, entries), self.n_cols
         )
@@ -121,8 +140,8 @@ class Csr:
 
     def merged(self) -> tuple["Csr", Tensor]:
         """The same matrix with one entry a place, and the new entry of each old one."""
-        places, slot = (self.row * self.n_cols + self.col).unique(return_inverse=True)
         _, n_cols = shape = self.n_rows, self.n_cols
+        places, slot = distinct(self.row * n_cols + self.col, self.n_rows * n_cols)
         value = self.value.new_zeros(len(places)).index_add(0, slot, self.value)
         return Csr.from_sorted(places // n_cols, places % n_cols, value, shape), slot
 

@@ -92,16 +92,6 @@ def test_saturated_softmax_has_a_finite_gradient():
     )
 
 
-def test_attention_has_a_value_but_refuses_a_gradient():
-    p = problem("gat")
-    with pytest.raises(NotImplementedError, match="edge_softmax"):
-        log_evidence(p.nodes, p.ids, p.targets)
-    p.nodes.edge_weight = p.weight.detach()
-    H = reference.curvature_of(p).diag().diag()
-    expected = reference.log_evidence(p.outputs(), p.parameters, p.targets, p.likelihood, H)
-    assert relative_error(log_evidence(p.nodes, p.ids, p.targets), expected) < 1e-8
-
-
 def test_leaves_mode_and_gradients_alone_and_ignores_dropout():
     p = problem("residual")
     expected = log_evidence(p.nodes, p.ids, p.targets)

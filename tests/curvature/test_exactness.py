@@ -15,7 +15,6 @@ from tests.reference import relative_error
 
 BACKENDS = {"ggn": GraphGGN, "ef": GraphEF}
 LIKELIHOODS = ["classification", "regression"]
-DIFFERENTIABLE = [name for name in models.ALL if name not in models.ATTENTION]
 
 
 def evidence_errors(p, structure="diag", kind="ggn", batch_size=None, **backend_kwargs):
@@ -56,7 +55,7 @@ def test_curvature(name, likelihood):
         assert relative_error(fitted(p, "full", backend, batch_size=3).H, expected) < 1e-8
 
 
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
+@pytest.mark.parametrize("name", models.ALL)
 def test_evidence_and_gradient(name):
     assert_exact(evidence_errors(problem(name)))
 
@@ -128,7 +127,7 @@ def test_sparse_features_beside_a_hub(general, caplog):
 def test_route(name, caplog):
     with caplog.at_level(logging.INFO, "dgl_bayes_gsl.curvature"):
         fitted(problem(name))
-    assert ("general route" in caplog.text) == (name in models.GENERAL | models.ATTENTION)
+    assert ("general route" in caplog.text) == (name in models.GENERAL)
 
 
 def test_no_array_grows_with_the_graph_squared_or_past_the_budget():

@@ -7,9 +7,11 @@ from tests import reference
 from tests.models import problem
 
 
-@pytest.mark.parametrize("likelihood", ["classification", "regression"])
-def test_the_diagonal_and_its_edge_gradient_are_unbiased(likelihood):
-    p = problem("norm-both", likelihood=likelihood)
+@pytest.mark.parametrize(
+    ("name", "likelihood"), [("norm-both", "classification"), ("gat", "regression")]
+)
+def test_the_diagonal_and_its_edge_gradient_are_unbiased(name, likelihood):
+    p = problem(name, likelihood=likelihood)
     H = reference.curvature(p.outputs(), p.parameters, p.targets, likelihood, create_graph=True)
     mixture = torch.rand_like(H.diag())
     backend = GraphProbes(p.nodes, likelihood, n_probes=3)
@@ -29,6 +31,3 @@ def test_refuses_what_it_cannot_give():
     p = problem("norm-both")
     with pytest.raises(ValueError, match="GraphGGN"):
         log_evidence(p.nodes, p.ids, p.targets, 1.0, "kron", GraphProbes)
-    p = problem("gat")
-    with pytest.raises(NotImplementedError, match="edge_softmax"):
-        log_evidence(p.nodes, p.ids, p.targets, backend=GraphProbes)

@@ -86,4 +86,4 @@ def test_pyg_networks(name, device, caplog):
     gnn = PYG[name]()
     caplog.set_level(logging.INFO, "dgl_bayes_gsl.curvature")
     assert_exact(gnn, (type(gnn) if name == "stock" else OnEdgeIndex).forward, device, 14, 40)
-    assert "general route" in caplog.text
+    assert "general route" not in caplog.text

@@ -1,40 +1,78 @@
-"""One rule for each kind of autograd node. A new one takes a function and a line in this table."""
+"""One rule for each kind of autograd node. A new one takes a function and a line in a table."""
 
 import torch
 
-from dgl_bayes_gsl.curvature.autograd_graph import Node, full_name, function_of
-from dgl_bayes_gsl.curvature.operation import RESHAPES, Rule
-from dgl_bayes_gsl.curvature.rules import elementwise, layout, linear, messages, normalisation
+from dgl_bayes_gsl.curvature.autograd_graph import full_name, function_of
+from dgl_bayes_gsl.curvature.operation import RESHAPES, NoFastRule, Operation, Rule
+from dgl_bayes_gsl.curvature.rules import (
+    elementwise,
+    indexing,
+    linear,
+    messages,
+    moves,
+    normalisation,
+    reductions,
+)
+from dgl_bayes_gsl.data.adapters import dgl_nodes
 from dgl_bayes_gsl.ops.edge_sums import WeightedSum
 from dgl_bayes_gsl.ops.sparse import SparseProduct
 
+# These may take the first dimension of their one result for its rows.
 _RULES: dict[str | type, Rule] = {
-    **dict.fromkeys(elementwise.ACTIVATIONS, elementwise.activation),
-    **dict.fromkeys(RESHAPES, layout.reshape),
-    "AddBackward0": elementwise.add,
-    "AddmmBackward0": linear.addmm,
-    "CatBackward0": layout.concatenate,
-    "DivBackward0": elementwise.divide,
-    "dgl.backend.pytorch.sparse.GSpMM": messages.aggregate,
-    "IndexBackward0": layout.index,
-    "IndexSelectBackward0": layout.index_select,
-    "LogSoftmaxBackward0": normalisation.log_softmax,
-    "MmBackward0": linear.mm,
-    "MulBackward0": elementwise.multiply,
+    "BmmBackward0": linear.bmm,
+    "EmbeddingBackward0": indexing.embedding,
+    "MvBackward0": linear.mv,
     "NativeBatchNormBackward0": normalisation.batch_norm,
     "NativeLayerNormBackward0": normalisation.layer_norm,
-    "PreluKernelBackward0": elementwise.prelu,
-    "SelectBackward0": layout.select,
-    "SliceBackward0": layout.slice_,
-    "SubBackward0": elementwise.subtract,
+    dgl_nodes.AGGREGATE: messages.aggregate,
+    dgl_nodes.EDGE_SOFTMAX: messages.edge_softmax,
+    dgl_nodes.MESSAGE: messages.message,
+    dgl_nodes.READOUT: messages.readout,
     SparseProduct: linear.sparse_product,
     WeightedSum: messages.weighted_sum,
 }
 
+# These heed ``op.layout`` and ``op.result``.
+_ANY_LAYOUT: dict[str, Rule] = {
+    **dict.fromkeys(elementwise.POINTWISE, elementwise.pointwise),
+    **dict.fromkeys(moves.MOVES, moves.move),
+    **dict.fromkeys(reductions.REDUCTIONS, reductions.reduction),
+    **dict.fromkeys(RESHAPES, moves.reshape),
+    "AddBackward0": elementwise.add,
+    "AddmmBackward0": linear.addmm,
+    "DivBackward0": elementwise.divide,
+    "ExpandBackward0": elementwise.expand,
+    "GatherBackward0": indexing.gather,
+    "IndexAddBackward0": indexing.scatter,
+    "IndexBackward0": indexing.index,
+    "IndexSelectBackward0": indexing.index_select,
+    "LogSoftmaxBackward0": normalisation.log_softmax,
+    "MmBackward0": linear.mm,
+    "MulBackward0": elementwise.multiply,
+    "PreluKernelBackward0": elementwise.prelu,
+    "ScatterAddBackward0": indexing.scatter,
+    "ScatterReduceBackward0": indexing.scatter,
+    "SliceBackward0": indexing.slice_,
+    "SoftmaxBackward0": normalisation.softmax,
+    "SparseAddmmBackward0": linear.addmm,
+    "SubBackward0": elementwise.subtract,
+    "torch::autograd::AccumulateGrad": linear.parameter,
+}
 
-def rule_for(node: Node) -> Rule | None:
-    keys = function_of(node), full_name(node), node.name()
-    return next((_RULES[key] for key in keys if key in _RULES), None)
+_REGISTERED: dict[str | type, Rule] = {}
+
+
+def rule_for(op: Operation) -> Rule:
+    # Anyone's Function may share a name with ours or DGL's, so those go by class or whole path.
+    kind = full_name(op.node)
+    function = function_of(op.node) or kind
+    rule = _REGISTERED.get(function) or _REGISTERED.get(op.node.name())
+    rule = rule or _RULES.get(function) or _RULES.get(kind)
+    if rule is not None and op.result.position == op.layout.axis == 0:
+        return rule
+    if kind not in _ANY_LAYOUT:
+        raise NoFastRule
+    return _ANY_LAYOUT[kind]
 
 
 def register_rule(operation: type[torch.autograd.Function] | str, rule: Rule) -> None:
@@ -51,4 +89,4 @@ def register_rule(operation: type[torch.autograd.Function] | str, rule: Rule) ->
             "A rule belongs to a torch.autograd.Function or to the name of an autograd node, "
             f"not to {operation!r}. A layer made of operations that have rules needs none."
         )
-    _RULES[operation] = rule
+    _REGISTERED[operation] = rule

@@ -1,92 +1,82 @@
 """Activations, dropout, skip connections, biases and degree normalisation."""
 
-import math
-
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.curvature.factors import Factor
-from dgl_bayes_gsl.curvature.operation import NoFastRule, Operation
+from dgl_bayes_gsl.curvature.operation import Operation
 
-ACTIVATIONS = (
+# Each entry of the result depends on one entry of each input.
+POINTWISE = (
     "AbsBackward0",
     "AddBackward1",
+    "AddcdivBackward0",
+    "AddcmulBackward0",
     "CeluBackward0",
     "CeluBackward1",
+    "ClampBackward0",
     "ClampBackward1",
+    "ClampMaxBackward0",
     "ClampMinBackward0",
     "DivBackward1",
     "EluBackward0",
     "EluBackward1",
+    "ErfBackward0",
     "ExpBackward0",
+    "Expm1Backward0",
     "GeluBackward0",
+    "HardsigmoidBackward0",
     "HardswishBackward0",
     "HardtanhBackward0",
     "LeakyReluBackward0",
     "LeakyReluBackward1",
+    "LerpBackward0",
+    "LerpBackward1",
+    "Log1PBackward0",
+    "LogBackward0",
     "LogSigmoidBackward0",
+    "MaskedFillBackward0",
+    "MaximumBackward0",
+    "MinimumBackward0",
     "MishBackward0",
     "MulBackward1",
+    "NanToNumBackward0",
     "NativeDropoutBackward0",
     "NegBackward0",
     "PowBackward0",
+    "ReciprocalBackward0",
     "ReluBackward0",
+    "RreluWithNoiseBackward0",
+    "RsqrtBackward0",
     "RsubBackward1",
     "SigmoidBackward0",
     "SiluBackward0",
     "SoftplusBackward0",
+    "SqrtBackward0",
+    "SubBackward1",
     "TanhBackward0",
+    "ThresholdBackward0",
+    "WhereBackward0",
 )
 
 
-def _as_gate(op: Operation, values: Tensor | float) -> Tensor:
-    """``values``, which broadcast to the result, as the smallest gate that ``scale`` takes."""
-    gate = torch.as_tensor(values, dtype=op.dtype, device=op.device)
-    gate = gate.reshape((1,) * (len(op.shape) - gate.ndim) + gate.shape)
-    if gate.shape[1:].numel() > 1:
-        gate = gate.expand(-1, *op.shape[1:])
-    return gate.reshape(len(gate), -1)
-
-
-def _operand(op: Operation, index: int, slope: Tensor | float | None) -> None:
+def operand(op: Operation, index: int, slope: Tensor | float | None = None) -> None:
     """Note an input whose entries each move the result's by ``slope`` (None: by one)."""
-    shape = op.input_shape(index)
-    gate = None if slope is None else _as_gate(op, slope)
-    width, own_rows = math.prod(op.shape[1:]), len(shape) == len(op.shape) and shape[0] > 1
-    own_width = math.prod(shape[1:] if own_rows else shape)
-    if own_width not in (1, width):
-        raise NoFastRule
-
-    def pullback(factor: Factor) -> Factor:
-        if gate is not None:
-            factor = factor.scale(gate)
-        if own_width != width:
-            factor = factor.map_columns(lambda block: block.sum(dim=-1, keepdim=True))
-        return factor
-
-    if own_rows:
-        op.pass_back(index, pullback)
-        return
-    try:
-        op.vector_parameter(index, pullback)
-    except NoFastRule:
-        # A block with one node has states of one row, which look like a bias.
-        if len(shape) != len(op.shape) or op.shape[0] != 1:
-            raise
-        op.pass_back(index, pullback)
+    if op.varies(index):
+        shape = op.input_shape(index)
+        gate = None if slope is None else torch.as_tensor(slope, dtype=op.dtype, device=op.device)
+        op.pass_back(index, op.layout.to_operand(shape, gate), op.layout.broadcast_from(shape).axis)
 
 
-def activation(op: Operation) -> None:
-    # On a gradient of ones, the node returns its own derivative, differentiably.
-    slope = op.backward(torch.ones(op.shape, dtype=op.dtype, device=op.device))
-    gate = _as_gate(op, slope)
-    op.pass_back(0, lambda factor: factor.scale(gate))
+def pointwise(op: Operation) -> None:
+    # On a gradient of ones, the node returns its own derivatives, differentiably.
+    for index, slope in op.varying_gradients(op.ones(*op.shape)).items():
+        if slope.shape == op.shape:
+            operand(op, index, slope)
 
 
 def _sum(op: Operation, second_slope: float) -> None:
-    for index, slope in enumerate([1, second_slope]):
-        if op.varies(index):
-            _operand(op, index, None if slope == 1 else slope)
+    operand(op, 0)
+    operand(op, 1, None if second_slope == 1 else second_slope)
 
 
 def add(op: Operation) -> None:
@@ -97,24 +87,28 @@ def subtract(op: Operation) -> None:
     _sum(op, -op.node._saved_alpha)
 
 
+def expand(op: Operation) -> None:
+    operand(op, 0)
+
+
 def multiply(op: Operation) -> None:
     if op.varies(0):
-        _operand(op, 0, op.node._saved_other)
+        operand(op, 0, op.node._saved_other)
     if op.varies(1):
-        _operand(op, 1, op.node._saved_self)
+        operand(op, 1, op.node._saved_self)
 
 
 def divide(op: Operation) -> None:
     divisor = torch.as_tensor(op.node._saved_other, dtype=op.dtype, device=op.device)
     if op.varies(0):
-        _operand(op, 0, 1 / divisor)
+        operand(op, 0, 1 / divisor)
     if op.varies(1):
-        _operand(op, 1, -op.node._saved_self / divisor**2)
+        operand(op, 1, -op.node._saved_self / divisor / divisor)
 
 
 def prelu(op: Operation) -> None:
     x = op.node._saved_self
     if op.varies(0):
-        _operand(op, 0, torch.where(x > 0, 1, op.node._saved_weight))
+        operand(op, 0, torch.where(x > 0, 1, op.node._saved_weight))
     if op.varies(1):
-        _operand(op, 1, torch.where(x > 0, 0, x))
+        operand(op, 1, torch.where(x > 0, 0, x))

@@ -49,6 +49,13 @@ class Positions(Resizing):
         self.role_moments = torch.stack([mean, deviation.clamp(min=0.1) / _ROLE_SCALE])
         self.smoothness = self._smoothness(graph)
 
+    def among(self, is_kept: Tensor) -> "Positions":
+        """For a graph that is known to begin with these of the fitted nodes."""
+        part = copy.deepcopy(self)
+        part.coordinates = self.coordinates[is_kept]
+        part.smoothness.fill_(-torch.inf)
+        return part
+
     def forward(self, graph: Graph) -> Tensor:
         """``(N, width + N_ROLE_COLUMNS)``, with rows about 1 long."""
         if len(self.coordinates) == 0:  # Before any training, a graph is placed as it needs.

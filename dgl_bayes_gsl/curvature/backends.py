@@ -78,7 +78,10 @@ class GraphCurvature(CurvatureInterface):
         size = sum(p.numel() for p in self.params) if subset is None else len(subset)
         check_full_fits(size, self.params[0].element_size())
         loss, matrix = self._measure(self._samples(x, y), lambda engine: engine.full(subset))
-        return loss, matrix if self.keeps_float64 else _rounded(matrix, self.params[0].dtype)
+        if self.keeps_float64:
+            return loss, matrix
+        _check_rounding(matrix, kwargs.get("N", len(y)) / len(y), self.params[0].dtype)
+        return loss, matrix.to(self.params[0].dtype)
 
     def kron(self, x: Any, y: Tensor, N: int, **kwargs: Any) -> tuple[Tensor, Kron]:
         outputs, y, weight = self._samples(x, y)
@@ -196,9 +199,9 @@ class GraphCurvature(CurvatureInterface):
         return root.detach() if self.holds_root else root
 
 
-def _rounded(matrix: Tensor, dtype: torch.dtype) -> Tensor:
+def _check_rounding(matrix: Tensor, n_batches: float, dtype: torch.dtype) -> None:
     """laplace-torch factorises in ``dtype``, whose rounding may swamp the prior that it adds."""
-    least_prior = torch.finfo(dtype).eps * float(matrix.detach().norm())
+    least_prior = torch.finfo(dtype).eps * n_batches * float(matrix.detach().norm())
     if dtype != matrix.dtype and least_prior > _SMALL_PRIOR:
         message = (
             f'In {dtype}, this "full" curvature gives a wrong posterior at any prior precision '
@@ -207,7 +210,6 @@ def _rounded(matrix: Tensor, dtype: torch.dtype) -> Tensor:
         if least_prior > _DEFAULT_PRIOR:
             raise ValueError(message)
         warnings.warn(message, stacklevel=2)
-    return matrix.to(dtype)
 
 
 # hessian_structure="gp" accepts only this parent's kind, and asks it for nothing but Jacobians.

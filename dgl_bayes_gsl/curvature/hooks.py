@@ -1,4 +1,4 @@
-"""Hooks on a network. Those that change gradients in training are no part of its function."""
+"""Hooks that change gradients in training are no part of a network's function."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -45,13 +45,3 @@ def suspended(tables: list[dict[int, Any]]) -> Iterator[None]:
     finally:
         for table, content in zip(tables, contents, strict=True):
             table.update(content)
-
-
-def is_hooked_by(model: nn.Module, libraries: tuple[str, ...]) -> bool:
-    """Whether one of these libraries watches the forward pass of one of the model's layers."""
-    for layer in model.modules():
-        for hook in (*layer._forward_hooks.values(), *layer._forward_pre_hooks.values()):
-            owner = getattr(getattr(hook, "func", hook), "__module__", None) or ""
-            if owner.startswith(libraries):
-                return True
-    return False

@@ -1,6 +1,8 @@
 """What the models of nodes, links and graphs share: each is a function of its samples' ids."""
 
 import copy
+import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
@@ -8,14 +10,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.curvature.hooks import is_hooked_by
 from dgl_bayes_gsl.data.targets import is_mask
 
 #: One row a sample or, for the heteroscedastic likelihood, the pair of means and variances.
 Outputs = Tensor | tuple[Tensor, Tensor]
 
-# These hook a layer to take the rows of its input for samples.
-_LAYERWISE = "curvlinops", "asdl", "asdfghjkl", "laplace.utils.feature_extractor"
 _REMEDY = 'Pass subset_of_weights="all" and backend=GraphGGN to Laplace.'
 
 
@@ -31,7 +30,7 @@ class IdModel(nn.Module):
             if "input_ids" not in ids:
                 raise ValueError(f'A batch must hold its ids as "input_ids", not {list(ids)}.')
             ids = ids["input_ids"]
-        if any(is_hooked_by(layer, _LAYERWISE) for layer in self.children()):
+        if _is_run_layer_by_layer():
             raise ValueError(
                 "This Laplace takes a layer's input rows for samples, which on a graph they are "
                 f"not. {_REMEDY} Freeze the other layers to cover only the last."
@@ -76,6 +75,17 @@ class IdModel(nn.Module):
     def is_sampled(self) -> bool:
         """Whether a forward pass costs in proportion to its samples."""
         return False
+
+
+def _is_run_layer_by_layer() -> bool:
+    """Whether a stock Kronecker backend or last-layer Laplace is calling. Neither tells a model."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        module, function = frame.f_globals.get("__name__") or "", frame.f_code.co_name
+        if module == "laplace.utils.feature_extractor":
+            return True
+        if function == "kron" and module.startswith("laplace.curvature."):
+            return True
+    return False
 
 
 def as_rows(outputs: Any, n_rows: int, name: str, of: str, hint: str = "") -> Outputs:

@@ -57,7 +57,7 @@ class Pilot:
         self.train = train.some(min(_MAX_LABELS, _MAX_ENTRIES // likelihood.n_outputs))
         self.targets, weight = likelihood.as_numbers(self.train.labels).double(), self.train.weight
         self._losses: list[Tensor] = []
-        for state in _smoothed(*inputs, n_hops):
+        for state in smoothed(*inputs, n_hops):
             predicted = self.targets - left_out_errors(state[self.train.ids], self.targets, weight)
             loss = weight * likelihood.squared_errors(predicted, self.targets)
             if all(loss.mean() < other.mean() for other in self._losses):
@@ -75,7 +75,7 @@ class Pilot:
         return self.best.new_tensor([1 - self._least.mean() / loss.mean() for loss in beaten])
 
 
-def _smoothed(graph: Graph, feat: Tensor, n_hops: int) -> Iterator[Tensor]:
+def smoothed(graph: Graph, feat: Tensor, n_hops: int) -> Iterator[Tensor]:
     if feat.shape[1] > _WIDTH:
         embedding = Embedding(feat.shape[1], _WIDTH).to(feat.device, feat.dtype)
         embedding.adapt(feat)

@@ -60,12 +60,12 @@ class Discrete(Likelihood):
 
     def match(self, outputs: Tensor, draws: Tensor) -> None:
         confidence = self._confidence(self.beliefs(draws).mean(dim=0))
-        self.scale.fill_(self._factor_for(outputs, confidence))
+        self.scale.fill_(self.factor_for(outputs, confidence))
 
     def _confidence(self, beliefs: Tensor) -> float:
         return float(beliefs.amax(dim=-1).mean())
 
-    def _factor_for(self, outputs: Tensor, confidence: float) -> float:
+    def factor_for(self, outputs: Tensor, confidence: float) -> float:
         """The factor that gives these outputs this mean confidence."""
         outputs = outputs.double()
 
@@ -93,7 +93,7 @@ class Classes(Discrete):
 
     def newcomers_factor(self, outputs: Tensor, doubt: float) -> float:
         """Training sharpens the predictions at its own nodes, though others are no harder."""
-        return self._factor_for(self(outputs), 1 - doubt * (1 - float(self.confidence)))
+        return self.factor_for(self(outputs), 1 - doubt * (1 - float(self.confidence)))
 
     def learn_from(self, outputs: Tensor, guide: Guide) -> None:
         """Be at least as sure as both the pilot, on left-out labels, and the network are right."""
@@ -103,7 +103,7 @@ class Classes(Discrete):
         )
         accuracy = n_right / (float(weight.sum()) + _DOUBTED_LABELS)
         if self._confidence(self.beliefs(self(outputs))) < accuracy:
-            self.scale.fill_(self._factor_for(outputs, accuracy))
+            self.scale.fill_(self.factor_for(outputs, accuracy))
 
     def read(self, labels: Tensor, ids: Tensor, n_nodes: int) -> Tensor:
         if labels.shape not in ((n_nodes,), (n_nodes, 1)):

@@ -4,12 +4,13 @@ import copy
 import logging
 
 import dgl
+import dgl.function as fn
 import pytest
 import scipy.sparse
 import torch
-from dgl.dataloading import DataLoader, MultiLayerFullNeighborSampler, NeighborSampler
+from dgl.dataloading import DataLoader, LaborSampler, MultiLayerFullNeighborSampler, NeighborSampler
 from dgl.nn import AGNNConv, EdgeWeightNorm, GATConv, GINConv, SAGEConv
-from laplace import Laplace
+from laplace import Laplace, marglik_training
 from torch import nn
 
 from dgl_bayes_gsl import GraphGGN, NodeModel, log_evidence, node_predictive, reweight_for_norm
@@ -252,3 +253,78 @@ def test_a_model_on_scipy_features_copies():
     twin = copy.deepcopy(nodes)
     assert torch.equal(twin.feat.to_dense(), p.feat)
     assert twin.gnn is not nodes.gnn
+
+
+class Weighted(nn.Module):
+    """Sums the sources by ``weigh(block, given weights)``, or plainly without that."""
+
+    def __init__(self, weigh=None, reduce=fn.sum):
+        super().__init__()
+        self.weigh, self.reduce = weigh, reduce
+
+    def forward(self, blocks, x, edge_weight=None):
+        block, message = blocks[0], fn.copy_u("x", "m")
+        block.srcdata["x"] = x
+        if self.weigh:
+            block.edata["w"], message = self.weigh(block, edge_weight[0]), fn.u_mul_e("x", "w", "m")
+        block.update_all(message, self.reduce("m", "h"))
+        return block.dstdata["h"]
+
+
+@pytest.mark.parametrize(
+    ("weigh", "expected"),
+    [
+        (lambda block, w: w * 1.0, 8),
+        (lambda block, w: w / 4, 2),
+        (lambda block, w: (w + 1).square()[:, None], 32),
+        (lambda block, w: EdgeWeightNorm("right")(block, w), 1),
+        (lambda block, w: dgl.ops.edge_softmax(block.local_var(), w) * 3, 3),
+        (lambda block, w: (w * torch.arange(2)).softmax(0), 1),
+    ],
+)
+def test_computed_weights_are_scaled_unless_normalised_on_the_sample(weigh, expected):
+    graph = dgl.graph((torch.arange(1, 9), torch.zeros(8).long()))
+    nodes = NodeModel(Weighted(weigh), graph, torch.ones(9, 1), torch.ones(8), sampler=[2])
+    assert nodes([0]).item() == pytest.approx(expected)
+
+
+def test_weights_that_may_or_may_not_be_normalised_are_refused():
+    graph, gnn = dgl.graph(([1, 2, 3], [0, 0, 0])), Weighted(lambda block, w: w / 2)
+    with pytest.raises(NotImplementedError, match="final weights"):
+        NodeModel(gnn, graph, torch.ones(4, 1), torch.ones(3), sampler=[2])([0])
+
+
+def test_labor_sums_are_unbiased_and_repeat():
+    nodes = torch.arange(400)  # 100 stars, each with 3 leaves.
+    graph, sampler = dgl.graph((nodes[100:], nodes[100:] % 100)), LaborSampler([1])
+    model, draws = NodeModel(Weighted(), graph, torch.ones(400, 1), sampler=sampler), []
+    for seed in (0, *range(50)):
+        torch.manual_seed(seed)
+        draws.append(model(nodes[:100]))
+    assert torch.equal(*draws[:2])
+    assert torch.stack(draws).mean() == pytest.approx(3, abs=0.15)  # Unscaled, it would be 2.1.
+
+
+@pytest.mark.parametrize("weigh", [None, lambda b, w: w, lambda b, w: b.edata["edge_weights"]])
+def test_labor_s_own_weights_count_once(weigh):
+    torch.manual_seed(0)
+    graph, feat, drawn = dgl.rand_graph(30, 300), torch.randn(30, 2), []
+    gnn, sampler = Weighted(weigh, fn.mean), LaborSampler([3], importance_sampling=1)
+    gnn.register_forward_pre_hook(lambda _, inputs: drawn.append(inputs[0][0]))
+    actual = NodeModel(gnn, graph, feat, torch.ones(300), sampler=sampler)(torch.arange(9))
+    (src, dst), weight = drawn[0].edges(), drawn[0].edata["edge_weights"][:, None]
+    sums = torch.zeros(9, 2).index_add(0, dst, weight * feat[drawn[0].srcdata[dgl.NID][src]])
+    assert weight.std() > 0.05
+    assert relative_error(actual, sums / dst.bincount(minlength=9).clamp(min=1)[:, None]) < 1e-6
+
+
+@pytest.mark.filterwarnings("ignore:Dataloader CPU affinity")
+def test_a_graph_of_one_format_and_marglik_training_take_a_dgl_loader():
+    p = on_blocks("norm-both")
+    graph, labels = p.graph.formats("csc"), torch.zeros(14).long().index_put((p.ids,), p.targets)
+    p.nodes = NodeModel(p.nodes.gnn, graph, p.feat, p.weight.detach(), sampler=p.nodes.sampler)
+    loader = LabelledLoader(DataLoader(graph, p.ids, p.nodes.sampler, batch_size=3), labels)
+    la, *_ = marglik_training(p.nodes, loader, p.likelihood, "diag", GraphGGN, n_epochs=2)
+    expected = reference.curvature_of(p).diag()
+    assert relative_error(la.H, expected) < 1e-8
+    assert relative_error(fitted(p).H, expected) < 1e-8

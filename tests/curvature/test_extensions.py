@@ -1,10 +1,12 @@
 import backpack
 import pytest
 import torch
+from backpack.custom_module.branching import SumModule
 from torch import nn
 
+from dgl_bayes_gsl import NodeModel
 from dgl_bayes_gsl.curvature import BatchGrad, DiagGGNExact, DiagGGNMC, extend
-from tests import models, reference
+from tests import reference
 from tests.models import fitted, problem
 from tests.reference import relative_error
 
@@ -79,7 +81,7 @@ def test_a_later_forward_pass_does_not_interfere():
 
 def test_a_head_behind_the_node_model():
     p = problem("norm-both")
-    model = nn.Sequential(p.nodes, nn.Tanh(), nn.Linear(models.OUT, models.OUT).double())
+    model = nn.Sequential(p.nodes, nn.Flatten(), nn.Tanh(), nn.Linear(3, 3).double())
     parameters = list(model.parameters())
     expected = reference.curvature(model(p.ids), parameters, p.targets, p.likelihood).diag()
     p.nodes = model
@@ -121,4 +123,81 @@ def test_two_calls_in_one_loss_are_refused_but_two_passes_are_not():
     run(p, extension)
     loss = p.nodes(p.ids[:2]).sum() + p.nodes(p.ids[2:]).sum()
     with pytest.raises(RuntimeError, match="two calls"), backpack.backpack(extension):
+        loss.backward()
+
+
+def diagonal_of(total, outputs, parameters):
+    """The GGN's, for a ``total`` loss of all these outputs."""
+    J = reference.jacobian(outputs, parameters)
+    hessian = torch.autograd.functional.hessian(total, outputs.detach())
+    return torch.einsum("icp,icjk,jkp->p", J, hessian, J)
+
+
+WEIGHT, SHARES = torch.tensor([0.5, 2, 3]).double(), torch.linspace(0, 1, 15).view(5, 3).double()
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean", "none"])
+@pytest.mark.parametrize(
+    ("kind", "options", "targets"),
+    [
+        (nn.CrossEntropyLoss, {}, torch.tensor([0, -100, 2, 1, -100])),
+        (
+            nn.CrossEntropyLoss,
+            {"weight": WEIGHT, "ignore_index": 1, "label_smoothing": 0.3},
+            torch.tensor([0, 1, 2, 2, 0]),
+        ),
+        (nn.CrossEntropyLoss, {"weight": WEIGHT}, SHARES),
+        (nn.BCEWithLogitsLoss, {"weight": SHARES.flip(0), "pos_weight": WEIGHT}, SHARES),
+        (nn.MSELoss, {}, SHARES),
+    ],
+)
+def test_the_losses_options(kind, options, targets, reduction):
+    p = problem("widening")
+
+    def total(outputs, wrap=lambda loss: loss):
+        losses = wrap(kind(**options, reduction=reduction))(outputs, targets).flatten()
+        return losses @ torch.linspace(0.5, 2, len(losses)).double()
+
+    with backpack.backpack(DiagGGNExact()):
+        total(extend(p.nodes)(p.ids), extend).backward()
+    expected = diagonal_of(total, p.outputs(), p.parameters)
+    assert relative_error(gathered(p.parameters, "diag_ggn_exact"), expected) < 1e-8
+
+
+@pytest.mark.parametrize("calls", ["one", "two", "two-models"])
+def test_several_losses_add_up(calls):
+    p, entropy, squares = problem("widening"), nn.CrossEntropyLoss(), nn.MSELoss()
+
+    def total(first, second):
+        both = entropy(first, p.targets) + 0.3 * entropy(second, p.targets.flip(0))
+        return both + squares(first, SHARES)
+
+    ids = p.ids if calls == "one" else torch.arange(5)
+    outputs = p.gnn(p.graph, p.feat, p.weight)[torch.cat([p.ids, ids])]
+    expected = diagonal_of(lambda f: total(*f.chunk(2)), outputs, p.parameters)
+    other = NodeModel(p.gnn, p.graph, p.feat, p.weight) if calls == "two-models" else p.nodes
+    for module in (p.nodes, other, entropy, squares):
+        extend(module)
+    first = p.nodes(p.ids)
+    with backpack.backpack(DiagGGNExact()):
+        total(first, first if calls == "one" else other(ids)).backward()
+    assert relative_error(gathered(p.parameters, "diag_ggn_exact"), expected) < 1e-8
+
+
+@pytest.mark.parametrize(
+    "term", [lambda f: f.square().sum(), lambda f: extend(nn.MSELoss())(f[3:], SHARES[3:])]
+)
+def test_a_term_without_a_hessian_is_refused(term):
+    p = problem("one-layer")
+    outputs = extend(p.nodes)(p.ids)
+    loss = extend(nn.CrossEntropyLoss())(outputs, p.targets) + term(outputs)
+    with pytest.raises(RuntimeError, match="No loss Hessian"), backpack.backpack(DiagGGNExact()):
+        loss.backward()
+
+
+def test_two_calls_that_meet_in_one_loss_are_refused():
+    p = problem("one-layer")
+    summed = extend(SumModule())(extend(p.nodes)(p.ids), p.nodes(p.ids.flip(0)))
+    loss = extend(nn.CrossEntropyLoss())(summed, p.targets)
+    with pytest.raises(RuntimeError, match="two calls"), backpack.backpack(DiagGGNExact()):
         loss.backward()

@@ -2,7 +2,9 @@
 
 import copy
 import sys
+import traceback
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import dgl
@@ -22,6 +24,8 @@ _SEEDS = 2**31 - 1
 # Where LaborSampler leaves each edge's importance, which averages 1 at a destination.
 _IMPORTANCE = "edge_weights"
 _PRODUCTS = "u_mul_e", "e_mul_u"
+# DGL's ways to normalise weights, and how many calls deep they read a block's edges.
+_NORMALISERS, _CALLERS = (edge_softmax.__code__, EdgeWeightNorm.forward.__code__), 5
 
 
 class WholeDegreeBlock(DGLBlock):
@@ -54,19 +58,24 @@ class WholeDegreeBlock(DGLBlock):
         whole.__class__ = cls
         whole._degrees = graph.out_degrees(src).to(block.device), whole_in
         shortfall = whole_in.double().clamp(min=1) / own_in.clamp(min=1)
-        if mean_fanout != -1:  # The draws that find an edge make up for those that find none.
-            degree = whole_in.double().clamp(min=mean_fanout)
-            shortfall /= 1 - (1 - mean_fanout / degree) ** degree
-            whole._importance = block.edata.get(_IMPORTANCE)
+        if mean_fanout != -1:
+            degree, whole._importance = whole_in.double().clamp(min=1), block.edata.get(_IMPORTANCE)
+            chance = (mean_fanout / degree).clamp(max=1)
+            if whole._importance is None:
+                shortfall = 1 / chance
+            else:  # They average 1, so draws that find an edge make up for those that do not.
+                shortfall /= 1 - (1 - chance) ** degree
         if (shortfall != 1).any():
             whole._shortfall = shortfall
         return whole
 
     @property
     def _graph(self) -> Any:
-        # Dropout and edge weights hide a softmax in its values, and this read is its only trace.
-        if self._events is not None and sys._getframe(1).f_code is edge_softmax.__code__:
-            self._events.add("softmax")
+        # Dropout and edge weights hide a normalisation in its values: this read is its only trace.
+        if self._events is not None:
+            callers = islice(traceback.walk_stack(sys._getframe()), _CALLERS)
+            if any(frame.f_code in _NORMALISERS for frame, _ in callers):
+                self._events.add("normalised")
         return self.__dict__["_graph"]
 
     @_graph.setter
@@ -143,7 +152,7 @@ class WholeDegreeBlock(DGLBlock):
         weight, given = self._weight_in(message), self.given_weight
         if getattr(message, "name", None) == "copy_u" or _is_same(weight, given):
             return False
-        if "softmax" in (self._events or ()):
+        if "normalised" in (self._events or ()):
             return True
         if weight is None or self.num_edges() == 0:
             return False
@@ -151,9 +160,14 @@ class WholeDegreeBlock(DGLBlock):
         if given is None or given.numel() != len(weight):
             return self._adds_up_to_one(weight)
         given = given.detach().reshape(-1, 1)
-        if torch.allclose(weight * given.sum(), given * weight.sum(dim=0)):
-            return False  # A multiple of the whole graph's weights.
-        return self._adds_up_to_one(weight) or self._adds_up_to_one(weight / given)
+        if not torch.allclose(weight * given.sum(), given * weight.sum(dim=0)):
+            return self._adds_up_to_one(weight) or self._adds_up_to_one(weight / given)
+        if self._adds_up_to_one(weight) and not torch.allclose(weight, given):
+            raise NotImplementedError(
+                "These weights are a multiple of edge_weight and add up to 1 on the sample, so "
+                "their sum may or may not need scaling. Pass the final weights as edge_weight."
+            )
+        return False
 
     def _adds_up_to_one(self, weight: Tensor) -> bool:
         dst = self.edges()[1].long()

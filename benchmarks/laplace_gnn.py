@@ -1,0 +1,106 @@
+"""LaplaceGNN's calibration, beside the plain network and a temperature from validation labels.
+
+python -m benchmarks.laplace_gnn DATA_DIR
+"""
+
+import argparse
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from sklearn.metrics import roc_auc_score
+
+from benchmarks import baselines, datasets, rows
+from benchmarks.records import RESULTS, Records, mean_and_error, print_table
+from benchmarks.user_networks import NETWORKS, STOPS, trained
+from dgl_bayes_gsl import LaplaceGNN
+from dgl_bayes_gsl.likelihoods.base import best_scale
+from dgl_bayes_gsl.metrics import calibration_error
+from dgl_bayes_gsl.ops.sparse import compress, from_scipy
+
+ROWS = "cora public", "citeseer public", "acm:20", "dblp:20", "blogcatalog:20", "chameleon_filtered"
+METHODS = "Plain", "LaplaceGNN", "Temperature, validation", "LaplaceGNN, validation"
+
+
+def run(folder: Path, cache: Path, row: str, network: str, seed: int) -> dict[str, Any]:
+    data = rows.load(folder, rows.ROWS[row])
+    graph = baselines.undirected_with_loops(datasets.for_dgl(data, dense=False).graph)
+    feat, labels = compress(from_scipy(data.feat).float()), data.labels
+    split = rows.split_of(rows.ROWS[row], data, seed)
+    torch.manual_seed(seed)
+    networks = trained(network, graph, feat, labels, split, cache / f"{row}-{network}-{seed}.pt")
+
+    @torch.no_grad()
+    def figures(gnn: torch.nn.Module) -> dict[str, Any]:
+        logits, start = gnn(graph, feat), time.process_time()
+        model = LaplaceGNN(gnn).fit(graph, feat, labels, split.train)
+        seconds = time.process_time() - start
+        held_out = logits[split.val], labels[split.val]
+        scale = best_scale(lambda s: float(F.cross_entropy(held_out[0] * s, held_out[1])))
+        validated = LaplaceGNN(gnn).fit(graph, feat, labels, split.train, split.val)
+        probs = (
+            logits.softmax(1),
+            model.predict(graph, feat),
+            (logits * scale).softmax(1),
+            validated.predict(graph, feat),
+        )
+        is_wrong, doubts = logits.argmax(1) != labels, model.uncertainty(graph, feat)
+        result: dict[str, Any] = {"seconds": round(seconds, 1)}
+        for name, doubt in doubts._asdict().items():
+            result[name] = round(100 * roc_auc_score(is_wrong[split.test], doubt[split.test]), 2)
+        for method, p in zip(METHODS, probs, strict=True):
+            result[method] = {
+                "accuracy": round(baselines.accuracy(p, labels, split.test), 2),
+                "ece": round(100 * calibration_error(p[split.test], labels[split.test]), 2),
+                "val_ece": round(100 * calibration_error(p[split.val], labels[split.val]), 2),
+            }
+        return result
+
+    return {stop: figures(gnn) for stop, gnn in networks.items()}
+
+
+def report(records: Records, names: list[str], stop: str) -> None:
+    """The errors are over seeds, each of which is a mean over the graphs and networks shown."""
+
+    def cell(graphs: list[str], networks: list[str], *keys: str) -> str:
+        by_seed: dict[int, list[float]] = {}
+        for record in records.select():
+            if record["row"] in graphs and record["network"] in networks:
+                value = record[stop]
+                for key in keys:
+                    value = value[key]
+                by_seed.setdefault(record["seed"], []).append(value)
+        return mean_and_error([sum(values) / len(values) for values in by_seed.values()])
+
+    groups = {name: ([name], list(NETWORKS)) for name in names}
+    groups |= {name: (names, [name]) for name in NETWORKS} | {"Mean": (names, list(NETWORKS))}
+    lines = [[name, *(cell(*g, m, "ece") for m in METHODS)] for name, g in groups.items()]
+    lines.append(["Accuracy", *(cell(*groups["Mean"], m, "accuracy") for m in METHODS)])
+    print_table([f"Calibration error, {stop} epoch", *METHODS], lines)
+    for key in ("entropy", "mutual_information", "seconds"):
+        print(f"{key}: {cell(*groups['Mean'], key)}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder of npz graphs")
+    parser.add_argument("--rows", nargs="+", default=list(ROWS), choices=rows.ROWS)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--cache", type=Path, default=Path(__file__).parent / "cache" / "networks")
+    arguments = parser.parse_args()
+    torch.set_flush_denormal(True)
+    records = Records(RESULTS / "laplace_gnn.jsonl")
+    for seed in range(arguments.seeds):
+        for row in arguments.rows:
+            for network in NETWORKS:
+                case = {"row": row, "network": network, "seed": seed}
+                records.ensure(partial(run, arguments.data, arguments.cache, **case), **case)
+    for stop in STOPS:
+        report(records, arguments.rows, stop)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,259 @@
+"""Calibrated predictions and uncertainty for a network that the user has trained."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from dgl_bayes_gsl.checks import as_tensor, check_count
+from dgl_bayes_gsl.curvature.id_model import IdModel
+from dgl_bayes_gsl.curvature.node_model import NodeModel
+from dgl_bayes_gsl.curvature.probes import GraphProbes
+from dgl_bayes_gsl.data import Labelled, Targets, list_edges, read_features, read_labels
+from dgl_bayes_gsl.data.targets import as_split
+from dgl_bayes_gsl.estimators.second_opinion import second_opinion
+from dgl_bayes_gsl.likelihoods.base import Uncertainty
+from dgl_bayes_gsl.likelihoods.discrete import Classes
+from dgl_bayes_gsl.ops.noise import seeded
+
+# The unlabelled nodes at which the network is judged.
+_JUDGED_NODES = 2000
+# Beside the second opinion, the network's own confidence is worth this many labels.
+_OWN_WORTH = 30
+_PROBES, _EVIDENCE_STEPS = 16, 50
+# A draw is the slope along this share of the way to a sampled weight: the linearised network's.
+_STEP = 1e-2
+# A node's variance is taken from so many draws. This share of the typical one is added to it.
+_DRAWS, _LEAST_VARIANCE = 32, 0.1
+
+
+class _Logits(IdModel):
+    """A classifier's outputs as logits times ``scale``, with a column for each class."""
+
+    def __init__(self, nodes: NodeModel, gives_probabilities: bool, scale: float) -> None:
+        super().__init__()
+        self.nodes, self.gives_probabilities, self.scale = nodes, gives_probabilities, scale
+
+    def _outputs(self, ids: Tensor) -> Tensor:
+        outputs = self.nodes.rows([None], [ids])[0]
+        if not isinstance(outputs, Tensor):
+            raise TypeError("gnn must return its logits alone, not a pair.")
+        if self.gives_probabilities:
+            outputs = torch.cat([1 - outputs, outputs], 1) if outputs.shape[1] == 1 else outputs
+            outputs = outputs.clamp(min=torch.finfo(outputs.dtype).tiny).log()
+        return F.pad(outputs, (int(outputs.shape[1] == 1), 0)) * self.scale
+
+    @torch.no_grad()
+    def of_all(self, parameters: dict[str, Tensor] | None = None) -> Tensor:
+        """Every node's, with any other ``parameters``. What the network draws is held fixed."""
+        with seeded(0):
+            logits = functional_call(self, parameters or {}, torch.arange(self.nodes.count()))
+        if not logits.isfinite().all():
+            raise ValueError("gnn returns NaN or infinity. Check its weights and its input.")
+        return logits
+
+    def changes(self, deviations: dict[str, Tensor], count: int, seed: int) -> Iterator[Tensor]:
+        """Draws of what the weights' ``deviations`` add to the linearised network's logits."""
+        centre, generator = self.of_all(), torch.Generator().manual_seed(seed)
+        for _ in range(count):
+            moved = {}
+            for name, deviation in deviations.items():
+                noise = torch.randn(deviation.shape, generator=generator).to(deviation)
+                moved[name] = self.get_parameter(name).detach() + _STEP * deviation * noise
+            yield (self.of_all(moved) - centre) / _STEP
+
+    def variances(self, deviations: dict[str, Tensor]) -> Tensor:
+        """``(N, 1)``: how much a node's logits vary beside each other."""
+        squares = (c.var(dim=1, keepdim=True) for c in self.changes(deviations, _DRAWS, seed=0))
+        return sum(squares, next(squares)) / _DRAWS
+
+
+class _Fitted(NamedTuple):
+    """The network's copy, how to read its outputs, and its weights' posterior ``deviations``.
+
+    A node's logits are multiplied by ``scale``, and then by ``factor / √(floor + variance)``.
+    """
+
+    gnn: nn.Module
+    gives_probabilities: bool
+    scale: float
+    deviations: dict[str, Tensor]
+    floor: float
+    factor: float
+
+    def on(self, graph: Any, feat: Any, edge_weight: Any) -> _Logits:
+        nodes = _on(self.gnn, graph, feat, edge_weight)
+        return _Logits(nodes, self.gives_probabilities, self.scale)
+
+    def calibrated(self, model: _Logits) -> Tensor:
+        spread = (self.floor + model.variances(self.deviations)).sqrt()
+        return model.of_all() * self.factor / spread
+
+
+class LaplaceGNN:
+    """Calibrates a trained node classifier, and says how much of its doubt is about its weights.
+
+    Each node gets a temperature that grows with its posterior variance, so the predicted classes
+    stay the network's. ``fit`` works on a copy: ``gnn`` is left unchanged, and later changes to it
+    count from the next ``fit``.
+
+    Args:
+        gnn: A DGL or PyG network, called as ``NodeModel`` calls it. It returns logits, log
+            probabilities or probabilities: a column for each class, or one for two classes.
+    """
+
+    def __init__(self, gnn: nn.Module) -> None:
+        if not isinstance(gnn, nn.Module):
+            raise TypeError(f"gnn must be a torch.nn.Module, not {type(gnn).__name__}.")
+        self.gnn = gnn
+        self._fitted: _Fitted | None = None
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def fit(
+        self,
+        graph: Any,
+        feat: Any,
+        labels: Any,
+        train_mask: Any,
+        val_mask: Any | None = None,
+        edge_weight: Any | None = None,
+    ) -> Self:
+        """Find the posterior and the temperatures.
+
+        Args:
+            graph: Any kind of graph, as the network was trained on it.
+            feat: Its nodes' features, or None if the network reads none.
+            labels: ``(N,)`` classes. Only those under a mask are read.
+            train_mask: The nodes that the network was trained on, as flags or ids.
+            val_mask: Any other labelled nodes. They make the calibration more exact.
+            edge_weight: One weight an edge, if the network takes them.
+        """
+        labels, gnn = as_tensor(labels, "labels"), _copied(self.gnn)
+        nodes = _on(gnn, graph, feat, edge_weight, len(labels))
+        model = _Logits(nodes, False, 1.0)
+        model.gives_probabilities = _are_probabilities(model.of_all())
+        logits = model.of_all()
+        likelihood, n_nodes = Classes(logits.shape[1]).to(logits), len(logits)
+        train_ids, val_ids = as_split(train_mask, val_mask, n_nodes)
+        train = read_labels(labels, train_ids, n_nodes, likelihood)
+        validation = None if val_ids is None else read_labels(labels, val_ids, n_nodes, likelihood)
+        with seeded(0):
+            judged = Targets(train, validation, n_nodes).some_unlabelled(_JUDGED_NODES)
+            accuracy = _accuracy(nodes, graph, logits, train, judged)
+
+        model.scale = _scale_for(logits[judged], accuracy)
+        deviations = _deviations(model, train)
+        variances = model.variances(deviations)
+        floor = _LEAST_VARIANCE * float(variances[judged].median()) or 1.0
+        moderated = logits * model.scale / (floor + variances).sqrt()
+        factor = _scale_for(moderated[judged], accuracy)
+        if validation is not None:
+            likelihood.calibrate(moderated[None, validation.ids] * factor, *validation[1:])
+            factor *= float(likelihood.scale)
+        self._fitted = _Fitted(
+            gnn, model.gives_probabilities, model.scale, deviations, floor, factor
+        )
+        return self
+
+    def predict(self, graph: Any, feat: Any, edge_weight: Any | None = None) -> Tensor:
+        """``(N, C)`` calibrated probabilities, on this graph or any other."""
+        return self._state.calibrated(self._state.on(graph, feat, edge_weight)).softmax(dim=1)
+
+    def uncertainty(
+        self,
+        graph: Any,
+        feat: Any,
+        edge_weight: Any | None = None,
+        *,
+        n_samples: int = 32,
+        seed: int = 0,
+    ) -> Uncertainty:
+        """The entropy of ``predict``, and the part of it that is doubt about the weights.
+
+        That part comes from ``n_samples`` draws of the linearised Laplace posterior, which depend
+        on ``seed`` alone.
+        """
+        check_count("n_samples", n_samples, low=2)
+        model = self._state.on(graph, feat, edge_weight)
+        centre = self._state.calibrated(model)
+        draws = centre + torch.stack([*model.changes(self._state.deviations, n_samples, seed)])
+        return Classes(centre.shape[1]).uncertainty(draws, centre)
+
+    @property
+    def _state(self) -> _Fitted:
+        if self._fitted is None:
+            raise RuntimeError("This LaplaceGNN is not fitted. Call fit first.")
+        return self._fitted
+
+
+def _copied(gnn: nn.Module) -> nn.Module:
+    """In eval mode, without gradients, and with weights for the posterior to cover."""
+    # torch cannot copy what a layer has kept from a forward pass, such as its attention.
+    kept = (value for layer in gnn.modules() for value in vars(layer).values())
+    memo = {id(t): t.detach() for t in kept if isinstance(t, Tensor) and not t.is_leaf}
+    twin = copy.deepcopy(gnn, memo).eval()
+    if not any(parameter.requires_grad for parameter in twin.parameters()):
+        twin.requires_grad_()
+    if next(twin.parameters(), None) is None:
+        raise ValueError("gnn has no parameters, so it has no posterior.")
+    return twin
+
+
+def _on(gnn: nn.Module, graph: Any, feat: Any, edge_weight: Any, at_least: int = 1) -> NodeModel:
+    if feat is None:
+        feat = torch.zeros(list_edges(graph, None, at_least=at_least).n_nodes, 0)
+    return NodeModel(gnn, graph, feat, edge_weight)
+
+
+def _are_probabilities(logits: Tensor) -> bool:
+    """Whether what was read as logits is a softmax, or beside a column of zeros a sigmoid."""
+    is_single = logits.shape[1] == 2 and not logits[:, 0].any()
+    adds_up = is_single or bool(((logits.sum(dim=1) - 1).abs() < 1e-3).all())
+    return adds_up and bool(((logits >= 0) & (logits <= 1)).all())
+
+
+def _accuracy(nodes: NodeModel, graph: Any, logits: Tensor, train: Labelled, ids: Tensor) -> float:
+    """The network's at the unlabelled ``ids``, as far as the training labels tell."""
+    edges = list_edges(graph, len(logits)).to(logits.device)
+    edges = edges.with_weight(logits.new_ones(edges.n_edges))
+    feat = nodes.feat.flatten(1) if nodes.feat.ndim > 2 else nodes.feat
+    feat = (
+        read_features(feat, feat.shape[1], logits)
+        if feat.ndim == 2
+        else feat.new_zeros(len(feat), 0)
+    )
+    opinion = second_opinion(edges, feat, train, ids, logits.shape[1])
+    confidence, predicted = logits[ids].softmax(dim=1).max(dim=1)
+    agreed = float(opinion.gather(1, predicted[:, None]).mean())
+
+    n_labels = len(train.ids)
+    estimate = (n_labels * agreed + _OWN_WORTH * float(confidence.mean())) / (n_labels + _OWN_WORTH)
+    # A network with fewer weights than labels cannot have learnt them by heart.
+    freedom = min(1, sum(p.numel() for p in nodes.parameters()) / n_labels)
+    fitted = Classes(logits.shape[1]).score(logits[train.ids], train.labels)
+    return fitted - freedom * max(fitted - estimate, 0)
+
+
+def _scale_for(logits: Tensor, accuracy: float) -> float:
+    """The factor at which the mean confidence is ``accuracy``."""
+    unit = float(logits.std(dim=1).median()) or 1.0
+    return Classes(logits.shape[1]).factor_for(logits.double() / unit, accuracy) / unit
+
+
+def _deviations(model: _Logits, train: Labelled) -> dict[str, Tensor]:
+    """Each weight's, in the diagonal Laplace posterior whose prior has the most evidence."""
+    backend = GraphProbes(model, "classification", n_probes=_PROBES)
+    with seeded(0):
+        curvature = backend.diag(train.ids, train.labels)[1]
+    squares = sum(p.square().sum() for p in backend.params) + 1e-30
+    prior = curvature.new_ones(())
+    for _ in range(_EVIDENCE_STEPS):  # MacKay's fixed point, with at least one weight determined.
+        prior = (curvature / (curvature + prior)).sum().clamp(min=1) / squares
+    parts = (curvature + prior).rsqrt().split([p.numel() for p in backend.params])
+    named = backend.params_dict.items()
+    return {name: part.view_as(p) for (name, p), part in zip(named, parts, strict=True)}

@@ -1,0 +1,61 @@
+"""How often a network is right, judged without held-out labels.
+
+The network has seen its labels, so they cannot judge it. A linear model can predict each label
+without it, and so be calibrated on them. Its probabilities then stand in for the missing labels.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dgl_bayes_gsl.data import FeatureScaler, Graph, Labelled, Positions
+from dgl_bayes_gsl.inference.pilot import left_out_errors, smoothed
+from dgl_bayes_gsl.likelihoods.base import best_scale
+
+_HOPS, _POSITIONS = (0, 1, 2, 4), 32
+_MAX_LABELS = 2048
+# A row of this weight is predicted, and teaches nothing.
+_UNSEEN = 1e-9
+
+
+def second_opinion(
+    graph: Graph, feat: Tensor, train: Labelled, ids: Tensor, n_classes: int
+) -> Tensor:
+    """Calibrated class probabilities at ``ids``, from the view that best predicts the labels."""
+    train = train.some(_MAX_LABELS)
+    views = _views(graph, feat, torch.cat([train.ids, ids]))
+    opinions = (_opinion(rows, train.labels, n_classes) for rows in views)
+    return min(opinions, key=lambda opinion: opinion[0])[1]
+
+
+def _views(graph: Graph, feat: Tensor, ids: Tensor) -> list[Tensor]:
+    """The features after some hops and the place in the graph: each alone, and side by side."""
+    views = []
+    if feat.shape[1]:
+        scaled = FeatureScaler(feat.shape[1]).to(graph.weight)(feat)
+        states = enumerate(smoothed(graph, scaled, max(_HOPS)))
+        views = [_unit(state[ids]) for n_hops, state in states if n_hops in _HOPS]
+        views.append(torch.cat(views, dim=1))
+    place = _unit(Positions(_POSITIONS).to(graph.weight)(graph)[ids])
+    return [*views, place, *(torch.cat([joint, place], dim=1) for joint in views[-1:])]
+
+
+def _unit(rows: Tensor) -> Tensor:
+    rows = rows - rows.mean(dim=0)
+    return rows / rows.square().sum(dim=1).mean().sqrt().clamp(min=1e-30)
+
+
+def _opinion(rows: Tensor, labels: Tensor, n_classes: int) -> tuple[float, Tensor]:
+    """The loss on left-out labels, which the first rows have, and the others' probabilities."""
+    n_others = len(rows) - len(labels)
+    targets = F.pad(F.one_hot(labels, n_classes).double(), (0, 0, 0, n_others))
+    weight = F.pad(targets.new_ones(len(labels)), (0, n_others), value=_UNSEEN)
+    predicted = targets - left_out_errors(rows, targets, weight)
+    left_out, others = predicted.split([len(labels), n_others])
+    unit = left_out.std().clamp(min=1e-30)
+
+    def loss(scale: float) -> float:
+        return float(F.cross_entropy(left_out * scale / unit, labels))
+
+    scale = best_scale(loss)
+    return loss(scale), (others * scale / unit).softmax(dim=1)

@@ -19,6 +19,7 @@ from dgl_bayes_gsl.curvature.engine import Engine
 from dgl_bayes_gsl.curvature.hooks import TensorHooks, backward_hooks
 from dgl_bayes_gsl.curvature.id_model import IdModel
 from dgl_bayes_gsl.curvature.loss_roots import LOSSES, loss_root
+from dgl_bayes_gsl.curvature.recording import record
 from dgl_bayes_gsl.curvature.roots import identity_root, random_mixtures
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -53,20 +54,27 @@ class _Call(NamedTuple):
     returned: Tensor
     version: int
     hooks: TensorHooks
+    #: Why its autograd graph is not all of its function, if it is not.
+    fault: ValueError | None
 
 
 def _watch(model: Any, ids: Any) -> Any:
     """Run the active extensions when the gradient of this very call arrives."""
+    if not (torch.is_grad_enabled() and backpack.disable.should_store_io()):
+        return model._outputs(ids)
+    parameters, fault = [p for p in model.parameters() if p.requires_grad], None
     with TensorHooks(are_on=True) as hooks:
-        outputs = model._outputs(ids)
-    is_stored = backpack.disable.should_store_io()
-    if not (isinstance(outputs, Tensor) and outputs.requires_grad and is_stored):
+        try:
+            outputs = record(lambda: model._outputs(ids), model, parameters)
+        except ValueError as error:  # Training and BatchGrad need no more than autograd sees.
+            outputs, fault = model._outputs(ids), error
+    if not (isinstance(outputs, Tensor) and outputs.requires_grad):
         return outputs
 
     # Hooking a copy keeps the engine's own backward passes from calling the hook again.
     returned: Any = outputs.clone()
     returned.grad_fn.metadata[_WATCHED] = True
-    call = _Call(outputs, returned.detach(), returned._version, hooks)
+    call = _Call(outputs, returned.detach(), returned._version, hooks, fault)
 
     def run(gradient: Tensor) -> None:
         model.output = call
@@ -202,6 +210,8 @@ class _DiagGGN(_OnNodes):
         return identity_root(outputs)
 
     def _serve(self, call: _Call, parameters: list[nn.Parameter], gradient: Tensor) -> None:
+        if call.fault is not None:
+            raise call.fault
         address = call.returned.data_ptr()
         root = self.saved_quantities.retrieve_quantity(address, True)
         is_whole = root is not None and root.shape[1:] == call.outputs.shape

@@ -201,3 +201,12 @@ def test_two_calls_that_meet_in_one_loss_are_refused():
     loss = extend(nn.CrossEntropyLoss())(summed, p.targets)
     with pytest.raises(RuntimeError, match="two calls"), backpack.backpack(DiagGGNExact()):
         loss.backward()
+
+
+def test_a_layer_under_no_grad_has_a_zero_gradient_but_no_curvature():
+    p = problem("widening")
+    p.gnn.run = lambda m, conv, x: conv(m.b, torch.no_grad()(conv)(m.a, x))
+    run(p, BatchGrad())
+    assert not p.gnn.a.weight.grad_batch.any()
+    with pytest.raises(ValueError, match="no_grad"):
+        run(p, DiagGGNExact())

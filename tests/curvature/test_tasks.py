@@ -1,6 +1,9 @@
 """Graphs, links and typed nodes, in DGL and PyG, against whole Jacobians."""
 
 import copy
+import re
+import runpy
+from pathlib import Path
 from types import SimpleNamespace
 
 import dgl
@@ -229,3 +232,10 @@ def test_refusals():
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             call()
+
+
+@pytest.mark.parametrize("name", ["graph_classification", "link_prediction", "typed_nodes"])
+def test_the_examples_learn_in_both_libraries(name, capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))
+    first, second = map(int, re.findall(r"(\d+)%", capsys.readouterr().out))
+    assert min(first, second) > 85

@@ -73,3 +73,37 @@ def test_graph_change_shades_edges_by_weight_and_kind():
     assert added[3] == pytest.approx(4 * observed[3])
     assert added[1] > added[0]
     assert observed[1] == observed[0]
+
+
+VALUES, TARGETS = torch.zeros(4, 1), torch.tensor([0.1, -0.5, 1.0, 3.0])
+
+
+def test_reliability_of_values_shows_the_coverage_of_intervals():
+    ax = plots.plot_reliability(VALUES, TARGETS, n_bins=2, std=torch.ones(4, 1))
+    # Central normal intervals of 25 and 75 % reach 0.32 and 1.15 deviations.
+    np.testing.assert_allclose(points(ax, 1), [[0.25, 0.75], [0.25, 0.75]])
+    ax = plots.plot_reliability(VALUES, TARGETS, n_bins=2, std=torch.full((4,), 0.5))
+    assert ax.get_legend().texts[0].get_text() == "ECE 12.5 %"
+    with pytest.raises(ValueError, match="also pass std"):
+        plots.plot_reliability(VALUES, TARGETS)
+    with pytest.raises(ValueError, match="std must have the predictions' shape"):
+        plots.plot_reliability(VALUES, TARGETS, std=torch.ones(3))
+
+
+def test_pavpu_counts_a_value_as_right_within_a_tolerance():
+    uncertainty = torch.tensor([0.0, 1, 3, 4])
+    ax = plots.plot_pavpu(VALUES, TARGETS, uncertainty, tolerance=0.6)
+    np.testing.assert_allclose(points(ax, 0)[1, [0, 25, 50]], [0.75, 1, 0.5])
+    with pytest.raises(ValueError, match="also pass tolerance"):
+        plots.plot_pavpu(VALUES, TARGETS, uncertainty)
+
+
+@pytest.mark.parametrize("labels", [[0.5, 0.5, 2.5, np.nan], [[1, 0], [1, 0], [0, 1], [np.nan, 0]]])
+def test_graph_change_colours_nodes_by_any_kind_of_target(labels):
+    graph = dgl.graph(([0, 1], [1, 2]), num_nodes=4)
+    graph.edata["weight"] = torch.ones(2)
+    ax, _ = plots.plot_graph_change(graph, graph, np.array(labels))
+    ax.figure.canvas.draw()
+    first, second, third, unknown = map(tuple, ax.collections[1].get_facecolors())
+    assert first == second != third
+    assert len(set(unknown[:3])) == 1

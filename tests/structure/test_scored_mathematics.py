@@ -13,12 +13,12 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from dgl_bayes_gsl import LAG, GraphGGN
 from dgl_bayes_gsl.curvature.evidence import fitted_laplace
 from dgl_bayes_gsl.data import Graph
+from dgl_bayes_gsl.data.embedding import Embedding
 from dgl_bayes_gsl.likelihoods import discrete
 from dgl_bayes_gsl.nn import encoder
 from dgl_bayes_gsl.ops.signals import pair_signals
 from dgl_bayes_gsl.ops.sparse import compress
 from dgl_bayes_gsl.structure import posterior
-from dgl_bayes_gsl.structure.embedding import Embedding
 from dgl_bayes_gsl.structure.tempering import tempered_evidence
 from tests import reference
 from tests.structure.data import C, D, dense, dense_logits, inputs, planted

@@ -77,8 +77,8 @@ def run_gcn(data: Dataset, seed: int, depth: int = 2) -> dict[str, float]:
     split, graph = split_of(data, seed), baselines.undirected_with_loops(data.graph)
     model = GCN(F.normalize(data.feat), data.n_classes, depth)
     logits = baselines.train(model, graph, data.feat, data.labels, split)
-    likelihood = Classes(data.n_classes)
-    likelihood.calibrate(logits[None, split.val], data.labels[split.val])
+    likelihood, held_out = Classes(data.n_classes), data.labels[split.val]
+    likelihood.calibrate(logits[None, split.val], held_out, torch.ones(len(held_out)))
     uncalibrated = score(logits.softmax(dim=1), data, split, "_uncalibrated")
     return score(likelihood(logits).softmax(dim=1), data, split) | uncalibrated
 

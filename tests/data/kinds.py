@@ -106,6 +106,7 @@ KINDS = {
     "Graph": lambda: networkx_graph(nx.Graph),
     "Graph, weights both ways": lambda: networkx_graph(nx.Graph, weights="both ways"),
     "MultiGraph": lambda: networkx_graph(nx.MultiGraph, weights="one way"),
+    "numbered": lambda: networkx_graph(nx.MultiGraph, list(range(N))),
     "MultiDiGraph": lambda: networkx_graph(nx.MultiDiGraph),
     "view": networkx_view,
 }

@@ -135,7 +135,7 @@ def test_node_model(name):
 
 
 @pytest.mark.parametrize("as_function", [False, True])
-@pytest.mark.parametrize("name", [*FAMILIES, "pyg EdgeIndex"])
+@pytest.mark.parametrize("name", [*FAMILIES[:-1], "numbered", "pyg EdgeIndex"])
 def test_candidates(name, as_function, tmp_path):
     def calls(candidates, _):
         own = {"candidates": lambda graph, feat: candidates} if as_function else {}

@@ -57,7 +57,8 @@ def elbo_fit(model, problem, weight=None, **changes):
     """The object behind ``fit``, before its first step."""
     settings = {"lr": 0.01, "consistency": 0, "calibrate": False, "distributed": False}
     settings = Settings(**settings | {"n_particles": 1, "val_every": 1} | changes)
-    train = Labelled(problem.train.nonzero()[:, 0], problem.labels[problem.train])
+    ids = problem.train.nonzero()[:, 0]
+    train = Labelled(ids, problem.labels[ids], torch.ones(len(ids)).double())
     graph = model._prepared(problem.graph, problem.feat, weight)
     return ElboFit(model, graph, Targets(train, None, len(problem.feat)), settings)
 
@@ -85,11 +86,19 @@ def normalised(dense):
 
 
 def scaled(feat):
+    """For features without a whole row of outliers."""
     feat = np.asarray(feat)
     centred = feat - np.sort(feat, axis=0)[(len(feat) - 1) // 2]
-    sizes = [np.sqrt(np.mean(c[c != 0] ** 2)) if c.any() else 1 for c in centred.T]
-    columns = centred / sizes
-    return columns / np.sqrt((columns**2).sum(axis=1).mean())
+    columns, n_usual = np.zeros_like(centred), 0
+    for index in np.flatnonzero(centred.any(axis=0)):
+        sizes = np.abs(centred[:, index])
+        limit = 4 * np.quantile(sizes[sizes > 0], 0.9, method="lower")
+        usual = sizes[(sizes > 0) & (sizes <= limit)]
+        drawn_in = sizes.clip(max=limit) * (1 + np.log((sizes / limit).clip(1)))
+        columns[:, index] = np.sign(centred[:, index]) * drawn_in / np.sqrt(np.mean(usual**2))
+        n_usual += len(usual)
+    rows = columns / np.sqrt(n_usual / len(feat))
+    return rows / (np.linalg.norm(rows, axis=1, keepdims=True) / 5).clip(1)
 
 
 def importance(model, dense, feat):

@@ -13,7 +13,8 @@ def run(**settings):
 
 
 def test_consistency_lets_unlabelled_nodes_help():
-    assert run(epochs=150).loss < run(epochs=150, consistency=0).loss - 0.06
+    plain = partial(run, epochs=150, calibrate=False)
+    assert plain().loss < plain(consistency=0).loss - 0.06
 
 
 def test_calibration_brings_confidence_to_accuracy():

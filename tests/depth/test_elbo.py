@@ -27,6 +27,7 @@ def pyro_elbo(model, *inputs, seed=1):
 
 def log_likelihood(model, problem, mask_logits, weight=None):
     dense = reference.adjacency(problem.graph, weight)
+    dense /= np.quantile(dense[dense > 0], 0.5, method="lower")
     logits = reference.logits(model, dense, problem.feat, special.expit(mask_logits.numpy()))
     labels = problem.labels.numpy()
     if labels.ndim == 2:

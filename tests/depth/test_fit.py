@@ -97,7 +97,7 @@ def test_calibration_recovers_a_known_temperature():
     logits = 2 * torch.randn(20_000, 3)
     labels = torch.distributions.Categorical(logits=0.4 * logits).sample()
     likelihood = Classes(3)
-    likelihood.calibrate(logits[None], labels)
+    likelihood.calibrate(logits[None], labels, torch.ones(len(labels)))
     assert likelihood.scale.item() == pytest.approx(0.4, rel=0.05)
 
 
@@ -122,8 +122,9 @@ def test_consistency_term(n_labelled, weight, multilabel):
 def test_refitting_on_other_features_starts_from_the_same_function():
     problem = planted(1)
     model = fitted(problem, epochs=5)
-    before = model(problem.graph, problem.feat)
-    model.fit(*problem._replace(feat=problem.feat + 3), epochs=1, lr=1e-12, progress=False)
+    model.likelihood.scale.fill_(1)
+    before, moved = model(problem.graph, problem.feat), problem._replace(feat=problem.feat + 3)
+    model.fit(*moved, epochs=1, lr=1e-12, calibrate=False, progress=False)
     torch.testing.assert_close(model(problem.graph, problem.feat), before)
 
 

@@ -101,7 +101,7 @@ def test_scaler_undoes_offsets_and_units_and_remembers_them():
     feat, scaler = tiny().feat, FeatureScaler(5).double()
     distorted = feat * torch.tensor([1e6, 1e-6, 1, 3, 0]) + torch.tensor([0, 0, 1e4, -2, 0.1])
     expected = reference.scaled(feat * torch.tensor([1, 1, 1, 1, 0]))
-    scaler.adapt(distorted)
+    scaler.adopt(scaler.scaling_for(distorted))
     np.testing.assert_allclose(scaler(distorted[:4]), expected[:4], atol=1e-9)
 
 

@@ -61,7 +61,7 @@ def test_vectorised_particles_without_edges(hop, beta_process):
 def test_a_new_dtype_or_scale_is_seen_between_steps():
     model, (graph, feat, *_) = scrambled(dropout=0, feature_noise=False).train(), tiny()
     for change in (
-        lambda: model.scaler.adapt(feat + 1),
+        lambda: model.scaler.adopt(model.scaler.scaling_for(feat + 1)),
         lambda: model.scaler.is_set.fill_(False),
         model.float,
     ):

@@ -141,20 +141,21 @@ def grouped(groups):
     return {f"{group} {name}" for group, names in groups.items() for name in names.split()}
 
 
-EVERY = {"recipe", "target scale"}
-ANY_LAG = EVERY | {"facts of the fit", "posterior deviations"}
+EVERY, CLASSES = {"recipe", "target scale", "fitted rows"}, {"target confidence"}
+SCALER = "is_set limit longest remainder scale shift"
+ANY_LAG = EVERY | CLASSES | {"facts of the fit", "posterior deviations"}
+ANY_LAG |= grouped({"scored features": SCALER})
 SCORED = ANY_LAG | grouped(
     {
         "edges": "loop mean_log_degree signal_deviation signal_mean",
         "embedding": "centre idf",
-        "scored features": "is_set scale shift",
     }
 )
 SCORER = grouped({"scorer": "bias log_steepness"})
 DIFFUSION = grouped({"encoder": "bias weight", "head": "bias own spread"})
 DEPTH = EVERY | grouped(
     {
-        "features": "is_set scale shift",
+        "features": SCALER,
         "hidden": "bias raw_noise weight",
         "output": "bias weight",
         "sticks": "a b",
@@ -175,7 +176,7 @@ TENSORS = {
             "convolution": "first_bias first_weight residual_weight second_bias second_weight",
         }
     ),
-    "depth_convolution": DEPTH | {"hop 0", "hop 1", "hop 2", "kernel gamma"},
+    "depth_convolution": DEPTH | CLASSES | {"hop 0", "hop 1", "hop 2", "kernel gamma"},
     "depth_multilabel": DEPTH | {"kernel degree"},
 }
 
@@ -192,6 +193,13 @@ def test_tensors_keep_their_names_in_format_2(name, tmp_path):
     for tensors in (saved.state, state["module"], state["kept"][1], state["earlier"][1]):
         assert tensors.keys() == TENSORS[name]
     assert saved.state.keys() & model.state_dict().keys() == {"recipe"}
+
+
+def test_a_regression_without_features_keeps_its_names_too(tmp_path):
+    DepthGNN(0, 1, likelihood="regression").save(tmp_path / "model")
+    more = grouped({"positions": "coordinates role_moments smoothness", "target": "mean spread"})
+    expected = DEPTH - {"hidden raw_noise"} | more | {"kernel gamma", "own head"}
+    assert archive.read(tmp_path / "model", "DepthGNN").state.keys() == expected
 
 
 @pytest.mark.parametrize(("learner", "constants"), [(LAG, LATER_LAG), (DepthGNN, LATER_DEPTH)])

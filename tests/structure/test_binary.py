@@ -16,6 +16,7 @@ from tests.real_inputs import RealInputs
 
 N, D, C = 30, 6, 3
 QUICK = {"epochs": 9, "burn_in": 2, "update_every": 3, "steps": 2, "edge_lr": 2, "progress": False}
+QUICK |= {"weight_decay": 5e-4, "edge_decay": 5e-4, "calibrate": False}
 
 
 def planted(n_nodes=N, n_edges=45):
@@ -109,7 +110,8 @@ def test_ends_at_the_best_checkpoint_after_burn_in(keep, key, sign):
     # Wrong validation labels put the least validation loss well before the end.
     data["labels"] = data["labels"].where(data["train_mask"], (data["labels"] + 1) % C)
     torch.manual_seed(0)
-    model, arguments = LAG(D, C, edges="binary", hidden=8), (data["graph"], data["feat"])
+    model = LAG(D, C, edges="binary", hidden=8, residual=False)
+    arguments = data["graph"], data["feat"]
     history = model.fit(
         **data,
         **QUICK | {"epochs": 18, "lr": 0.3, "burn_in": 3},

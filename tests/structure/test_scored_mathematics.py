@@ -156,7 +156,7 @@ def test_the_scorer_climbs_the_tempered_objective_and_its_prior(objective, struc
 @pytest.mark.parametrize("precision", [0.1, 1e5])
 def test_the_likelihoods_power_is_accurate_in_float32(structure, precision):
     model, data, _ = fitted()
-    network, graph = model.float()._network(*inputs(data), None, None)
+    network, graph, _ = model.float()._network(*inputs(data), None, None)
     nodes = network.on(graph.with_weight(graph.weight.detach()))
     mask, options = data["train_mask"], {"batch_size": None, "distributed": False}
     options |= {"prior_precision": precision, "hessian_structure": structure, "backend": GraphGGN}
@@ -202,7 +202,7 @@ def test_posterior_draws_have_the_cooled_linearised_variance(monkeypatch):
     torch.testing.assert_close(model.deviations**2, variance, rtol=0.3, atol=0)
 
     model.deviations.copy_(variance.sqrt())
-    network, graph = model._network(*inputs(data), None, None)
+    network, graph, _ = model._network(*inputs(data), None, None)
     _, draws = posterior.draw_outputs(model, network, graph, None, 500, None)
     expected = 0.18**2 * reference.jacobian(outputs, theta).square() @ variance
     torch.testing.assert_close(draws.var(0), expected, rtol=0.3, atol=0)
@@ -213,6 +213,6 @@ def test_centred_samples_average_to_the_prediction():
     mean = 3 * torch.randn(40, 4).double()
     goal = (0.7 * mean).softmax(1)
     samples = (mean + 2 * torch.randn(32, 40, 4)).softmax(2)
-    discrete._move_mean(samples, goal)
+    discrete._move_mean(samples, goal, discrete._CENTRING_ROUNDS)
     torch.testing.assert_close(samples.mean(0), goal, atol=1e-4, rtol=0)
     torch.testing.assert_close(samples.sum(2), torch.ones(32, 40).double())

@@ -16,7 +16,9 @@ _SHARPNESS = 2.0
 _MOST_LOST, _COMMON, _BALANCING_ROUNDS = 0.2, 0.4, 2
 # An accuracy counts this many more labels, as wrong.
 _DOUBTED_LABELS = 0.5
-_CENTRING_ROUNDS, _NODES_AT_ONCE = 30, 512
+_CENTRING_ROUNDS = 30
+# Few enough that those rounds stay in the cache.
+_ENTRIES_AT_ONCE = 2**16
 
 
 class Discrete(Likelihood):
@@ -50,9 +52,9 @@ class Discrete(Likelihood):
         return torch.sum(sharpened * self.log_answers(outputs), dim=(-2, -1))
 
     def uncertainty(self, draws: Tensor, centre: Tensor | None = None) -> Uncertainty:
-        parts = []
-        for start in range(0, draws.shape[1], _NODES_AT_ONCE):
-            nodes = slice(start, start + _NODES_AT_ONCE)
+        parts, size = [], max(1, _ENTRIES_AT_ONCE // (len(draws) * draws.shape[2]))
+        for start in range(0, draws.shape[1], size):
+            nodes = slice(start, start + size)
             samples = self.beliefs(draws[:, nodes].double())
             goal = None if centre is None else self.beliefs(centre[nodes].double())
             parts.append(entropies(samples, goal))

@@ -37,13 +37,22 @@ class Stored(nn.Module, ABC, Generic[OwnOptions]):
 
     def save(self, path: archive.FilePath) -> None:
         """Write the options and all that was learned to one file, atomically."""
+        archive.write(path, self._name, *self._contents())
+
+    def _contents(self) -> tuple[dict[str, Any], dict[str, Any]]:
         options = self.options.values
         chosen = {name: _for_file(options[name]) for name in sorted(self.options.chosen)}
-        archive.write(path, self._name, chosen, self._named(self.state_dict()))
+        return chosen, self._named(self.state_dict())
 
     @classmethod
     def _load(cls, path: archive.FilePath, **own_parts: Any) -> Self:
-        options, named = migrations.model(cls._name, archive.read(path, cls._name))
+        return cls._from_contents(archive.read(path, cls._name), path, **own_parts)
+
+    @classmethod
+    def _from_contents(
+        cls, contents: archive.Contents, path: archive.FilePath, **own_parts: Any
+    ) -> Self:
+        options, named = migrations.model(cls._name, contents)
         for name, part in own_parts.items():
             if isinstance(options.get(name), dict):
                 options[name] = Listed(**options[name])

@@ -1,0 +1,1 @@
+"""Models that need no choice and no tuning."""

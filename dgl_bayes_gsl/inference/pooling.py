@@ -1,0 +1,120 @@
+"""Weigh several models by their held-out predictions."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import scipy
+import torch
+from torch import Tensor
+
+#: The negative log likelihood of all held-out labels, given their outputs.
+Loss = Callable[[Tensor], Tensor]
+
+# The deviations of normal priors: on a member's log temperature, on the share of the base outputs,
+# on a weight's logarithm, and on the log of the pool's own temperature.
+_TEMPERATURE_WIDTH, _BASE_WIDTH, _WEIGHT_WIDTH, _SCALE_WIDTH = 0.7, 0.3, 1.0, 0.15
+# A member's weight starts lower by this much for each standard error that it is behind the best.
+_START_SLOPE = 0.5
+_LEAST_WEIGHT = 0.03
+
+
+@dataclass(frozen=True)
+class Pool:
+    """``base + Σ weight · temperature · (outputs − base)``: for classes, a sum of log probabilities.
+
+    Attributes:
+        weights: Of the members that earned any. They sum to 1.
+        temperatures: What calibrates each of those.
+        base: The outputs of a model that knows only how common each label is.
+        shift: What calibration adds.
+    """
+
+    weights: dict[str, float]
+    temperatures: dict[str, float]
+    base: Tensor
+    shift: Tensor
+
+    @classmethod
+    def fit(
+        cls, held_out: Mapping[str, Tensor], base: Tensor, losses: Callable[[Tensor], Tensor]
+    ) -> Self:
+        """``losses`` gives each held-out label's negative log likelihood, for ``(n, C)`` outputs."""
+        names, base = list(held_out), base.double()
+        if not names or len(held_out[names[0]]) < 2:
+            equal = dict.fromkeys(names, 1 / max(len(names), 1))
+            return cls(equal, dict.fromkeys(names, 1.0), base.float(), 0 * base.float())
+
+        def loss(outputs: Tensor) -> Tensor:
+            return losses(base + outputs).sum()
+
+        evidence = torch.stack([held_out[name].double() - base for name in names])
+        temperatures, shares = torch.stack([_calibrated(part, base, loss) for part in evidence]).T
+        members = temperatures[:, None, None] * evidence + shares[:, None, None] * base
+        start = -_START_SLOPE * _errors_behind(torch.stack([losses(base + m) for m in members]))
+        kept = torch.arange(len(names))
+        weights, scale = _weighed(members, start, loss)
+        if (weights < _LEAST_WEIGHT).any():
+            kept = kept[weights >= _LEAST_WEIGHT]
+            weights, scale = _weighed(members[kept], start[kept], loss)
+        names = [names[place] for place in kept]
+        return cls(
+            dict(zip(names, weights.tolist(), strict=True)),
+            dict(zip(names, (scale * temperatures[kept]).tolist(), strict=True)),
+            base.float(),
+            (scale * (weights @ shares[kept]) * base).float(),
+        )
+
+    def __call__(self, outputs: Mapping[str, Tensor]) -> Tensor:
+        """``(n, C)``, or ``(C,)`` if the pool is empty."""
+        parts = (weight * self._evidence(name, outputs) for name, weight in self.weights.items())
+        return sum(parts, self.base + self.shift)
+
+    def disagreement(self, outputs: Mapping[str, Tensor]) -> Tensor:
+        """The variance of the members' calibrated outputs, under their weights."""
+        mean = self(outputs) - self.base - self.shift
+        gaps = (w * (self._evidence(name, outputs) - mean) ** 2 for name, w in self.weights.items())
+        return sum(gaps, torch.zeros_like(mean))
+
+    def _evidence(self, name: str, outputs: Mapping[str, Tensor]) -> Tensor:
+        return self.temperatures[name] * (outputs[name] - self.base)
+
+
+def _calibrated(evidence: Tensor, base: Tensor, loss: Loss) -> Tensor:
+    """One member's temperature, and the share of ``base`` that it should add."""
+    widths = torch.tensor([_TEMPERATURE_WIDTH, _BASE_WIDTH]).double()
+    moves = _most_probable(lambda x: loss(x[0].exp() * evidence + x[1] * base), widths)
+    return torch.stack([moves[0].exp(), moves[1]])
+
+
+def _weighed(members: Tensor, start: Tensor, loss: Loss) -> tuple[Tensor, Tensor]:
+    def unpack(moves: Tensor) -> tuple[Tensor, Tensor]:
+        return (start + moves[:-1]).softmax(dim=0), moves[-1].exp()
+
+    def pooled_loss(moves: Tensor) -> Tensor:
+        weights, scale = unpack(moves)
+        return loss(torch.tensordot(scale * weights, members, 1))
+
+    widths = torch.tensor([_WEIGHT_WIDTH] * len(members) + [_SCALE_WIDTH]).double()
+    return unpack(_most_probable(pooled_loss, widths))
+
+
+def _errors_behind(losses: Tensor) -> Tensor:
+    """From ``(members, n)`` losses, each member's paired t statistic against the best."""
+    gaps = losses - losses[losses.sum(dim=1).argmin()]
+    return gaps.sum(dim=1) / (gaps.var(dim=1) * gaps.shape[1] + 1).sqrt()
+
+
+@torch.enable_grad()
+def _most_probable(loss: Loss, widths: Tensor) -> Tensor:
+    """The moves that minimise ``loss`` under centred normal priors of these ``widths``."""
+
+    def value_and_slope(point: np.ndarray) -> tuple[float, np.ndarray]:
+        units = torch.tensor(point, requires_grad=True)
+        value = loss(units * widths) + units.square().sum() / 2
+        return value.item(), torch.autograd.grad(value, units)[0].numpy()
+
+    start, bounds = np.zeros(len(widths)), [(-10, 10)] * len(widths)
+    found = scipy.optimize.minimize(value_and_slope, start, jac=True, bounds=bounds, tol=1e-8)
+    return torch.from_numpy(found.x) * widths

@@ -1,0 +1,113 @@
+"""Views of a node: what it is like, what its surroundings are like, and where it lies."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dgl_bayes_gsl.data import Graph
+from dgl_bayes_gsl.data.positions import with_roles
+from dgl_bayes_gsl.nn.hop import degree_scale, hop
+
+Named = Iterator[tuple[str, Tensor]]
+
+# A saved model names its views, so a changed view must get a new name.
+_SMOOTHING_HOPS, _LABEL_HOPS, _POSITION_WIDTHS = (1, 2, 4, 8, 16), (1, 2, 4, 8), (4, 16, 128)
+# Of embedded features, so many directions are smoothed.
+_SMOOTHED_DIRECTIONS = 128
+# Fewer of them are topics, which few labels can tell apart: how many, after each number of hops.
+_TOPICS = {0: (8, 32), 2: (24,), 4: (8, 64), 8: (24,)}
+_LABEL_FOLDS = 10
+
+
+class Description(NamedTuple):
+    """What a ``Profile`` makes of the features. Either part may have no columns."""
+
+    ranks: Tensor
+    directions: Tensor
+
+    def leading(self, count: int) -> Tensor:
+        return torch.cat([self.ranks, self.directions[:, :count]], dim=1)
+
+
+def own_views(own: Description) -> Named:
+    yield "own features", torch.cat(own, dim=1)
+    yield from _topics(own.directions, 0)
+
+
+def neighbour_views(graph: Graph, own: Description) -> Named:
+    """``graph`` is merged and symmetric."""
+    yield "degrees", with_roles(graph, own.ranks[:, :0])
+    state, n_ranks = own.leading(_SMOOTHED_DIRECTIONS), own.ranks.shape[1]
+    if state.shape[1] == 0:
+        return
+    yield from mean_views(graph, state)
+    smoothing = _normalised(graph.with_self_loops(), "both")
+    for hops in range(1, max(_SMOOTHING_HOPS) + 1):
+        state = hop(smoothing, state)
+        if hops in _SMOOTHING_HOPS:  # Only the angle of an embedding has a meaning.
+            yield f"features smoothed over {hops}", state if n_ranks else F.normalize(state)
+        yield from _topics(state[:, n_ranks:], hops)
+
+
+def mean_views(graph: Graph, state: Tensor) -> Named:
+    averaging = _normalised(graph, "right")
+    for hops in (1, 2):
+        yield f"mean features at {hops}", (state := hop(averaging, state))
+
+
+def position_views(coordinates: Tensor) -> Named:
+    for width in _POSITION_WIDTHS:
+        yield f"position in {width} directions", F.normalize(coordinates[:, :width])
+
+
+def label_views(graph: Graph, ids: Tensor, targets: Tensor, places: Tensor) -> Named:
+    """The means of nearby centred ``targets``, to which a labelled node's own never adds.
+
+    The labels are dealt into folds by their ``places`` in the fit. A labelled node sees those
+    outside its fold, and any other node sees each at the same share.
+    """
+    walk, lazy_walk = _normalised(graph, "right"), _normalised(graph.with_self_loops(), "right")
+
+    def spread(shares: Tensor) -> Iterator[Tensor]:
+        state = targets.new_zeros(graph.n_nodes, targets.shape[1] + 1)
+        state[ids] = F.pad(targets, (0, 1), value=1) * shares[:, None]
+        for hops in range(1, max(_LABEL_HOPS) + 1):
+            # The first steps never stay put, since neighbours may well differ from a node.
+            state = hop(walk if hops <= 2 else lazy_walk, state)
+            if hops in _LABEL_HOPS:
+                yield state
+
+    sums = list(spread(targets.new_full(ids.shape, 1 - 1 / _LABEL_FOLDS)))
+    for fold in range(_LABEL_FOLDS):
+        is_inside = places % _LABEL_FOLDS == fold
+        for total, others in zip(sums, spread((~is_inside).to(targets)), strict=True):
+            total[ids[is_inside]] = others[ids[is_inside]]
+    # A mean of few labels is drawn towards 0.
+    doubt = max(len(ids), 1) / graph.n_nodes / 2
+    for hops, total in zip(_LABEL_HOPS, sums, strict=True):
+        yield f"labels within {hops}", total[:, :-1] / (total[:, -1:] + doubt)
+
+
+def is_tied(name: str) -> bool:
+    """Whether this view has a meaning only in the graph of the fit."""
+    return name.startswith(("position", "labels"))
+
+
+def reach(name: str) -> int:
+    """How many hops a view looks."""
+    if name.startswith("position"):
+        return max(_SMOOTHING_HOPS)
+    return int(found[0]) if (found := re.search(r"\d+$", name)) else int(name == "degrees")
+
+
+def _topics(directions: Tensor, hops: int) -> Named:
+    for count in _TOPICS.get(hops, ()):
+        yield f"{count} topics smoothed over {hops}", F.normalize(directions[:, :count])
+
+
+def _normalised(graph: Graph, norm: str) -> Graph:
+    return graph.with_weight(graph.weight * degree_scale(graph, graph.weight, norm))

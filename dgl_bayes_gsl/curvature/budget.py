@@ -9,8 +9,8 @@ from torch.utils.checkpoint import checkpoint
 
 DEFAULT_MEMORY_BUDGET = 2**30
 
-# A claimed array lives beside its temporaries and, later, their gradients.
-_COPIES = 4
+# A claimed array lives beside its temporaries and, if they are recorded, as many gradients.
+_COPIES = 2
 _HEADROOM = 1.5
 
 
@@ -27,7 +27,8 @@ class Budget:
         self.used = 0
 
     def claim(self, n_values: int, n_indices: int = 0) -> None:
-        self.used += _COPIES * (n_values * self.element_size + n_indices * 8)
+        copies = 2 * _COPIES if torch.is_grad_enabled() else _COPIES
+        self.used += copies * (n_values * self.element_size + n_indices * 8)
         if self.used > self.limit:
             raise _OverBudget
 

@@ -19,7 +19,8 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.curvature.budget import Budget
-from dgl_bayes_gsl.ops.csr import Csr, distinct
+from dgl_bayes_gsl.ops.compiled import is_compiled_constant
+from dgl_bayes_gsl.ops.csr import Csr, distinct, sum_of_products
 from dgl_bayes_gsl.ops.gram import separable_gram
 from dgl_bayes_gsl.ops.path_sums import Paths, narrow, path_sums, widen
 
@@ -374,6 +375,12 @@ def _carried_out(terms: Sequence[Deferred], width: int) -> Paired:
     """The sum of ``terms`` on the pairs of their tensor, narrowed to ``width``."""
     first = terms[0].base
     _, n_rows = shape = first.reach.n_rows, terms[0].links.n_cols
+    stays_uniform = width == first.width and _share_a_basis(terms)
+    products = [(term.base.reach, term.links) for term in terms]
+    if stays_uniform and is_compiled_constant(*(m.value for pair in products for m in pair)):
+        size = min(math.prod(shape), sum(b.count_in(a.col) for a, b in products))
+        first.budget.claim(size, size)
+        return replace(first, reach=sum_of_products(products))
     origins, links, keys, weights = zip(*map(_paths, terms), strict=True)
     places, slot = distinct(torch.cat(keys), math.prod(shape))
     slots = slot.split([len(key) for key in keys])
@@ -384,7 +391,7 @@ def _carried_out(terms: Sequence[Deferred], width: int) -> Paired:
     def with_reach(parts: list[Tensor]) -> Csr:
         return Csr.from_sorted(places // n_rows, places % n_rows, sum(parts[1:], parts[0]), shape)
 
-    if width == first.width and _share_a_basis(terms):
+    if stays_uniform:
         return replace(first, reach=with_reach(reaches))
     if len(terms) > 1:
         # Branches of opposite sign must not cancel the reach. Unlike abs, this has slope 1 at 0.

@@ -173,7 +173,7 @@ def _body_and_head(base: Paired) -> tuple[Tensor, Tensor | None]:
     base.budget.claim(base.reach.n_entries * head.shape[2])
     if base.gate is None:
         return base.reach.value[:, None, None].expand(-1, 1, head.shape[2]), head
-    return (base.reach.value[:, None] * base.gate.index_select(0, base.field[1]))[:, None], head
+    return base.gate.index_select(0, base.field[1]).mul_(base.reach.value[:, None])[:, None], head
 
 
 def _sample_sums(reach: Csr, sizes: Tensor) -> Tensor:

@@ -27,6 +27,12 @@ def is_compiled_for(tensor: Tensor) -> bool:
     return tensor.is_cpu and tensor.dtype in COMPILED_DTYPES
 
 
+def is_compiled_constant(*tensors: Tensor) -> bool:
+    """Whether a compiled loop that has no gradient can take these."""
+    is_constant = not (torch.is_grad_enabled() and any(t.requires_grad for t in tensors))
+    return is_constant and all(map(is_compiled_for, tensors))
+
+
 def kernel(loop: Callable[..., Any]) -> Any:
     """Compile ``loop``, which must lie in this package, on first use."""
     # Numba looks for changes in the loop's own file alone, but names its cache after the loop.

@@ -1,14 +1,18 @@
 """Sparse matrices whose gradients stay sparse, which those of ``torch.sparse`` do not."""
 
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
+import scipy
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dgl_bayes_gsl.ops.compiled import is_compiled_for
+from dgl_bayes_gsl.ops.compiled import as_arrays, is_compiled_for
 
 # A dense product is about this many times faster an entry than a sparse one.
 _DENSE_SPEEDUP = 8
@@ -167,3 +171,27 @@ class Csr:
                 per_sample_weights=self.value,
             )
         return product.unflatten(1, dense.shape[1:])
+
+
+def sum_of_products(pairs: Sequence[tuple[Csr, Csr]]) -> Csr:
+    """``Σ left @ right`` on the CPU, without a gradient or zeros. It never lists the paths."""
+
+    def for_scipy(matrix: Csr) -> Any:
+        parts = as_arrays(matrix.value, matrix.col, matrix.ptr)
+        return scipy.sparse.csr_array(parts, (matrix.n_rows, matrix.n_cols))
+
+    lefts = [for_scipy(left) for left, _ in pairs]
+    sizes = (left.n_rows * max(right.n_rows, right.n_cols) for left, right in pairs)
+    is_dense = sum(left.nnz for left in lefts) * _DENSE_SPEEDUP >= sum(sizes)
+    # Column by column, SciPy multiplies a dense matrix without copying it.
+    total = reduce(
+        operator.iadd,
+        (
+            (left.toarray(order="F") if is_dense else left) @ for_scipy(right)
+            for left, (_, right) in zip(lefts, pairs, strict=True)
+        ),
+    )
+    if is_dense:
+        return Csr.nonzeros(torch.from_numpy(total).contiguous())
+    ptr, col, value = map(torch.from_numpy, (total.indptr, total.indices, total.data))
+    return Csr(ptr.long(), col.long(), value, total.shape[1])

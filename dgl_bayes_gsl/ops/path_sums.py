@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.ops.compiled import Array, is_compiled_for, kernel, launch, zeros
+from dgl_bayes_gsl.ops.compiled import Array, is_compiled_constant, kernel, launch, zeros
 from dgl_bayes_gsl.ops.csr import Csr
 
 
@@ -25,8 +25,7 @@ class Paths(NamedTuple):
 
     @property
     def is_compiled(self) -> bool:
-        is_constant = not (self.blocks.requires_grad or self.gate.requires_grad)
-        return is_compiled_for(self.blocks) and (is_constant or not torch.is_grad_enabled())
+        return is_compiled_constant(self.blocks, self.gate)
 
     def only_weighs(self, width: int) -> bool:
         """Whether each path adds a multiple of its block to a sum of this ``width``."""

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.curvature.calling import takes_edges, takes_weights
-from dgl_bayes_gsl.curvature.node_model import NodeModel
 from dgl_bayes_gsl.data import Graph, Inputs
+from dgl_bayes_gsl.data.adapters.attention_layers import attention_layers
 from dgl_bayes_gsl.nn.hop import DEGREE_POWERS, reweight_for_norm
+from dgl_bayes_gsl.structure.network import WeightedModel
 
 _TRIAL_NODES = 256
 _REMEDY = (
@@ -27,7 +28,7 @@ def find_norm(gnn: nn.Module, given: Inputs, n_classes: int, n_blocks: int) -> s
     if takes_edges(gnn):
         return "normalised"
     feat = given.feat.to(given.graph.weight.dtype)
-    if not takes_weights(gnn):
+    if not (takes_weights(gnn) or attention_layers(gnn)):
         raise TypeError(f"gnn.forward must take an edge_weight argument. {_REMEDY}")
 
     # A jittered copy: a layer that starts at zero would hide what lies before it.
@@ -45,7 +46,7 @@ def find_norm(gnn: nn.Module, given: Inputs, n_classes: int, n_blocks: int) -> s
     graph, sampler = edges.with_self_loops(), [-1] * n_blocks or None
 
     def outputs(graph: Graph, weight: Tensor) -> Tensor:
-        return NodeModel(network, graph, feat, weight, sampler=sampler)(ids)
+        return WeightedModel(network, graph, feat, weight, sampler=sampler)(ids)
 
     kept = edges.where(is_on).with_self_loops()
     expected = outputs(kept, kept.weight)

@@ -1,16 +1,33 @@
 """LAG's network, and how it is called on a learned graph."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.curvature.calling import takes_edges
+from dgl_bayes_gsl.curvature.calling import takes_edges, takes_weights
 from dgl_bayes_gsl.curvature.node_model import NodeModel
 from dgl_bayes_gsl.data import Batching, Graph
+from dgl_bayes_gsl.data.adapters.attention_layers import weighted_attention
 from dgl_bayes_gsl.nn.hop import degree_scale, reweight_for_norm
+
+
+class WeightedModel(NodeModel):
+    """A ``NodeModel`` whose attention layers take an edge of weight 0 for no edge."""
+
+    def _call(self, graph: Any, feat: Tensor, weight: Any) -> Tensor:
+        with weighted_attention(self.gnn, weight), _without_weights(self.gnn):
+            return super()._call(graph, feat, weight)
+
+
+def _without_weights(gnn: nn.Module) -> AbstractContextManager[Any]:
+    """A network of attention layers alone need take no ``edge_weight``."""
+    if takes_edges(gnn) or takes_weights(gnn):
+        return nullcontext()
+    return gnn.register_forward_pre_hook(lambda _, args, __: (args, {}), with_kwargs=True)
 
 
 @dataclass(frozen=True)
@@ -33,7 +50,7 @@ class Network:
         if self._last:
             nodes = self._last.pop().with_edges(graph, weight)
         else:
-            nodes = NodeModel(self.gnn, graph, self.feat, weight, sampler=self.batching.sampler)
+            nodes = WeightedModel(self.gnn, graph, self.feat, weight, sampler=self.batching.sampler)
         self._last.append(nodes)
         return nodes
 

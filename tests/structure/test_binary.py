@@ -6,7 +6,7 @@ import dgl
 import pytest
 import torch
 import torch.nn.functional as F
-from dgl.nn import APPNPConv, GATConv, GINConv, GraphConv, SAGEConv
+from dgl.nn import APPNPConv, GINConv, GraphConv, SAGEConv
 from laplace.curvature import GGNInterface
 from torch import nn
 
@@ -186,8 +186,8 @@ class NoWeights(nn.Linear):
         return super().forward(feat)
 
 
-def attention():
-    return models.Net(lambda m, conv, x: conv(m.a, x)[:, 0], a=GATConv(D, C, 1))
+def maximum():
+    return models.Net(lambda m, conv, x: conv(m.a, x), a=GINConv(nn.Linear(D, C), "max"))
 
 
 def appnp():
@@ -200,7 +200,7 @@ def appnp():
         (lambda: {"backend": Detached}, "Detached returns its curvature detached"),
         (lambda: {"backend": HalfDetached}, "create_graph=True"),
         (lambda: {"gnn": NoWeights(D, C)}, "must take an edge_weight"),
-        (lambda: {"gnn": attention()}, "weight 0 change"),
+        (lambda: {"gnn": maximum()}, "weight 0 change"),
         (lambda: {"gnn": appnp()}, "refuses zero"),
         (lambda: {"gnn": models.two_layers(GraphConv(D, 4), SAGEConv(4, C, "mean"))}, "To mix"),
         (lambda: {"gnn": models.Net(lambda m, _, x: m.a(x), a=nn.Linear(D, C))}, "not depend"),

@@ -34,7 +34,9 @@ EPOCHS, HUB_DEGREE, BATCH_SIZE = 100, 100_000, 1024
 GGN_RUNS = 5
 # Nodes, classes and labels, and the epochs in which their peak memory is measured.
 MANY_CLASSES, SHORT_FIT = (20_000, 1000, 10_000), 4
-MANY_CLASS_LEARNERS = {"LAG": LAG, "DepthGNN": DepthGNN, "binary LAG": partial(LAG, edges="binary")}
+# These already fill the part of the draws that is held at once, so more would only take longer.
+N_DRAWS = 8
+MANY_CLASS_LEARNERS = {"LAG": LAG, "DepthGNN": partial(DepthGNN, n_samples=N_DRAWS)}
 
 
 def work(method: str, data: Any, split: datasets.Split, epochs: int) -> torch.Tensor | None:
@@ -100,7 +102,7 @@ def measure_many_classes(method: str) -> dict[str, Any]:
     model.fit(graph, feat, labels, torch.arange(n_labels), epochs=SHORT_FIT, progress=False)
     peaks = {"after fit": peak_gib()}
     model.predict(graph, feat)
-    model.uncertainty(graph, feat)
+    model.uncertainty(graph, feat, **{} if method == "DepthGNN" else {"n_samples": N_DRAWS})
     return {"seconds": time.process_time() - start, **peaks, "peak": peak_gib()}
 
 

@@ -18,7 +18,7 @@ _MOST_LOST, _COMMON, _BALANCING_ROUNDS = 0.2, 0.4, 2
 _DOUBTED_LABELS = 0.5
 _CENTRING_ROUNDS = 30
 # Few enough that those rounds stay in the cache.
-_ENTRIES_AT_ONCE = 2**16
+_ENTRIES_AT_ONCE = 2**18
 
 
 class Discrete(Likelihood):

@@ -65,11 +65,21 @@ def broadcast_parameters(module: nn.Module) -> None:
     if recipes[0]:
         dist.broadcast_object_list(recipes, 0)
         module.load_state_dict(recipes[0], strict=False)
+        _resize_as_rank_0(module)
     for tensor in module.state_dict().values():
         if isinstance(tensor, Tensor):
             received = tensor.clone(memory_format=torch.contiguous_format)
             dist.broadcast(received, 0)
             tensor.copy_(received)
+
+
+def _resize_as_rank_0(module: nn.Module) -> None:
+    """Some of a learner's buffers have the sizes of the graph that it was fitted on."""
+    own = {name: value for name, value in module.state_dict().items() if torch.is_tensor(value)}
+    shapes = [{name: tensor.shape for name, tensor in own.items()}]
+    dist.broadcast_object_list(shapes, 0)
+    blanks = {k: own[k].new_zeros(shape) for k, shape in shapes[0].items() if own[k].shape != shape}
+    module.load_state_dict(blanks, strict=False)
 
 
 def check_disjoint(ids: Tensor, n_nodes: int) -> None:

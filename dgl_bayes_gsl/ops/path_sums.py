@@ -7,7 +7,6 @@ one number a head. So nothing as wide as a message is held for each path.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.ops.compiled import Array, is_compiled_constant, kernel, launch, zeros

@@ -4,6 +4,7 @@ import warnings
 
 import pytest
 import torch
+from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from dgl_bayes_gsl import GraphGGN, log_evidence
@@ -12,6 +13,7 @@ from tests import models, reference
 from tests.curvature.test_compositions import assert_exact, chain
 from tests.models import IN, OUT, WIDE, fitted, gc, problem
 from tests.reference import relative_error
+from tests.steps import Step
 
 ROUTES = {"fast": torch.tanh, "general": torch.atan}
 
@@ -129,3 +131,20 @@ def test_a_function_is_not_known_by_its_name(name):
     for backend in {"backend": GraphProbes}, {}:
         with pytest.raises(NotImplementedError, match=f"runs {name}Backward"):
             log_evidence(p.nodes, p.ids, p.targets, **backend)
+
+
+def test_dgl_sparse_has_a_value_but_refuses_a_gradient():
+    try:
+        from dgl import sparse
+    except (ImportError, FileNotFoundError):
+        pytest.skip("This DGL has no sparse library for this torch.")
+
+    def run(m, graph, feat, weight):
+        matrix = sparse.spmatrix(torch.stack(graph.edges()).flip(0), weight)
+        return matrix @ m.b((matrix @ m.a(feat)).tanh())
+
+    p = problem(Step(run, a=nn.Linear(IN, WIDE), b=nn.Linear(WIDE, OUT)))
+    assert relative_error(fitted(p).H, reference.curvature_of(p).diag()) < 1e-8
+    for backend in GraphGGN, GraphProbes:
+        with pytest.raises(NotImplementedError, match="dgl::sparse"):
+            log_evidence(p.nodes, p.ids, p.targets, backend=backend)

@@ -42,6 +42,10 @@ def _library(layer: nn.Module) -> str | None:
 class _Weighing(TorchFunctionMode):
     """Hooks note a layer's edges, and that the next dropout is of its attention."""
 
+    _dst: Tensor
+    _weight: Tensor
+    _n_dst: int
+
     def __init__(self, weight: Any) -> None:
         super().__init__()
         self._given, self._is_attention_next = weight, False

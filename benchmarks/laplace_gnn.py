@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from sklearn.metrics import roc_auc_score
 
 from benchmarks import baselines, datasets, rows
 from benchmarks.records import RESULTS, Records, mean_and_error, print_table
@@ -25,41 +24,32 @@ ROWS = "cora public", "citeseer public", "acm:20", "dblp:20", "blogcatalog:20", 
 METHODS = "Plain", "LaplaceGNN", "Temperature, validation", "LaplaceGNN, validation"
 
 
-def run(folder: Path, cache: Path, row: str, network: str, seed: int) -> dict[str, Any]:
+def run(folder: Path, cache: Path, row: str, network: str, seed: int, stop: str) -> dict[str, Any]:
     data = rows.load(folder, rows.ROWS[row])
     graph = baselines.undirected_with_loops(datasets.for_dgl(data, dense=False).graph)
     feat, labels = compress(from_scipy(data.feat).float()), data.labels
     split = rows.split_of(rows.ROWS[row], data, seed)
     torch.manual_seed(seed)
-    networks = trained(network, graph, feat, labels, split, cache / f"{row}-{network}-{seed}.pt")
+    gnn = trained(network, graph, feat, labels, split, cache / f"{row}-{network}-{seed}.pt")[stop]
 
-    @torch.no_grad()
-    def figures(gnn: torch.nn.Module) -> dict[str, Any]:
-        logits, start = gnn(graph, feat), time.process_time()
-        model = LaplaceGNN(gnn).fit(graph, feat, labels, split.train)
-        seconds = time.process_time() - start
-        held_out = logits[split.val], labels[split.val]
-        scale = best_scale(lambda s: float(F.cross_entropy(held_out[0] * s, held_out[1])))
-        validated = LaplaceGNN(gnn).fit(graph, feat, labels, split.train, split.val)
-        probs = (
-            logits.softmax(1),
-            model.predict(graph, feat),
-            (logits * scale).softmax(1),
-            validated.predict(graph, feat),
-        )
-        is_wrong, doubts = logits.argmax(1) != labels, model.uncertainty(graph, feat)
-        result: dict[str, Any] = {"seconds": round(seconds, 1)}
-        for name, doubt in doubts._asdict().items():
-            result[name] = round(100 * roc_auc_score(is_wrong[split.test], doubt[split.test]), 2)
-        for method, p in zip(METHODS, probs, strict=True):
-            result[method] = {
-                "accuracy": round(baselines.accuracy(p, labels, split.test), 2),
-                "ece": round(100 * calibration_error(p[split.test], labels[split.test]), 2),
-                "val_ece": round(100 * calibration_error(p[split.val], labels[split.val]), 2),
-            }
-        return result
-
-    return {stop: figures(gnn) for stop, gnn in networks.items()}
+    logits, start = gnn(graph, feat).detach(), time.process_time()
+    model = LaplaceGNN(gnn).fit(graph, feat, labels, split.train)
+    result: dict[str, Any] = {"seconds": round(time.process_time() - start, 1)}
+    scale = best_scale(lambda s: float(F.cross_entropy(logits[split.val] * s, labels[split.val])))
+    validated = LaplaceGNN(gnn).fit(graph, feat, labels, split.train, split.val)
+    probs = (
+        logits.softmax(1),
+        model.predict(graph, feat),
+        (logits * scale).softmax(1),
+        validated.predict(graph, feat),
+    )
+    for method, p in zip(METHODS, probs, strict=True):
+        result[method] = {
+            "accuracy": round(baselines.accuracy(p, labels, split.test), 2),
+            "ece": round(100 * calibration_error(p[split.test], labels[split.test]), 2),
+            "val_ece": round(100 * calibration_error(p[split.val], labels[split.val]), 2),
+        }
+    return result
 
 
 def report(records: Records, names: list[str], stop: str) -> None:
@@ -67,9 +57,9 @@ def report(records: Records, names: list[str], stop: str) -> None:
 
     def cell(graphs: list[str], networks: list[str], *keys: str) -> str:
         by_seed: dict[int, list[float]] = {}
-        for record in records.select():
+        for record in records.select(stop=stop):
             if record["row"] in graphs and record["network"] in networks:
-                value = record[stop]
+                value: Any = record
                 for key in keys:
                     value = value[key]
                 by_seed.setdefault(record["seed"], []).append(value)
@@ -80,14 +70,14 @@ def report(records: Records, names: list[str], stop: str) -> None:
     lines = [[name, *(cell(*g, m, "ece") for m in METHODS)] for name, g in groups.items()]
     lines.append(["Accuracy", *(cell(*groups["Mean"], m, "accuracy") for m in METHODS)])
     print_table([f"Calibration error, {stop} epoch", *METHODS], lines)
-    for key in ("entropy", "mutual_information", "seconds"):
-        print(f"{key}: {cell(*groups['Mean'], key)}")
+    print(f"CPU seconds a fit: {cell(*groups['Mean'], 'seconds')}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of npz graphs")
     parser.add_argument("--rows", nargs="+", default=list(ROWS), choices=rows.ROWS)
+    parser.add_argument("--stop", choices=STOPS, default="last", help="the epoch that is kept")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--cache", type=Path, default=Path(__file__).parent / "cache" / "networks")
     arguments = parser.parse_args()
@@ -96,10 +86,9 @@ def main() -> None:
     for seed in range(arguments.seeds):
         for row in arguments.rows:
             for network in NETWORKS:
-                case = {"row": row, "network": network, "seed": seed}
+                case = {"row": row, "network": network, "seed": seed, "stop": arguments.stop}
                 records.ensure(partial(run, arguments.data, arguments.cache, **case), **case)
-    for stop in STOPS:
-        report(records, arguments.rows, stop)
+    report(records, arguments.rows, arguments.stop)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,8 @@ class IdModel(nn.Module):
             if not torch._C._are_functorch_transforms_active():
                 raise
             raise ValueError(
-                f"This network does not run under torch.func, as stock backends ask. {_REMEDY}"
+                "This network does not run under torch.func, which stock backends and "
+                f"functional_approximation need. {_REMEDY}"
             ) from error
 
     def _outputs(self, ids: Any) -> Outputs:

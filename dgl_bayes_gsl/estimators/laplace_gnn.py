@@ -39,7 +39,9 @@ class _Logits(IdModel):
         self.nodes, self.gives_probabilities, self.scale = nodes, gives_probabilities, scale
 
     def _outputs(self, ids: Tensor) -> Tensor:
-        outputs = self.nodes.rows([None], [ids])[0]
+        # A draw is a small difference, which half precision would lose.
+        with torch.autocast(next(self.parameters()).device.type, enabled=False):
+            outputs = self.nodes.rows([None], [ids])[0]
         if not isinstance(outputs, Tensor):
             raise TypeError("gnn must return its logits alone, not a pair.")
         if self.gives_probabilities:
@@ -140,6 +142,8 @@ class LaplaceGNN:
         logits = model.of_all()
         likelihood, n_nodes = Classes(logits.shape[1]).to(logits), len(logits)
         train_ids, val_ids = as_split(train_mask, val_mask, n_nodes)
+        if len(labels) == n_nodes and (labels[train_ids.to(labels.device)].double() % 1 > 0).any():
+            raise ValueError("labels must be classes. For real values, use Laplace on a NodeModel.")
         train = read_labels(labels, train_ids, n_nodes, likelihood)
         validation = None if val_ids is None else read_labels(labels, val_ids, n_nodes, likelihood)
         with seeded(0):
@@ -192,16 +196,16 @@ class LaplaceGNN:
 
 
 def _copied(gnn: nn.Module) -> nn.Module:
-    """In eval mode, without gradients, and with weights for the posterior to cover."""
+    """In eval mode, in at least float32, and with weights for the posterior to cover."""
     # torch cannot copy what a layer has kept from a forward pass, such as its attention.
     kept = (value for layer in gnn.modules() for value in vars(layer).values())
     memo = {id(t): t.detach() for t in kept if isinstance(t, Tensor) and not t.is_leaf}
     twin = copy.deepcopy(gnn, memo).eval()
     if not any(parameter.requires_grad for parameter in twin.parameters()):
         twin.requires_grad_()
-    if next(twin.parameters(), None) is None:
+    if (some := next(twin.parameters(), None)) is None:
         raise ValueError("gnn has no parameters, so it has no posterior.")
-    return twin
+    return twin if some.dtype == torch.float64 else twin.float()
 
 
 def _on(gnn: nn.Module, graph: Any, feat: Any, edge_weight: Any, at_least: int = 1) -> NodeModel:

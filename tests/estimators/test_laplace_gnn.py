@@ -78,7 +78,8 @@ def test_the_network_and_the_generator_are_left_alone(task):
     del gnn.kept
     gnn.reset_parameters()
     loaded = pickle.loads(pickle.dumps(model))
-    assert torch.equal(loaded.predict(edges, feat), probs)
+    with torch.autocast("cpu"):
+        assert torch.equal(loaded.predict(edges, feat), probs)
     assert torch.equal(loaded.uncertainty(edges, feat, n_samples=4)[1], doubt[1])
 
 
@@ -155,6 +156,7 @@ def test_refusals(task):
     for network, targets, val_mask, message in [
         (gnn, labels + 1, None, "from 0 to 2"),
         (gnn, F.one_hot(labels), None, "one class for each"),
+        (gnn, labels / 3, None, "real values, use Laplace"),
         (gnn, labels, train, "share"),
         (Then(gnn, torch.log), labels, None, "NaN"),
     ]:

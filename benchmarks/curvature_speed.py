@@ -1,6 +1,7 @@
 """Time and memory of the curvature on Cora, as ratios to stock laplace-torch and to training.
 
 python -m benchmarks.curvature_speed DATA_DIR
+python -m benchmarks.curvature_speed DATA_DIR --layers [NAME ...]
 """
 
 import argparse
@@ -10,8 +11,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import dgl
+import dgl.nn as dn
 import torch
 import torch.nn.functional as F
+import torch_geometric.nn as pn
 from laplace import Laplace
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -37,6 +41,54 @@ class DenseCopy(nn.Module):
         return self.adjacency[ids] @ (hidden @ second.weight) + second.bias
 
 
+class TwoLayers(nn.Module):
+    """Of DGL, with any heads side by side."""
+
+    def __init__(self, first: nn.Module, second: nn.Module, act: Callable = F.relu) -> None:
+        super().__init__()
+        self.first, self.second, self.act = first, second, act
+
+    def forward(self, graph: dgl.DGLGraph, feat: Tensor) -> Tensor:
+        return self.second(graph, self.act(self.first(graph, feat).flatten(1))).flatten(1)
+
+
+class TwoPygLayers(TwoLayers):
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        return self.second(self.act(self.first(x, edge_index)), edge_index)
+
+
+class Appnp(TwoLayers):
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        return self.second(self.first(x), edge_index)
+
+
+def mlp(n_in: int, n_out: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(n_in, 64), nn.ReLU(), nn.Linear(64, n_out))
+
+
+def attention(network: type, layer: type) -> Callable[[int, int], nn.Module]:
+    return lambda d, c: network(layer(d, 8, 8), layer(64, c, 1), F.elu)
+
+
+# From the numbers of features and classes.
+NETWORKS: dict[str, Callable[[int, int], nn.Module]] = {
+    "DGL GCN": lambda d, c: TwoLayers(dn.GraphConv(d, 64), dn.GraphConv(64, c)),
+    "PyG GCN": lambda d, c: TwoPygLayers(pn.GCNConv(d, 64), pn.GCNConv(64, c)),
+    "DGL GAT": attention(TwoLayers, dn.GATConv),
+    "PyG GAT": attention(TwoPygLayers, pn.GATConv),
+    "DGL GATv2": attention(TwoLayers, dn.GATv2Conv),
+    "PyG GATv2": attention(TwoPygLayers, pn.GATv2Conv),
+    "PyG Transformer": attention(TwoPygLayers, pn.TransformerConv),
+    "PyG GraphSAGE": lambda d, c: TwoPygLayers(pn.SAGEConv(d, 64), pn.SAGEConv(64, c)),
+    "PyG GraphSAGE, max": lambda d, c: TwoPygLayers(
+        pn.SAGEConv(d, 64, "max"), pn.SAGEConv(64, c, "max")
+    ),
+    "PyG GIN": lambda d, c: TwoPygLayers(pn.GINConv(mlp(d, 64)), pn.GINConv(mlp(64, c))),
+    "PyG APPNP": lambda d, c: Appnp(mlp(d, c), pn.APPNP(10, 0.1)),
+}
+FEW_LABELS = 140
+
+
 def seconds(work: Callable[[], object], repeats: int = 5) -> float:
     """The median CPU time. Of several repeats, the first compiles and is left out."""
     times = []
@@ -52,14 +104,15 @@ def peak_gib() -> str:
 
 
 class Workload:
-    """A two-layer GCN of ``GraphConv`` layers with 60 % of the labels, and the calls to time."""
+    """A network, by default of two ``GraphConv``, with 60 % of the labels; the calls to time."""
 
-    def __init__(self, data: datasets.Dataset, seed: int = 0) -> None:
+    def __init__(self, data: datasets.Dataset, seed: int = 0, name: str | None = None) -> None:
         torch.manual_seed(seed)
         self.graph, self.feat = baselines.undirected_with_loops(data.graph), data.feat
         self.ids = datasets.random_split(len(data.feat), seed).train.nonzero()[:, 0]
         self.labels = data.labels[self.ids]
-        self.gnn = baselines.StockGCN(data.feat.shape[1], 64, data.n_classes)
+        sizes = data.feat.shape[1], data.n_classes
+        self.gnn = NETWORKS[name](*sizes) if name else baselines.StockGCN(sizes[0], 64, sizes[1])
         self.nodes = NodeModel(self.gnn, self.graph, self.feat)
         self.optimiser = torch.optim.Adam(self.gnn.parameters(), 0.01, weight_decay=5e-4)
 
@@ -83,14 +136,39 @@ class Workload:
         return torch.autograd.grad(log_evidence(weighted, self.ids, self.labels), weight)[0]
 
 
+def layer_row(data: datasets.Dataset, name: str) -> list[str]:
+    """The diagonal against a backward pass for each output, whose time is that of a sample."""
+    work = Workload(data, name=name)
+    epoch, la = seconds(work.train_epoch, 20), work.laplace("diag")
+    entries, parameters = iter(work.nodes(work.ids[:5]).flatten()), list(work.gnn.parameters())
+    one_pass = seconds(
+        lambda: torch.autograd.grad(next(entries), parameters, retain_graph=True), 30
+    )
+
+    def diagonal() -> list[str]:
+        taken = seconds(lambda: work.fit(la), 4)
+        return [f"{taken:.2f}", f"{one_pass * len(work.ids) * data.n_classes / taken:,.0f}"]
+
+    many = diagonal()
+    predict_all = seconds(lambda: work.predict(la), 2)
+    work.ids, work.labels = work.ids[:FEW_LABELS], work.labels[:FEW_LABELS]
+    return [name, *many, *diagonal(), f"{predict_all / epoch / data.n_classes:.1f}"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder that holds cora.npz")
     parser.add_argument("--skip-stock", action="store_true", help="it takes minutes")
+    parser.add_argument("--layers", nargs="*", choices=NETWORKS, help="compare kinds of layer")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     data = datasets.load(arguments.data / "cora.npz")
+    if arguments.layers is not None:
+        labels = [f"{n} labels: {unit}" for n in ("60 %", FEW_LABELS) for unit in ("s", "speed-up")]
+        header = ["Network", *labels, "`node_predictive`, epochs a class"]
+        print_table(header, [layer_row(data, name) for name in arguments.layers or NETWORKS])
+        return
     work = Workload(data)
     graph, feat, gnn, fit = work.graph, work.feat, work.gnn, work.fit
 

@@ -198,6 +198,15 @@ TORCH = {
             "nab,nbc->nac", h.reshape(-1, 2, 2), m.a(h).view(-1, 2, 2).tanh()
         ).flatten(1)
     ),
+    "einsum of a weight": local(lambda m, h: torch.einsum("ni,oi->no", h, m.w), w=(W, W)),
+    "einsum by head": local(
+        lambda m, h: torch.einsum("nhi,hio->nho", h.reshape(-1, 2, 2), m.w).flatten(1), w=(2, 2, 2)
+    ),
+    "einsum over a stack": local(
+        lambda m, h: torch.einsum("l,lnh->nh", m.v, torch.stack([h, m.a(h)])), v=(2,)
+    ),
+    "in place in a view": local(lambda m, h: m.a(h).view(-1, 2, 2).tanh_().flatten(1)),
+    "assigned rows": local(lambda m, h: h.index_put((torch.tensor([4, 1]),), m.a(h[:2]))),
     "layer norm of heads": local(
         lambda m, h: F.layer_norm(h.reshape(-1, 2, 2), (2,), m.v, m.u, 0.5).flatten(1),
         v=(2,),

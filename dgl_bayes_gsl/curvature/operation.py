@@ -154,7 +154,9 @@ class Operation:
 
 
 def _transposes(node: Node) -> bool:
-    """Whether the node, if its result is a matrix, swaps the two dimensions."""
+    """Whether the node swaps the two dimensions of a matrix."""
+    if len(result_shapes(node)[0]) != 2:
+        return False
     if node.name() == "PermuteBackward0":
         return signed(node._saved_dims[0]) % 2 == 1
     if node.name() == "TransposeBackward0":

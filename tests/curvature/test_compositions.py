@@ -5,14 +5,15 @@ import random
 import pytest
 import torch
 from torch import nn
+from torch_geometric.nn import TransformerConv
 
-from dgl_bayes_gsl import log_evidence
+from dgl_bayes_gsl import GraphEF, log_evidence
 from dgl_bayes_gsl.curvature.shares import Covariance
 from dgl_bayes_gsl.ops import compiled
 from tests import reference
 from tests.models import IN, OUT, WIDE, fitted, problem
 from tests.reference import relative_error
-from tests.steps import STEPS, Step
+from tests.steps import STEPS, Step, of_pyg
 
 pytestmark = pytest.mark.filterwarnings("error:The curvature has no fast rule")
 
@@ -89,3 +90,13 @@ def test_random_models(seed):
 def test_plain_forms(names, monkeypatch):
     monkeypatch.setattr(compiled, "COMPILED_DTYPES", ())
     assert_exact(problem(chain(names), n_labelled=3))
+
+
+def test_kronecker_factors_are_exact_where_attention_scores_give_a_gradient_of_rank_one():
+    gnn = of_pyg(lambda: TransformerConv(IN, OUT))()
+    p = problem(gnn, n_edges=60)
+    p.ids, p.targets = p.ids[:1], p.targets[:1]
+    H = reference.curvature(p.nodes(p.ids), p.parameters, p.targets, p.likelihood, "ef")
+    actual, keys = fitted(p, "kron", GraphEF).H_facs.to_matrix(), slice(IN * OUT)
+    assert p.parameters[0] is gnn.layer.lin_key.weight
+    assert relative_error(actual[keys, keys], H[keys, keys]) < 1e-8

@@ -44,6 +44,22 @@ def test_the_general_route_mends_dgls_second_derivatives(name):
         assert_exact(problem(gnn, n_labelled=3))
 
 
+@pytest.mark.parametrize(
+    "act",
+    [
+        lambda h: h.clone().view(-1, 2, 2).cumsum_(1).flatten(1),
+        lambda h: h.as_strided(h.shape, (2, 1)),
+        lambda h: h.index_put((torch.tensor([4, 1]),), h[0]),
+        lambda h: h.gather(0, torch.arange(h.numel()).view_as(h) % len(h)),
+        lambda h: h.scatter_add(0, torch.arange(h.numel()).view_as(h) % len(h), h),
+    ],
+)
+def test_a_use_that_its_rule_does_not_cover_takes_the_general_route(act):
+    p = two_layers(act=act)
+    with pytest.warns(UserWarning, match="general route"):
+        assert relative_error(fitted(p).H, reference.curvature_of(p).diag()) < 1e-8
+
+
 def clip(gradient):
     return gradient.clamp(-0.01, 0.01)
 

@@ -19,7 +19,6 @@ from dgl_bayes_gsl.ops.sparse import SparseProduct
 
 # These may take the first dimension of their one result for its rows.
 _RULES: dict[str | type, Rule] = {
-    "BmmBackward0": linear.bmm,
     "EmbeddingBackward0": indexing.embedding,
     "MvBackward0": linear.mv,
     "NativeBatchNormBackward0": normalisation.batch_norm,
@@ -40,6 +39,8 @@ _ANY_LAYOUT: dict[str, Rule] = {
     **dict.fromkeys(RESHAPES, moves.reshape),
     "AddBackward0": elementwise.add,
     "AddmmBackward0": linear.addmm,
+    "AsStridedBackward0": moves.strided_view,
+    "BmmBackward0": linear.bmm,
     "DivBackward0": elementwise.divide,
     "ExpandBackward0": elementwise.expand,
     "GatherBackward0": indexing.gather,
@@ -57,6 +58,7 @@ _ANY_LAYOUT: dict[str, Rule] = {
     "SparseAddmmBackward0": linear.addmm,
     "SubBackward0": elementwise.subtract,
     "torch::autograd::AccumulateGrad": linear.parameter,
+    "torch::autograd::CopySlices": elementwise.in_a_view,
 }
 
 _REGISTERED: dict[str | type, Rule] = {}

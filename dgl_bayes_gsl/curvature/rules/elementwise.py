@@ -74,6 +74,17 @@ def pointwise(op: Operation) -> None:
             operand(op, index, slope)
 
 
+def in_a_view(op: Operation) -> None:
+    """An operation in place on a view. Its node does not say which, so try if it is pointwise."""
+    trial = torch.rand(op.shape, generator=torch.Generator().manual_seed(0)).to(op.ones())
+    slopes, gradients = map(op.varying_gradients, (op.ones(*op.shape), trial))
+    rounding = 8 * torch.finfo(op.dtype).eps
+    for index, slope in slopes.items():
+        is_alike = slope.shape == op.shape == op.input_shape(index)
+        if is_alike and torch.allclose(gradients[index], slope * trial, rtol=rounding, atol=0):
+            operand(op, index, slope)
+
+
 def _sum(op: Operation, second_slope: float) -> None:
     operand(op, 0)
     operand(op, 1, None if second_slope == 1 else second_slope)

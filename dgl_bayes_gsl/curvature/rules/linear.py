@@ -14,17 +14,20 @@ def parameter(op: Operation) -> None:
 
 
 def _product(op: Operation, first: int, names: tuple[str, str]) -> None:
-    """Inputs ``first`` and the next are multiplied. With rows along axis 1, all is transposed."""
-    axis = op.layout.axis
-    if axis is None:
-        if op.shape[1] != 1:
-            raise NoFastRule
-        axis = 1
-    rows, shared = first + axis, first + 1 - axis
+    """Inputs ``first`` and the next are multiplied, as matrices or as batches of one matrix."""
+    n_batch, axis = len(op.shape) - 2, op.layout.axis
+    if op.layout.n_rows == 1 and 1 in op.shape[n_batch:]:
+        axis = op.shape.index(1, n_batch)
+    if axis is None or axis < n_batch:
+        raise NoFastRule
+    # With rows along the last dimension, everything is transposed.
+    transposed = axis == n_batch + 1
+    rows, shared = first + transposed, first + 1 - transposed
 
     def saved(index: int) -> Tensor:
         matrix = getattr(op.node, names[index - first])
-        return matrix.t() if axis else matrix
+        matrix = matrix[0] if n_batch else matrix
+        return matrix.t() if transposed else matrix
 
     if op.varies(rows):
         weight = saved(shared).to_dense()
@@ -33,7 +36,7 @@ def _product(op: Operation, first: int, names: tuple[str, str]) -> None:
         return
     matrix = saved(rows)
     try:
-        op.matrix_parameter(shared, matrix, transposed=bool(axis))
+        op.matrix_parameter(shared, matrix, transposed=transposed)
     except NoFastRule:
         # Node states behind an adjacency, or a weight that is computed.
         if matrix.requires_grad and matrix.layout != torch.strided:
@@ -63,21 +66,28 @@ def mv(op: Operation) -> None:
 
 
 def bmm(op: Operation) -> None:
-    """A product of two small matrices in each row."""
-    columns = op.layout.columns
-
-    def note(index: int, equation: str, other: Tensor) -> None:
-        def product(block: Tensor, rows: Tensor) -> Tensor:
-            return torch.einsum(equation, block.unflatten(2, columns), other[rows]).flatten(2)
-
-        op.pass_back(index, lambda factor: factor.map_rows(product))
-
+    """What ``einsum`` becomes. Its dimensions are named as in ``bnk, bkm -> bnm``."""
     if op.shape[0] == 1:
-        raise NoFastRule
+        _product(op, 0, ("_saved_self", "_saved_mat2"))
+        return
     if op.varies(0):
-        note(0, "pkac,pbc->pkab", op.node._saved_mat2)
+        _batched_operand(op, 0, "bnk", "bkm", op.node._saved_mat2)
     if op.varies(1):
-        note(1, "pkac,pab->pkbc", op.node._saved_self)
+        _batched_operand(op, 1, "bkm", "bnk", op.node._saved_self)
+
+
+def _batched_operand(op: Operation, index: int, own: str, others: str, other: Tensor) -> None:
+    row = "-" if op.layout.axis is None else "bnm"[op.layout.axis]
+    equation = f"pc{'bnm'.replace(row, '')},{others.replace(row, 'p')}->pc{own.replace(row, '')}"
+
+    def product(block: Tensor, rows: Tensor) -> Tensor:
+        picked = other.index_select(others.index(row), rows) if row in others else other
+        return torch.einsum(equation, block.unflatten(2, op.layout.columns), picked).flatten(2)
+
+    if row in own:
+        op.pass_back(index, lambda factor: factor.map_rows(product), own.index(row))
+    else:
+        op.vector_parameter(index, lambda factor: factor.map_rows(product))
 
 
 def sparse_product(op: Operation) -> None:

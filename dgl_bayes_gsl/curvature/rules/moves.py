@@ -20,6 +20,7 @@ MOVES = (
     "CatBackward0",
     "ConstantPadNdBackward0",
     "FlipBackward0",
+    "IndexPutBackward0",
     "PermuteBackward0",
     "RollBackward0",
     "SelectBackward0",
@@ -52,6 +53,13 @@ def reshape(op: Operation) -> None:
     move(op)
 
 
+def strided_view(op: Operation) -> None:
+    """What any view becomes once it is changed in place."""
+    if op.backward(op.ones(*op.shape)).max() > 1:
+        raise NoFastRule
+    move(op)
+
+
 def move(op: Operation) -> None:
     layout = op.layout
     rows = torch.arange(1, layout.n_rows + 1, dtype=torch.float64, device=op.device)[:, None]
@@ -63,6 +71,8 @@ def move(op: Operation) -> None:
         for numbers in (rows, columns)
     )
     for index in to_rows:
+        if to_rows[index].shape != op.input_shape(index):
+            raise NoFastRule  # It was broadcast, so went to several places.
         axis, blocks = _fewest_blocks(to_rows[index], to_columns[index])
         for block in blocks:
             op.pass_back(index, partial(_undo, *_maps(op, block)), axis)

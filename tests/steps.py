@@ -172,6 +172,7 @@ TORCH = {
     "computed weight": local(lambda m, h: h @ (m.w.tanh() * m.v).T, w=(W, W), v=(W,)),
     "x @ vector": local(lambda m, h: h * (h @ m.v).sigmoid()[:, None], v=(W,)),
     "scalar": local(lambda m, h: h * m.s.exp() + m.a(h) * (1 - m.s.sigmoid()), s=()),
+    "constants": local(lambda m, h: torch.sub(h / 3**0.5, 0.7 / (2 + h**2), alpha=0.3) * 1.1),
     "normalize": local(lambda m, h: F.normalize(m.a(h))),
     "normalize heads": local(lambda m, h: F.normalize(h.reshape(-1, 2, 2), 1, 1).flatten(1)),
     "stack, sum": local(lambda m, h: torch.stack([h, m.a(h)]).sum(0)),

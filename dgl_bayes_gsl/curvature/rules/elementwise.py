@@ -112,7 +112,7 @@ def multiply(op: Operation) -> None:
 def divide(op: Operation) -> None:
     divisor = torch.as_tensor(op.node._saved_other, dtype=op.dtype, device=op.device)
     if op.varies(0):
-        operand(op, 0, 1 / divisor)
+        operand(op, 0, op.ones() / divisor)  # 1 over a saved Python number would be a float32.
     if op.varies(1):
         operand(op, 1, -op.node._saved_self / divisor / divisor)
 

@@ -46,8 +46,8 @@ def record(run: Callable[[], Tensor], model: nn.Module, parameters: Sequence[Ten
         names = ", ".join(name for name, p in model.named_parameters() if id(p) in hidden)
         raise ValueError(
             f"The model uses {names} where autograd does not see it, as under torch.no_grad(), "
-            "after .detach() or in a checkpoint with use_reentrant=True, so curvature would be "
-            "missing. Use them plainly, or keep them out of the posterior by requires_grad_(False)."
+            "after .detach() or in a reentrant checkpoint, so curvature would be missing. Use them "
+            "plainly, checkpoint with use_reentrant=False, or freeze them by requires_grad_(False)."
         )
     return watched()[0]  # Whatever the model keeps from its last call must not be nudged.
 

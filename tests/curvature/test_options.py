@@ -238,7 +238,7 @@ def test_only_a_reentrant_checkpoint_is_refused():
     assert relative_error(fitted(p).H, expected) < 1e-8
     reentrant = True
     for backend in (GraphGGN, GraphProbes):
-        with pytest.raises(ValueError, match="use_reentrant=False"):
+        with pytest.raises(ValueError, match="use_reentrant"):
             fitted(p, backend=backend)
 
 

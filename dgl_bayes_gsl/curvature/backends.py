@@ -222,8 +222,14 @@ class GraphGGN(GraphCurvature, CurvlinopsGGN):
     - ``stochastic`` and ``num_samples``: an unbiased estimate from that many probes a node.
     """
 
-    def __init__(self, *args: Any, num_samples: int = 1, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(
+        self,
+        *args: Any,
+        memory_budget: int = DEFAULT_MEMORY_BUDGET,
+        num_samples: int = 1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, memory_budget=memory_budget, **kwargs)
         self.num_samples = num_samples
 
     def _root(self, outputs: Tensor, targets: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.data import Graph, adapter, adapter_for
+from dgl_bayes_gsl.data.adapters import library_of
 from dgl_bayes_gsl.data.typed import TypedGraph
 
 
@@ -82,7 +83,7 @@ def call_typed(gnn: nn.Module, graph: Any, feat: Any, weight: Any, device: torch
     named = {} if weight is None else {"edge_weight_dict" if has_suffix else "edge_weight": weight}
     if isinstance(graph, dict):
         return gnn(feat, {key: ends.to(device) for key, ends in graph.items()}, **named)
-    graph = adapter_for(graph).local_copy(graph).to(device)
+    graph = library_of(graph).local_copy(graph).to(device)
     if not _takes_data_alone(gnn):
         return gnn(graph, feat, **named)
     for name, values, types in (
@@ -114,7 +115,7 @@ def call_on_batch(gnn: nn.Module, batch: Any) -> Any:
 
 def _unrestricted(graph: Any) -> Any:
     """The rules list a graph's edges, which DGL refuses if it may hold only some formats."""
-    return getattr(adapter_for(graph), "unrestricted", lambda graph: graph)(graph)
+    return getattr(library_of(graph), "unrestricted", lambda graph: graph)(graph)
 
 
 def _takes_edge_index(gnn: nn.Module) -> bool:

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from dgl_bayes_gsl.curvature.calling import call_on_batch
 from dgl_bayes_gsl.curvature.id_model import IdModel, Outputs, as_rows
-from dgl_bayes_gsl.data import adapter_for, as_ids, is_graph
+from dgl_bayes_gsl.data import as_ids
+from dgl_bayes_gsl.data.adapters import library_of
 
 
 class GraphModel(IdModel):
@@ -24,8 +25,8 @@ class GraphModel(IdModel):
 
     def __init__(self, gnn: nn.Module, graphs: Any) -> None:
         super().__init__()
-        if is_graph(graphs):
-            graphs = _library_of(graphs).unbatch(graphs)
+        if library := library_of(graphs):
+            graphs = library.unbatch(graphs)
         if not (hasattr(graphs, "__len__") and hasattr(graphs, "__getitem__")):
             raise TypeError(f"graphs must be a list or a dataset, not {type(graphs).__name__}.")
         if len(graphs) == 0:
@@ -59,7 +60,6 @@ class GraphModel(IdModel):
 
 
 def _library_of(graph: Any) -> Any:
-    library = adapter_for(graph) if is_graph(graph) else None
-    if not hasattr(library, "batch"):
+    if (library := library_of(graph)) is None:
         raise TypeError(f"graphs must hold DGL graphs or PyG Data, not {type(graph).__name__}.")
     return library

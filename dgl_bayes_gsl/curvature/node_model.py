@@ -14,7 +14,7 @@ from dgl_bayes_gsl.curvature.id_model import IdModel, Outputs, as_rows, each, te
 from dgl_bayes_gsl.curvature.id_model import eval_mode as eval_mode
 from dgl_bayes_gsl.data import Graph, as_data, as_ids, list_edges
 from dgl_bayes_gsl.data.batches import Batch, Sampler, check_sampler, sample_batch
-from dgl_bayes_gsl.data.typed import is_typed, read_typed
+from dgl_bayes_gsl.data.typed import is_by_type, is_typed, read_typed
 from dgl_bayes_gsl.ops.sparse import take_rows
 
 _DATA = "feat", "edge_weight"
@@ -65,7 +65,7 @@ class NodeModel(IdModel):
         super().__init__()
         self.gnn, self.sampler, self.ntype = gnn, sampler, ntype
         self._takes_sparse, self._sparse_grad, self._scale = True, False, 1.0
-        has_types = is_typed(graph) or (isinstance(feat, Mapping) and hasattr(graph, "ntypes"))
+        has_types = is_typed(graph) or (is_by_type(feat) and hasattr(graph, "ntypes"))
         data = (self._read_typed if has_types else self._read)(graph, feat, edge_weight)
         for name, values in zip(_DATA, data, strict=True):
             if isinstance(values, dict):
@@ -74,7 +74,7 @@ class NodeModel(IdModel):
                 self.register_buffer(name, values, persistent=False)
 
     def _read(self, graph: Any, feat: Any, edge_weight: Any) -> tuple[Any, Any]:
-        if self.ntype is not None or isinstance(feat, Mapping):
+        if self.ntype is not None or is_by_type(feat):
             raise ValueError("ntype, and feat as a dict, need a heterogeneous graph.")
         feat = as_data(feat, "feat")
         edges = list_edges(graph, len(feat), edge_weight)

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import scipy
 from torch import Tensor
 
 from dgl_bayes_gsl.checks import check_finite
-from dgl_bayes_gsl.data.adapters import adapter_for, is_graph
+from dgl_bayes_gsl.data.adapters import library_of
 from dgl_bayes_gsl.data.features import as_data
 
 #: The source's type, the relation, and the destination's type.
@@ -21,10 +22,15 @@ class TypedGraph(NamedTuple):
     edges: dict[EdgeType, Tensor]
 
 
+def is_by_type(values: Any) -> bool:
+    """Whether this is a dict, and not the sparse matrix that SciPy derives from one."""
+    return isinstance(values, Mapping) and not scipy.sparse.issparse(values)
+
+
 def is_typed(graph: Any) -> bool:
-    if isinstance(graph, Mapping):
-        return True
-    return is_graph(graph) and getattr(adapter_for(graph), "is_typed", lambda _: False)(graph)
+    if is_by_type(graph):
+        return bool(graph) and all(isinstance(key, tuple) and len(key) == 3 for key in graph)
+    return getattr(library_of(graph), "is_typed", lambda _: False)(graph)
 
 
 def read_typed(graph: Any, feat: Any, edge_weight: Any) -> tuple[TypedGraph, Any, Any]:
@@ -33,12 +39,10 @@ def read_typed(graph: Any, feat: Any, edge_weight: Any) -> tuple[TypedGraph, Any
     ``graph`` is DGL's heterograph, PyG's ``HeteroData``, or an ``edge_index`` for each edge type.
     """
     if isinstance(graph, Mapping):
-        if not all(isinstance(key, tuple) and len(key) == 3 for key in graph):
-            raise ValueError("A dict graph must be keyed by (source type, relation, target type).")
         edges = {key: as_data(ends, f"graph[{key}]").long() for key, ends in graph.items()}
         n_nodes = dict.fromkeys(ntype for key in edges for ntype in key[::2])
     else:
-        n_nodes, edges = adapter_for(graph).read_typed(graph)
+        n_nodes, edges = library_of(graph).read_typed(graph)
     feat = _by_type("feat", feat, n_nodes)
     edge_weight = _by_type("edge_weight", edge_weight, {k: e.shape[-1] for k, e in edges.items()})
     rows = feat if isinstance(feat, dict) else dict.fromkeys(n_nodes, feat)
@@ -58,7 +62,7 @@ def _by_type(name: str, values: Any, counts: dict[Any, Any]) -> Any:
     """A dict with the keys given or, where there is one type, perhaps a tensor."""
     if values is None:
         return None
-    if not isinstance(values, Mapping):
+    if not is_by_type(values):
         if len(counts) != 1:
             raise TypeError(f"{name} must be a dict with keys among {list(counts)}.")
         return _checked(name, values, *counts.values())

@@ -14,11 +14,10 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-# The module, and what it is for: in words, if every call takes it, and as classes.
+# The module, and what it is for: in words, and as classes.
 _ADAPTERS = {
     "dgl_graph": ("a DGLGraph", "dgl.DGLGraph"),
     "pyg_data": ("a PyG Data", "torch_geometric.data.Data"),
-    "pyg_hetero": ("", "torch_geometric.data.HeteroData"),
     "edge_index": ("a (2, E) edge_index", "torch.Tensor", "numpy.ndarray"),
     "scipy_matrix": ("a SciPy sparse matrix", "scipy.sparse.sparray", "scipy.sparse.spmatrix"),
     "networkx_graph": ("a NetworkX graph", "networkx.Graph"),
@@ -45,8 +44,16 @@ def adapter_for(graph: Any, name: str = "graph") -> Any:
         return adapter("dgl_graph" if find_spec("dgl") else "scipy_matrix")
     if kind := _kind_of(graph):
         return adapter(kind)
-    kinds = ", ".join(description for description, *_ in _ADAPTERS.values() if description)
+    kinds = ", ".join(description for description, *_ in _ADAPTERS.values())
     raise TypeError(f"{name} must be {kinds} or None, not {type(graph).__name__}.")
+
+
+def library_of(graph: Any) -> Any:
+    """The module for a graph that users' networks take, even a ``HeteroData``; or else None."""
+    if isinstance(graph, getattr(sys.modules.get("torch_geometric.data"), "HeteroData", ())):
+        return adapter("pyg_hetero")
+    kind = _kind_of(graph)
+    return adapter(kind) if kind and hasattr(adapter(kind), "local_copy") else None
 
 
 def adapter(name: str) -> Any:

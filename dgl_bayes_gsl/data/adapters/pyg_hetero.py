@@ -1,6 +1,6 @@
 """PyG's ``HeteroData``, which only users' own networks take."""
 
-from typing import Any, NoReturn
+from typing import Any
 
 from torch_geometric.data import HeteroData
 
@@ -9,12 +9,8 @@ from dgl_bayes_gsl.data.adapters import pyg_data
 batch, unbatch, local_copy = pyg_data.batch, pyg_data.unbatch, pyg_data.local_copy
 
 
-def read(graph: HeteroData, edge_weight: Any) -> NoReturn:
-    raise ValueError("graph is heterogeneous. Convert it with its to_homogeneous().")
-
-
 def is_typed(graph: HeteroData) -> bool:
-    return True
+    return bool(graph.node_types or graph.edge_types)
 
 
 def read_typed(graph: HeteroData) -> tuple[dict[str, int | None], dict[Any, Any]]:

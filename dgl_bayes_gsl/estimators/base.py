@@ -174,7 +174,7 @@ class NodeEstimator(BaseEstimator):
         return SuspiciousEdges._make([ids, *ends, trust])
 
     def save(self, path: archive.FilePath) -> None:
-        """Write one file, atomically and without pickle. It holds the labels and the nodes' keys."""
+        """Write one file, atomically and without pickle. It holds the labels and node keys."""
         options = self.get_params()
         if not isinstance(self.random_state, numbers.Integral):
             options["random_state"] = None
@@ -338,13 +338,9 @@ def _key(reading: Reading) -> tuple[str, str]:
 
 
 def _length(labels: Any) -> int:
-    return (
-        labels.shape[0]
-        if getattr(labels, "shape", None)
-        else len(labels)
-        if np.iterable(labels)
-        else 1
-    )
+    if getattr(labels, "shape", None):
+        return labels.shape[0]
+    return len(labels) if hasattr(labels, "__len__") else 1
 
 
 def _plain(option: Any) -> Any:

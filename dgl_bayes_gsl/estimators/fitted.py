@@ -1,4 +1,4 @@
-"""A fitted estimator: its members, their pools, and the held-out predictions behind every answer."""
+"""A fitted estimator: its members, their pools, and held-out predictions behind its answers."""
 
 from dataclasses import dataclass
 

@@ -118,8 +118,8 @@ def _conclude(
     if any(unlike):
         where = "place in the graph" if unlike.in_graph else "features"
         warnings.warn(
-            f"The labelled nodes are unlike the rest in their {where}, so the expected score and the "
-            "coverage of sets and intervals are not to be trusted. Label some nodes at random.",
+            f"The labelled nodes are unlike the rest in their {where}, so the expected score and "
+            "the coverage of sets and intervals are not to be trusted. Label some nodes at random.",
             stacklevel=1,
         )
 

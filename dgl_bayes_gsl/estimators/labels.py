@@ -41,7 +41,7 @@ def label_table(labels: Any, keys: pd.Index | None, n_nodes: int, name: str) -> 
 
 
 def without_markers(table: pd.DataFrame, is_sure: bool = False) -> pd.DataFrame:
-    """Classes, in which any -1 that stands for no label is NA. ``is_sure`` says that it is no class."""
+    """With NA for any -1 that stands for no label. ``is_sure`` says that it is no class."""
     if is_sure:
         return table.astype(object).mask(table.isin([_NO_LABEL]))
     found = set(pd.unique(table.dropna().to_numpy().ravel()))

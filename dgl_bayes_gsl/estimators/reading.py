@@ -61,7 +61,7 @@ class Layout:
             raise ValueError(f"The fit had {fitted} again.")
         keys = tables.node_keys(graph, feat, known)
         if keys is not None and feat is None and known is None and keys.dtype.kind in "iu":
-            keys, n_known = None, max(n_known, keys.max() + 1)  # They are row numbers.
+            n_known, keys = max(n_known, keys.max() + 1), None  # They are row numbers.
         feat = self._features(feat)
         n_nodes = len(feat) if feat is not None else None if keys is None else len(keys)
         graph, edge_weight = tables.edges_by_row(graph, keys, n_nodes or n_known, edge_weight)

@@ -39,7 +39,7 @@ class NodeRegressor(RegressorMixin, NodeEstimator):
     def predict(
         self, graph: Any, feat: Any, return_std: bool = False, *, edge_weight: Any = None
     ) -> Any:
-        """The values, shaped as the targets, and if asked the standard deviations of their errors."""
+        """The values, shaped as the targets, and if asked their errors' standard deviations."""
         coding = self._state.coding
         with self._answer(graph, feat, edge_weight) as answer:
             values = answer.named(coding.decode(answer.outputs), coding.names)

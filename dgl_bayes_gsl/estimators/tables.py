@@ -24,7 +24,7 @@ def node_keys(graph: Any, feat: Any, others: Any = None) -> pd.Index | None:
 
 
 def edges_by_row(graph: Any, keys: pd.Index | None, n_nodes: int | None, weight: Any) -> tuple:
-    """``graph`` as a kind that the learners take, with nodes in the rows' order, and its weights."""
+    """``graph`` as a kind that the learners take, in the rows' order, and its weights."""
     if isinstance(graph, pd.DataFrame):
         keys = pd.RangeIndex(n_nodes or 0) if keys is None else keys
         ends = [rows_of(end, keys, f"graph's column {end.name!r}") for end in _ends(graph)]

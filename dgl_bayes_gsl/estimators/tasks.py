@@ -21,9 +21,9 @@ _Job = tuple[str, int | None]
 @contextmanager
 def own_state(seed: int) -> Iterator[None]:
     """Compute alike whatever the caller's generator and modes are, and leave them as they were."""
-    with seeded(seed), torch.inference_mode(False), torch.no_grad():
-        with torch.autocast("cpu", enabled=False):
-            yield
+    no_autocast = torch.autocast("cpu", enabled=False)
+    with seeded(seed), torch.inference_mode(False), torch.no_grad(), no_autocast:
+        yield
 
 
 def fit_members(
@@ -34,7 +34,7 @@ def fit_members(
     n_jobs: int | None,
     progress: bool,
 ) -> tuple[dict[str, list[Piece]], Problem]:
-    """Each member's pieces, and ``problem`` with the edges that ``LAG`` trusts, if it was fitted."""
+    """Each member's pieces, and ``problem`` with the edges that ``LAG`` trusts, if it has one."""
     jobs: list[_Job] = [(name, None) for name in names if MEMBERS[name].on_all]
     jobs += [(name, k) for name in names if MEMBERS[name].on_folds for k in range(len(folds))]
     late = [

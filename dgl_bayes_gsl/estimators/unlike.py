@@ -25,7 +25,7 @@ class Unlikeness(NamedTuple):
 
 
 def unlikeness(scene: Scene, labelled: Tensor, others: Tensor) -> Unlikeness:
-    """Between two sets of nodes: in their degrees and likeness to neighbours, and in their features."""
+    """Between two sets of nodes: in degrees and likeness to neighbours, and in features."""
     if min(len(labelled), len(others)) < _LEAST_NODES:
         return Unlikeness(False, False)
     sides = [ids[torch.randperm(len(ids))[:_NODES_A_SIDE]] for ids in (labelled, others)]

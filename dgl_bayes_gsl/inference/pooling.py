@@ -22,7 +22,7 @@ _LEAST_WEIGHT = 0.03
 
 @dataclass(frozen=True)
 class Pool:
-    """``base + Σ weight · temperature · (outputs − base)``: for classes, a sum of log probabilities.
+    """``base + Σ weight · temperature · (outputs − base)``: for classes, of log probabilities.
 
     Attributes:
         weights: Of the members that earned any. They sum to 1.
@@ -40,7 +40,7 @@ class Pool:
     def fit(
         cls, held_out: Mapping[str, Tensor], base: Tensor, losses: Callable[[Tensor], Tensor]
     ) -> Self:
-        """``losses`` gives each held-out label's negative log likelihood, for ``(n, C)`` outputs."""
+        """``losses`` gives each label's negative log likelihood, for ``(n, C)`` outputs."""
         names, base = list(held_out), base.double()
         if not names or len(held_out[names[0]]) < 2:
             equal = dict.fromkeys(names, 1 / max(len(names), 1))

@@ -13,7 +13,7 @@ from dgl_bayes_gsl.estimators.problem import Model, Piece, Problem
 from dgl_bayes_gsl.estimators.scene import Scene
 from dgl_bayes_gsl.structure.lag import LAG
 
-# Edges under this share of a given edge's strength cost as much as others, and carry next to nothing.
+# Edges under this share of a given edge's strength cost as much as others, and carry little.
 _LEAST_TRUST = 0.05
 _DEPTH_EPOCHS, _DEPTH_HOPS, _FOLD_EPOCHS = 100, 6, 80
 

@@ -98,13 +98,13 @@ def pending(records: Records, arguments: argparse.Namespace) -> list[dict[str, A
     return new + uncached
 
 
-def gap(scores: dict[int, float], rival: dict[int, float]) -> str:
+def gap(scores: dict[int, float], rival: dict[int, float], margin: float = MARGIN) -> str:
     """The difference over the seeds that both have, in bold if it is too far under."""
     gaps = [scores[seed] - rival[seed] for seed in scores.keys() & rival.keys()]
     if not gaps:
         return ""
     error = stdev(gaps) / len(gaps) ** 0.5 if len(gaps) > 1 else 0
-    return f"**{mean_and_error(gaps)}**" if mean(gaps) < -MARGIN - error else mean_and_error(gaps)
+    return f"**{mean_and_error(gaps)}**" if mean(gaps) < -margin - error else mean_and_error(gaps)
 
 
 def report(records: Records) -> None:

@@ -1,0 +1,181 @@
+"""NodeClassifier and NodeRegressor, untuned, beside the best of the baselines in learners' log.
+
+python -m benchmarks.estimators DATA_DIR [--rows ...] [--seeds N]
+
+One fit gives the pool, each member alone, the pool without each, and the figures of its report.
+"""
+
+import argparse
+import time
+import warnings
+from collections import defaultdict
+from pathlib import Path
+from statistics import mean, median
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmarks.datasets import Dataset, Split
+from benchmarks.learners import BASELINES, CACHE, cache_path, gap
+from benchmarks.records import RESULTS, Records, mean_and_error, print_table
+from benchmarks.rows import DESIGN_ROWS, ROWS, figures, load, merit, seeds_of, split_of
+from dgl_bayes_gsl import NodeClassifier, NodeRegressor
+from dgl_bayes_gsl.estimators.members import MEMBERS
+
+# The pool is flagged this many points, plus the paired standard error, under the best baseline.
+MARGIN = 2
+
+
+def fitted(data: Dataset, train: Tensor, seed: int) -> tuple[Any, Any]:
+    """The default estimator, and the members' outputs that its fit leaves over."""
+    cls = NodeRegressor if data.kind == "regression" else NodeClassifier
+    model = cls(random_state=seed, progress=False)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The labelled nodes are unlike")
+        inputs = data.graph, data.feat, data.labels
+        return model, model._fit(*inputs, (train, None), None, (None, None))
+
+
+def predictions(model: Any, data: Dataset) -> Tensor:
+    predict = model.predict if data.kind == "regression" else model.predict_proba
+    return _for_all_classes(model, data, torch.as_tensor(predict(data.graph, data.feat)))
+
+
+def report_figures(model: Any, data: Dataset, test: Tensor) -> dict[str, Any]:
+    """What the estimator says of itself, beside what the ``test`` nodes say."""
+    report, inputs = model.report(), (data.graph, data.feat)
+    result = {
+        "score": model.score(*inputs, data.labels, test),
+        "expected": list(report.expected_score),
+        "gain": list(report.graph_gain),
+        "unlike": report.labels_unlike_rest,
+        "scope": report.scope,
+    }
+    if data.kind == "regression":
+        low, high = torch.as_tensor(model.predict_interval(*inputs))[test].T
+        covered, sizes = (low <= data.labels[test]) & (data.labels[test] <= high), high - low
+    else:
+        sets = _for_all_classes(model, data, torch.as_tensor(model.predict_set(*inputs)))[test]
+        is_true = (
+            data.labels if data.kind == "multilabel" else torch.eye(data.n_classes)[data.labels]
+        )
+        covered, sizes = (sets >= is_true[test]).all(dim=1), sets.sum(dim=1)
+    return result | {
+        "coverage": float(covered.double().mean()),
+        "size": float(sizes.double().mean()),
+    }
+
+
+def run(data: Dataset, split: Split, seed: int, path: Path) -> dict[str, Any]:
+    start = time.process_time()
+    model, outcome = fitted(data, split.train, seed)
+    seconds = round(time.process_time() - start, 1)
+    trial, voters, kind = outcome.trial, outcome.voters, model._kind
+
+    def score_of(names: list[str]) -> float:
+        outputs = outcome.opinions.pooled(trial.verdict(trial.outputs, names, kind).pool)
+        if data.kind == "regression":
+            guesses = torch.as_tensor(model._state.coding.decode(outputs))
+        else:
+            guesses = _for_all_classes(model, data, kind.likelihood.predict(outputs))
+        return round(merit(guesses, data.labels, split.test), 2)
+
+    with torch.no_grad():
+        alone = {name: score_of([name]) for name in trial.outputs}
+        without = {name: score_of([other for other in voters if other != name]) for name in voters}
+    pooled = predictions(model, data)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    members = {name: outcome.opinions[name].numpy() for name in trial.outputs}
+    members |= {f"{name} held out": outputs.numpy() for name, outputs in trial.outputs.items()}
+    np.savez_compressed(path, predictions=pooled.float().numpy(), base=trial.base, **members)
+    parts = {"alone": alone, "without": without, "weights": outcome.report.members}
+    own = report_figures(model, data, split.test)
+    return figures(pooled, data.labels, split) | {"seconds": seconds} | rounded(parts | own)
+
+
+def rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: rounded(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return [*map(rounded, value)]
+    return round(value, 4) if isinstance(value, float) else value
+
+
+def by_row(records: Records) -> dict[str, list[dict[str, Any]]]:
+    runs = {row: records.select(row=row) for row in dict.fromkeys([*DESIGN_ROWS, *ROWS])}
+    return {row: found for row, found in runs.items() if found}
+
+
+def report(records: Records) -> None:
+    baselines: Any = defaultdict(lambda: defaultdict(dict))
+    for line in Records(records.path.with_name("learners.jsonl")).select():
+        if line["method"] in BASELINES:
+            baselines[line["row"]][line["method"]][line["seed"]] = line["test"]
+    table, margins, errors, rows = [], [], [], by_row(records)
+    for row, runs in rows.items():
+        name, best = max(baselines[row].items(), key=lambda entry: mean(entry[1].values()))
+        scores, error = (
+            {run["seed"]: run["test"] for run in runs},
+            [r["ece"] for r in runs if "ece" in r],
+        )
+        cells = mean_and_error([*best.values()]), mean_and_error([*scores.values()])
+        cells += gap(scores, best, MARGIN), mean_and_error(error) if error else ""
+        table.append([row, str(len(runs)), name, *cells])
+        if row in DESIGN_ROWS:
+            margins.append(mean(scores[seed] - best[seed] for seed in scores.keys() & best.keys()))
+            errors.append(mean(error))
+    summary = mean_and_error(margins), f"{median(errors):.1f}"
+    table.append([f"Mean and median of the first {len(margins)}", "", "", "", "", *summary])
+    header = "Runs", "Best baseline", "Its score", "Estimator", "Difference", "Calibration error"
+    print_table(["", *header], table)
+    print(f"Bold: over {MARGIN} plus the standard error under the best baseline.\n")
+
+    def against_pool(part: str, name: str) -> list[float]:
+        design = ([r for r in rows.get(row, []) if name in r[part]] for row in DESIGN_ROWS)
+        return [mean(run[part][name] - run["test"] for run in runs) for runs in design if runs]
+
+    table = []
+    for name in MEMBERS:
+        alone, without = against_pool("alone", name), against_pool("without", name)
+        table.append(
+            [f"`{name}`", str(len(alone)), mean_and_error(alone), mean_and_error(without, 2)]
+        )
+    print_table(
+        ["Member", "Rows", "Alone, less the pool", "The pool without it, less the pool"], table
+    )
+
+
+def _for_all_classes(model: Any, data: Dataset, columns: Tensor) -> Tensor:
+    """With a column of 0 for any class that the training labels lack."""
+    if data.kind != "classes":
+        return columns
+    full = columns.new_zeros(len(columns), data.n_classes)
+    return full.index_copy(1, torch.as_tensor(model.classes_), columns)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder of npz graphs")
+    rows = list(dict.fromkeys([*DESIGN_ROWS, *ROWS]))
+    parser.add_argument("--rows", nargs="*", choices=ROWS, default=rows, metavar="ROW")
+    parser.add_argument("--seeds", type=int, default=10, metavar="N", help="only the first N")
+    parser.add_argument("--results", type=Path, default=RESULTS, help="the log's folder")
+    parser.add_argument("--cache", type=Path, default=CACHE, help="the predictions' folder")
+    arguments = parser.parse_args()
+    # Weight decay drives unused weights into the denormal range, where arithmetic crawls.
+    torch.set_flush_denormal(True)
+    records = Records(arguments.results / "estimators.jsonl")
+    for seed in range(arguments.seeds):
+        for row in arguments.rows:
+            data = load(arguments.data, ROWS[row])
+            if seed in seeds_of(data) and not records.select(row=row, seed=seed):
+                path = cache_path(arguments.cache, row, "estimator", seed)
+                result = run(data, split_of(ROWS[row], data, seed), seed, path)
+                records.append({"row": row, "seed": seed} | result)
+    report(records)
+
+
+if __name__ == "__main__":
+    main()

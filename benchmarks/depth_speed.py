@@ -118,6 +118,7 @@ if __name__ == "__main__":
         torch.manual_seed(0)
         RECORDS.ensure(measure, case=case)
     for row in RECORDS.select():
+        row.pop("commit", None)
         case, times = row.pop("case"), list(row.values())
         ratios = ["ratio", *(f"{value / times[0]:.2f}" for value in times)]
         print_table([case, *row], [["ms", *map(str, times)], ratios])

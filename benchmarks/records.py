@@ -2,6 +2,7 @@
 
 import json
 import statistics
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,25 @@ from typing import Any
 RESULTS = Path(__file__).parent / "results"
 
 
+def current_commit(folder: Path = RESULTS.parents[1]) -> str | None:
+    """With a ``+`` if the package has changed since. None outside a clone."""
+    commands = "rev-parse --short HEAD", "--no-optional-locks status --porcelain dgl_bayes_gsl"
+    try:
+        commit, changes = (
+            subprocess.check_output(["git", *c.split()], cwd=folder, stderr=subprocess.DEVNULL)
+            for c in commands
+        )
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return commit.decode().strip() + "+" * bool(changes)
+
+
 class Records:
-    """One JSON line a run: the settings that identify it, and its figures."""
+    """One JSON line a run: the settings that identify it, its figures, and its ``commit``."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        # Read now, since the checkout may move on during a long run.
+        self.path, self._commit = path, current_commit()
 
     def select(self, **key: Any) -> list[dict[str, Any]]:
         lines = self.path.read_text().splitlines() if self.path.exists() else []
@@ -25,7 +40,7 @@ class Records:
             self.append(key | run())
 
     def append(self, record: dict[str, Any]) -> None:
-        line = json.dumps(record)
+        line = json.dumps(record | {"commit": self._commit})
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("a") as log:
             print(line, file=log)

@@ -20,6 +20,8 @@ _TOLERANCE = 0.5
 _LEAST_HOLD, _MOST_HOLD = 0.6, 0.95
 # The most that the first stick keeps where hops have nothing to add.
 _IDLE = 0.02
+# What the pilot's predictions at all nodes weigh together, beside all labels.
+_LESSON_WEIGHT = 4
 
 
 class ElboFit(Fit):
@@ -27,7 +29,9 @@ class ElboFit(Fit):
 
     The ELBO has no term against weights that memorise a few labels, which any hop then only
     blurs. So the hops that help the pilot's left-out predictions are held on. If the features
-    leave hops nothing to add they are held off, since they would still blur a rare class.
+    leave hops nothing to add they are held off, since they would still blur a rare class. If they
+    help only beside a node's own features, the first is held half on and the network also learns
+    from the pilot's predictions: left to its own, the consistency term would entrench its errors.
 
     The kept epoch is the last, or with validation labels the last that is about as good as the
     best. The very best is often an early fluke, from before the sticks have settled.
@@ -35,6 +39,7 @@ class ElboFit(Fit):
 
     _settings: Settings
     _pilot: Pilot | None = None
+    _lesson: Tensor | None = None
 
     def __init__(self, model: Any, graph: Prepared, targets: Targets, settings: Settings) -> None:
         super().__init__(model, targets, settings, settings.n_particles)
@@ -44,6 +49,10 @@ class ElboFit(Fit):
         has_own_prior = options.chosen & {"alpha", "beta"}
         if options.beta_process and options.hop == "diffusion" and not has_own_prior:
             self._bounds = _stick_bounds(self._make_pilot())
+            predicted = self._make_pilot().blended_predictions() if settings.consistency else None
+            if predicted is not None:
+                self._lesson = self._likelihood.beliefs_from(predicted)
+                self._bounds = torch.tensor([[_LEAST_HOLD], [1]])
 
     def keeps(self, record: Record) -> bool:
         if self._targets.validation is None:
@@ -72,7 +81,15 @@ class ElboFit(Fit):
         network, (graph, rows) = self._model.network, self._graph.batch(ids, self._batching)
         for _ in range(self._settings.n_particles):
             masks, divergence = self._model.process.draw_masks(graph)
-            yield network(graph, masks)[rows], network.log_prior() - divergence
+            outputs = network(graph, masks)[rows]
+            yield outputs, network.log_prior() - divergence + self._heed_pilot(ids, outputs)
+
+    def _heed_pilot(self, ids: Tensor | None, outputs: Tensor) -> Tensor | float:
+        if self._lesson is None:
+            return 0.0
+        beliefs = self._lesson if ids is None else self._lesson[ids]
+        weight = _LESSON_WEIGHT * self._settings.consistency * len(self._targets.train.ids)
+        return weight * self._likelihood.agreement(beliefs, outputs).mean()
 
     def _outputs(self, ids: Tensor) -> Tensor:
         network, process = self._model.network.eval(), self._model.process

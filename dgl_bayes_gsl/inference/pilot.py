@@ -25,13 +25,12 @@ _PENALTIES = 0.01, 0.1, 0.3, 1, 3, 10, 100
 _LEAST_SHARE, _STANDARD_ERRORS = 0.1, 2
 # And at least this much, where guessing costs about 1.
 _LEAST_GAIN = 0.04
-_LITTLE = 0.15
+_LITTLE, _BLENDED_HOPS = 0.15, 2
 
 
 def left_out_errors(rows: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
     """``(n, C)``: each target less its ridge prediction from the others, at the best penalty."""
-    rows, root = rows.double() - rows.double().mean(dim=0), weight.double().sqrt()[:, None]
-    rows = rows / rows.square().sum(dim=1).mean().sqrt().clamp(min=1e-30)
+    rows, root = _standardised(rows.double()), weight.double().sqrt()[:, None]
     # A large constant column is an intercept that the penalty hardly touches.
     left, values, _ = torch.linalg.svd(root * F.pad(rows, (0, 1), value=10), full_matrices=False)
     projected, candidates = left.T @ (root * targets), []
@@ -56,13 +55,19 @@ class Pilot:
     ) -> None:
         self.train = train.some(min(_MAX_LABELS, _MAX_ENTRIES // likelihood.n_outputs))
         self.targets, weight = likelihood.as_numbers(self.train.labels).double(), self.train.weight
-        self._losses: list[Tensor] = []
-        for state in smoothed(*inputs, n_hops):
-            predicted = self.targets - left_out_errors(state[self.train.ids], self.targets, weight)
-            loss = weight * likelihood.squared_errors(predicted, self.targets)
-            if all(loss.mean() < other.mean() for other in self._losses):
-                self.best, self._least = predicted, loss
-            self._losses.append(loss)
+
+        def loss_of(rows: Tensor) -> tuple[Tensor, Tensor]:
+            predicted = self.targets - left_out_errors(rows, self.targets, weight)
+            return weight * likelihood.squared_errors(predicted, self.targets), predicted
+
+        results, self._blend = [], inputs.graph.weight.new_zeros(())
+        for hops, state in enumerate(smoothed(*inputs, n_hops)):
+            results.append(loss_of(state[self.train.ids]))
+            if hops <= _BLENDED_HOPS:
+                self._blend = self._blend + _standardised(state)
+        self._losses = [loss for loss, _ in results]
+        self._least, self.best = min(results, key=lambda result: float(result[0].mean()))
+        self._blended = loss_of(self._blend[self.train.ids])[0]
 
     def needs_no_hop(self) -> bool:
         """Whether a node's own features leave little loss, and hops take next to none of it."""
@@ -73,6 +78,22 @@ class Pilot:
         """For each hop up to the last that clearly helps, the share of the loss still to gain."""
         beaten = takewhile(lambda loss: _beats(self._least, loss), self._losses)
         return self.best.new_tensor([1 - self._least.mean() / loss.mean() for loss in beaten])
+
+    def blended_predictions(self) -> Tensor | None:
+        """Every node's, from its features plus the smoothed ones, if hops help only in that way.
+
+        A whole hop drowns a node among many neighbours, who may still have much to add.
+        """
+        from sklearn.linear_model import RidgeCV
+
+        # This is one comparison and no best of many, so less evidence will do.
+        if len(self.gains()) or not _beats(self._blended, self._losses[0], n_errors=1):
+            return None
+        rows = _standardised(self._blend)
+        fitted = rows[self.train.ids], self.targets, self.train.weight
+        ridge = RidgeCV(_PENALTIES).fit(*(part.numpy(force=True) for part in fitted))
+        predictions = torch.from_numpy(ridge.predict(rows.numpy(force=True)))
+        return predictions.view(len(rows), -1).to(rows)
 
 
 def smoothed(graph: Graph, feat: Tensor, n_hops: int) -> Iterator[Tensor]:
@@ -87,7 +108,12 @@ def smoothed(graph: Graph, feat: Tensor, n_hops: int) -> Iterator[Tensor]:
         yield (state := hop(graph, state))
 
 
-def _beats(losses: Tensor, others: Tensor) -> bool:
+def _standardised(rows: Tensor) -> Tensor:
+    rows = rows - rows.mean(dim=0)
+    return rows / rows.square().sum(dim=1).mean().sqrt().clamp(min=1e-30)
+
+
+def _beats(losses: Tensor, others: Tensor, n_errors: float = _STANDARD_ERRORS) -> bool:
     gains = others - losses
-    doubt = _STANDARD_ERRORS * gains.std(correction=0) / len(gains) ** 0.5
+    doubt = n_errors * gains.std(correction=0) / len(gains) ** 0.5
     return bool(gains.mean() > doubt.maximum(_LEAST_SHARE * others.mean()).clamp(min=_LEAST_GAIN))

@@ -150,6 +150,10 @@ class Likelihood(nn.Module, ABC):
         """``(..., n, questions, answers)``: what the consistency term averages over time."""
         return outputs.unsqueeze(-2)
 
+    def beliefs_from(self, predicted: Tensor) -> Tensor:
+        """The same for a linear model's predictions of ``as_numbers``."""
+        return predicted.unsqueeze(-2)
+
     def agreement(self, beliefs: Tensor, outputs: Tensor) -> Tensor:
         """Each node's reward for outputs that agree with these beliefs."""
         earlier, present = self.distribution(beliefs.squeeze(-2)), self.distribution(outputs)

@@ -14,6 +14,8 @@ from dgl_bayes_gsl.likelihoods.base import Guide, Likelihood, Uncertainty, best_
 _SHARPNESS = 2.0
 # It may cost an answer this much of its share of the nodes, or less below this much of a fair one.
 _MOST_LOST, _COMMON, _BALANCING_ROUNDS = 0.2, 0.4, 2
+# Beyond this many fair shares it adds nothing to an answer, or small gains would snowball.
+_LARGE = 2.0
 # An accuracy counts this many more labels, as wrong.
 _DOUBTED_LABELS = 0.5
 _CENTRING_ROUNDS = 30
@@ -44,11 +46,9 @@ class Discrete(Likelihood):
         sharpened = beliefs**_SHARPNESS
         sharpened /= sharpened.sum(dim=-1, keepdim=True)  # F.normalize takes ten times as long.
         if len(beliefs) > 1:  # Sharpening alone would feed the large classes from the small.
-            shares, before = sharpened.mean(dim=0), beliefs.mean(dim=0)
-            commonness = (before * beliefs.shape[-1] / _COMMON).clamp(max=1)
-            floor = before * (1 - _MOST_LOST * commonness)
-            if (shares < floor).any():
-                _move_mean(sharpened, shares.maximum(floor), _BALANCING_ROUNDS)
+            shares = sharpened.mean(dim=0)
+            if not (allowed := _allowed_shares(shares, beliefs.mean(dim=0))).equal(shares):
+                _move_mean(sharpened, allowed, _BALANCING_ROUNDS)
         return torch.sum(sharpened * self.log_answers(outputs), dim=(-2, -1))
 
     def uncertainty(self, draws: Tensor, centre: Tensor | None = None) -> Uncertainty:
@@ -142,12 +142,14 @@ class Classes(Discrete):
 
     def squared_errors(self, predicted: Tensor, numbers: Tensor) -> Tensor:
         """Brier's, at the best temperature, so that a class that is already clear gains no more."""
-        centred = predicted - predicted.mean(dim=1, keepdim=True)
-        unit = centred / centred.std().clamp(min=1e-30)
+        unit = _unit_logits(predicted)
         losses = (
             ((unit * 2.0**power).softmax(1) - numbers).square().sum(1) for power in range(-2, 5)
         )
         return min(losses, key=lambda loss: float(loss.sum()))
+
+    def beliefs_from(self, predicted: Tensor) -> Tensor:
+        return self.beliefs(_unit_logits(predicted))
 
     def predict(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(dim=-1)
@@ -186,6 +188,9 @@ class Labels(Discrete):
     def distance(self, predicted: Tensor, other: Tensor) -> Tensor:
         return (predicted - other).abs().mean(dim=-1)
 
+    def beliefs_from(self, predicted: Tensor) -> Tensor:
+        return self.beliefs(predicted.logit(1e-3))
+
     def log_answers(self, outputs: Tensor) -> Tensor:
         return F.logsigmoid(torch.stack([-outputs, outputs], dim=-1))
 
@@ -197,6 +202,21 @@ def entropies(samples: Tensor, mean: Tensor | None = None) -> Uncertainty:
     total = torch.special.entr(samples.mean(dim=0) if mean is None else mean).sum(dim=(-2, -1))
     noise = torch.special.entr(samples).sum(dim=(-2, -1)).mean(dim=0)
     return Uncertainty(total, (total - noise).clamp(min=0))
+
+
+def _unit_logits(predicted: Tensor) -> Tensor:
+    centred = predicted - predicted.mean(dim=1, keepdim=True)
+    return centred / centred.std().clamp(min=1e-30)
+
+
+def _allowed_shares(shares: Tensor, before: Tensor) -> Tensor:
+    """The answers' ``shares`` of the nodes, within what sharpening may make of those ``before``."""
+    n_answers = shares.shape[-1]
+    floor = before * (1 - _MOST_LOST * (before * n_answers / _COMMON).clamp(max=1))
+    excess = (shares - before.clamp(min=_LARGE / n_answers)).clamp(min=0)
+    others = shares * (excess == 0)
+    returned = others * excess.sum(-1, keepdim=True) / others.sum(-1, keepdim=True).clamp(min=1e-30)
+    return (shares - excess + returned).maximum(floor)
 
 
 def _move_mean(samples: Tensor, goal: Tensor, n_rounds: int) -> None:

@@ -10,7 +10,8 @@ from sklearn.metrics import accuracy_score
 from torch import Tensor
 
 from dgl_bayes_gsl.estimators import conformal
-from dgl_bayes_gsl.estimators.base import Answer, NodeEstimator
+from dgl_bayes_gsl.estimators.base import NodeEstimator
+from dgl_bayes_gsl.estimators.results import Answer
 from dgl_bayes_gsl.likelihoods.base import joined
 
 _N_DRAWS, _DRAWN_AT_ONCE = 32, 2**22
@@ -85,9 +86,8 @@ class NodeClassifier(ClassifierMixin, NodeEstimator):
     def predict(self, graph: Any, feat: Any, edge_weight: Any = None) -> Any:
         """``(N,)`` labels as they were given, or ``(N, C)`` of 0 and 1 for several a node."""
         with self._answer(graph, feat, edge_weight) as answer:
-            return self._by_class(
-                answer, self._state.coding.decode(self._kind.decide(answer.outputs))
-            )
+            labels = self._state.coding.decode(self._kind.decide(answer.outputs))
+        return self._by_class(answer, labels)
 
     def predict_proba(self, graph: Any, feat: Any, edge_weight: Any = None) -> Any:
         """``(N, C)`` calibrated probabilities."""
@@ -124,18 +124,17 @@ class NodeClassifier(ClassifierMixin, NodeEstimator):
         sample_weight: Any = None,
     ) -> float:
         """The share of nodes with every label right, under ``mask`` or wherever one is known."""
-        true, predicted, weights = self._score(
-            graph, feat, labels, mask, edge_weight, sample_weight
-        )
-        return float(accuracy_score(true.numpy(), predicted.numpy(), sample_weight=weights))
+        true, predicted = self._score(graph, feat, labels, mask, edge_weight, sample_weight)
+        weight = true.weight.double().numpy()
+        return float(accuracy_score(true.labels.numpy(), predicted.numpy(), sample_weight=weight))
 
     def _by_class(self, answer: Answer, values: Any) -> Any:
-        return answer.named(values, self._state.coding.names)
+        return answer.nodes.named(values, self._state.coding.names)
 
     def _uncertainty(self, answer: Answer) -> tuple[Tensor, Tensor]:
         kind, process, outputs = self._kind, self._state.fitted.process, answer.outputs
         own = kind.slope(process.average, answer.variance) ** 2 * process.latent(answer.variance)
-        spread = (own + answer.in_order(answer.verdict.pool.disagreement(answer.opinions))).sqrt()
+        spread = (own + answer.disagreement).sqrt()
         # The same draws serve every node, so that equal nodes get equal figures.
         noise = torch.randn(_N_DRAWS // 2, 1, kind.n_outputs).to(outputs)
         noise, size = torch.cat([noise, -noise]), max(1, _DRAWN_AT_ONCE // noise.numel())

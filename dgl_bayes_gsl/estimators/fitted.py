@@ -36,19 +36,23 @@ class Fitted:
     """All that predictions and answers need.
 
     Attributes:
-        models: Of the members that have a weight, and of the process.
-        lag: Whatever its weight, for the graph that it learned.
+        models: Of the members that have a weight, of the process, and of ``LAG`` for its graph.
         verdict: For the fitted graph, also once it has grown.
         portable: For any other graph.
         known: Every label, with ``second_opinions``: outputs from the other labels if possible.
     """
 
     models: dict[str, list[Model]]
-    lag: LearnerModel | None
     verdict: Verdict
     portable: Verdict
     known: Labelled
     second_opinions: Tensor
+
+    @property
+    def lag(self) -> LearnerModel | None:
+        (lag,) = self.models.get("lag", [None])
+        assert isinstance(lag, LearnerModel | None)
+        return lag
 
     @property
     def process(self) -> ProcessModel:

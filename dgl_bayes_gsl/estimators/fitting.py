@@ -1,6 +1,5 @@
 """An estimator's fit: the members, their held-out predictions, the pools and the report."""
 
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from dgl_bayes_gsl.estimators.report import Report
 from dgl_bayes_gsl.estimators.scene import Scene
 from dgl_bayes_gsl.estimators.tasks import fit_members, own_state
 from dgl_bayes_gsl.estimators.unlike import Unlikeness, unlikeness
+from dgl_bayes_gsl.estimators.warn import warn
 from dgl_bayes_gsl.inference.pooling import Pool
 
 # A pool is fitted on at most this many outputs of each member.
@@ -100,8 +100,10 @@ def _conclude(
 ) -> Outcome:
     scene, kind = problem.scene, problem.kind
     models = {name: [p.model for p in found if p.model] for name, found in pieces.items()}
-    lag = models["lag"][0] if "lag" in models else None
+    lag = problem.lag
     assert isinstance(lag, LearnerModel | None)
+    if lag is not None:  # Even if its folds failed, others read the edges that it trusts.
+        models["lag"] = [lag]
     opinions = Opinions(models, lag, scene, kind)
     trial = _trial(problem, targets.validation, pieces, voters, opinions)
     everyone = torch.arange(targets.n_nodes)
@@ -111,25 +113,23 @@ def _conclude(
     if any(unlike) and _can_stand_in(targets.validation, scene, others):
         is_validation = torch.arange(len(trial.is_tried)) >= len(targets.train.ids)
         trial, unlike = trial._replace(is_tried=is_validation), Unlikeness(False, False)
-    if (
-        unlike.in_graph
-    ):  # Members that take the edges on trust do well on the labels, and only there.
+    if unlike.in_graph:
+        # Members that take the edges on trust do well on the labels, and only there.
         voters = [name for name in voters if not MEMBERS[name].trusts_edges] or voters
     if any(unlike):
         where = "place in the graph" if unlike.in_graph else "features"
-        warnings.warn(
+        warn(
             f"The labelled nodes are unlike the rest in their {where}, so the expected score and "
-            "the coverage of sets and intervals are not to be trusted. Label some nodes at random.",
-            stacklevel=1,
+            "the coverage of sets and intervals are not to be trusted. Label some nodes at random."
         )
 
     verdict = trial.verdict(trial.outputs, voters, kind)
     carried = [name for name in voters if name in trial.portable] or ["process"]
     portable = trial.verdict(trial.portable, carried, kind)
-    needed = {"process", *verdict.pool.weights, *portable.pool.weights}
+    needed = {"process", "lag", *verdict.pool.weights, *portable.pool.weights}
     kept = {name: found for name, found in models.items() if name in needed}
     second = _second_opinions(trial, verdict, voters, kind)
-    fitted = Fitted(kept, lag, verdict, portable, trial.known, second)
+    fitted = Fitted(kept, verdict, portable, trial.known, second)
 
     findings = pieces["process"][0].findings
     assert findings is not None
@@ -141,7 +141,7 @@ def _conclude(
         scope=findings.scope,
         n_held_out=len(verdict.ids),
         **scores.by_class(kind, verdict, label_names),
-        members=verdict.pool.weights,
+        members=dict(verdict.pool.weights),
         views=findings.shares,
     )
     return Outcome(fitted, report, opinions, trial, voters)
@@ -185,18 +185,17 @@ def _trial(
 
 
 def _can_stand_in(validation: Labelled | None, scene: Scene, others: Tensor) -> bool:
-    has_enough = validation is not None and len(validation.ids) >= _ENOUGH_VALIDATION
-    return (
-        has_enough and validation is not None and not any(unlikeness(scene, validation.ids, others))
-    )
+    if validation is None or len(validation.ids) < _ENOUGH_VALIDATION:
+        return False
+    return not any(unlikeness(scene, validation.ids, others))
 
 
 def _second_opinions(trial: Trial, verdict: Verdict, voters: list[str], kind: Kind) -> Tensor:
     """Outside the folds, those of the members that leave every label out."""
     complete = [name for name in voters if not trial.outputs[name].isnan().any()] or ["process"]
-    pool = (
-        verdict.pool if trial.is_tried.all() else trial.verdict(trial.outputs, complete, kind).pool
-    )
+    pool = verdict.pool
+    if not trial.is_tried.all():
+        pool = trial.verdict(trial.outputs, complete, kind).pool
     return pool(trial.outputs).index_put((trial.is_tried,), verdict.outputs)
 
 

@@ -1,5 +1,6 @@
 """Labels as users have them, to the numbers that models are fitted on, and back."""
 
+from collections.abc import Set, Sized
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,53 +9,56 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.data.targets import check_not_one_hot
-from dgl_bayes_gsl.estimators.tables import by_row
+from dgl_bayes_gsl.estimators.kinds import KINDS, Kind
+from dgl_bayes_gsl.estimators.nodes import Nodes, as_index, first, is_positional, sorted_distinct
 
-# Whole numbers that say "no label" in scikit-learn and in torch.
-_NO_LABEL, _IGNORED = -1, -100
+# What says "no label" in scikit-learn; then in torch, and in labels that were turned into text.
+_NO_LABEL = -1
+_MARKERS = _NO_LABEL, -100, "-1", "nan", "<NA>"
 
 
-def label_table(labels: Any, keys: pd.Index | None, n_nodes: int, name: str) -> pd.DataFrame:
+def label_table(labels: Any, nodes: Nodes, name: str) -> pd.DataFrame:
     """A row for each node, in which a missing label is NA."""
-    labels = by_row(labels, keys, n_nodes, name)
-    if isinstance(labels, Tensor):
-        labels = labels.to_dense().numpy(force=True)
-    elif hasattr(labels, "toarray"):
-        labels = labels.toarray()
-    elif isinstance(labels, list | tuple) and not any(isinstance(row, list) for row in labels):
-        labels = pd.Series(labels)  # A tuple is one label, and NumPy would turn NaN into text.
-    is_listed = np.iterable(labels) and not isinstance(labels, str)
-    if not is_listed or getattr(labels, "ndim", 1) > 2 or len(labels) != n_nodes:
-        found = f"shape {np.shape(labels)}" if is_listed else repr(labels)
+    labels = _for_pandas(nodes.aligned(labels, name))
+    is_listed = isinstance(labels, Sized) and not isinstance(labels, str | bytes | Set)
+    shape = getattr(labels, "shape", (len(labels),) if is_listed else ())
+    if shape[:1] != (nodes.count,) or len(shape) > 2 or 0 in shape:
+        found = f"shape {tuple(shape)}" if shape else f"a {type(labels).__name__}"
         raise ValueError(
-            f"{name} must have an entry or a row for each of {n_nodes} nodes, not {found}. To give "
-            "only the known ones, pass a Series whose index names their nodes."
+            f"{name} must have an entry or a row for each of {nodes.count} nodes, not {found}. To "
+            "give only the known ones, pass a Series whose index names their nodes."
         )
     table = pd.DataFrame(labels).reset_index(drop=True)
+    if table.columns.has_duplicates:
+        repeated = first(table.columns[table.columns.duplicated()])
+        raise ValueError(f"{name} repeats the column {repeated!r}.")
     if all(dtype.kind in "biuf" for dtype in table.dtypes):
         return table
     table = table.astype(object)
     if not table.map(pd.api.types.is_hashable).all(axis=None):
         raise TypeError(f"{name} holds lists or sets. Give several labels a node a column each.")
-    return table.mask(table.map(lambda label: isinstance(label, str) and not label.strip()))
+    return table.mask(table.map(lambda label: isinstance(label, str | bytes) and not label.strip()))
 
 
-def without_markers(table: pd.DataFrame, is_sure: bool = False) -> pd.DataFrame:
-    """With NA for any -1 that stands for no label. ``is_sure`` says that it is no class."""
-    if is_sure:
-        return table.astype(object).mask(table.isin([_NO_LABEL]))
-    found = set(pd.unique(table.dropna().to_numpy().ravel()))
-    others = found - {_NO_LABEL, _IGNORED}
-    numbers = [label for label in others if pd.api.types.is_number(label)]
-    if found == others or found == {_NO_LABEL, 1} or min(numbers, default=0) < 0:
+def with_markers_understood(table: pd.DataFrame) -> pd.DataFrame:
+    """Classes that came without a mask, with NA for any -1 that stands for no label."""
+    found = set(pd.unique(table.dropna().to_numpy(object).ravel()))
+    markers, others = [marker for marker in _MARKERS if marker in found], found - {*_MARKERS}
+    lowest = min((label for label in others if pd.api.types.is_number(label)), default=0)
+    if not markers or lowest < 0 or found in ({-1, 1}, {"-1", "1"}):
         return table
-    if _IGNORED in found or (others <= {0, 1} and table.shape[1] == 1):
+    if markers != [_NO_LABEL] or (others <= {0, 1} and table.shape[1] == 1):
         raise ValueError(
-            f"labels holds {min(found - others)}, which could be a class or stand for no label. "
-            "Pass a train_mask."
+            f"labels holds {markers[-1]!r}, which could be a class or stand for no label. Pass a "
+            "train_mask."
         )
-    return without_markers(table, is_sure=True)
+    return without_markers(table, pd.Index([]))
+
+
+def without_markers(table: pd.DataFrame, classes: pd.Index) -> pd.DataFrame:
+    """With NA for whatever may stand for no label and is not among the ``classes``."""
+    table, kept = table.astype(object), classes.tolist()
+    return table.mask(table.isin([marker for marker in _MARKERS if marker not in kept]))
 
 
 @dataclass(frozen=True)
@@ -78,11 +82,12 @@ class Coding:
     def of_classes(cls, known: pd.DataFrame) -> Self:
         none = torch.zeros(0)
         if known.shape[1] > 1:
-            flags = _numbers(known, "labels")
-            check_not_one_hot(flags, torch.arange(len(flags)))
+            if (_flags(known).sum(dim=1) == 1).all():
+                raise ValueError(
+                    "labels is one-hot. Pass one class a node, from argmax or idxmax along axis 1."
+                )
             return cls("multilabel", known.columns, none, none, False)
-        names = pd.Index(pd.factorize(_column(known), sort=True)[1], tupleize_cols=False)
-        names = names.infer_objects()
+        names = sorted_distinct(known.iloc[:, 0])
         if names.dtype.kind == "f" and (names % 1 != 0).any():
             raise ValueError("labels holds fractions, which are no classes. Use NodeRegressor.")
         if len(names) < 2:
@@ -94,21 +99,24 @@ class Coding:
         spread, mean = torch.std_mean(_numbers(known, "targets"), dim=0, correction=0)
         return cls("regression", known.columns, mean, spread.where(spread > 0, 1), len(mean) == 1)
 
+    def as_kind(self) -> Kind:
+        return KINDS[self.kind](self.kind, len(self.names))
+
     def encode(self, known: pd.DataFrame) -> Tensor:
         """Class numbers, with -1 for an unknown class; flags; or standardised values."""
+        n_columns = 1 if self.is_flat else len(self.names)
+        if known.shape[1] != n_columns:
+            raise ValueError(f"labels has {known.shape[1]} columns, but the fit had {n_columns}.")
         if self.kind == "classification":
-            return torch.tensor(self.names.get_indexer(_column(known)), dtype=torch.long)
-        if known.shape[1] != len(self.names):
-            raise ValueError(
-                f"The fit had {len(self.names)} columns of labels, not {known.shape[1]}."
-            )
-        known = known[self.names] if self.names.isin(known.columns).all() else known
+            return self._class_numbers(as_index(known.iloc[:, 0]))
+        if self.names.isin(known.columns).all():
+            known = known[self.names]
+        elif n_columns > 1 and not (is_positional(self.names) or is_positional(known.columns)):
+            lacking = first(self.names[~self.names.isin(known.columns)])
+            raise ValueError(f"labels lacks the column {lacking!r}, which the fit had.")
         if self.kind == "regression":
             return ((_numbers(known, "targets") - self.mean) / self.spread).float()
-        flags = _numbers(known, "labels")
-        if not ((flags == 0) | (flags == 1)).all():
-            raise ValueError("labels has several columns, so each entry must be 0 or 1.")
-        return flags.float()
+        return _flags(known).float()
 
     def decode(self, codes: Tensor) -> np.ndarray:
         if self.kind == "classification":
@@ -120,9 +128,36 @@ class Coding:
         """With one column, if the user's labels had one."""
         return (values[:, 0] if self.is_flat else values).numpy()
 
+    def _class_numbers(self, labels: pd.Index) -> Tensor:
+        # Python's equality, unlike an index's, knows that True is 1.
+        number = {name: place for place, name in enumerate(self.names.tolist())}
+        numbers = torch.tensor([number.get(label, -1) for label in labels.tolist()])
+        if (numbers < 0).all():
+            raise ValueError(
+                f"labels holds {first(labels)!r}, and none of the fit's classes, which begin with "
+                f"{self.names[:3].tolist()}."
+            )
+        return numbers
 
-def _column(known: pd.DataFrame) -> pd.Series:
-    return known.iloc[:, 0].infer_objects()
+
+def _for_pandas(labels: Any) -> Any:
+    if isinstance(labels, Tensor):  # NumPy has no bfloat16.
+        labels = labels.double() if labels.is_floating_point() else labels
+        return labels.to_dense().numpy(force=True)
+    if hasattr(labels, "toarray"):
+        return labels.toarray()
+    if not isinstance(labels, list | tuple):
+        return labels
+    rows = [row.tolist() if isinstance(row, Tensor | np.ndarray) else row for row in labels]
+    if all(isinstance(row, list) for row in rows) and len({*map(len, rows)}) == 1:
+        return rows
+    return pd.Series(rows, dtype=object)  # A tuple is one label, and NaN must not turn into text.
+
+
+def _flags(known: pd.DataFrame) -> Tensor:
+    if not known.astype(object).isin([0, 1]).all(axis=None):
+        raise ValueError("labels has several columns, so each entry must be 0 or 1.")
+    return _numbers(known, "labels")
 
 
 def _numbers(known: pd.DataFrame, name: str) -> Tensor:

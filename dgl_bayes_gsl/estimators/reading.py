@@ -1,6 +1,7 @@
-"""An estimator's arguments, checked and lined up by row."""
+"""An estimator's graph and features, checked and lined up by row."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,23 +9,30 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.data import Inputs, Labelled, Targets, as_data, read_features, read_graph
-from dgl_bayes_gsl.data.weights import weighted
+from dgl_bayes_gsl.data import Graph, Inputs, as_data, read_features, read_graph
 from dgl_bayes_gsl.estimators import tables
 from dgl_bayes_gsl.estimators.columns import Column, describe_columns, encode_columns
-from dgl_bayes_gsl.estimators.kinds import KINDS
-from dgl_bayes_gsl.estimators.labels import Coding, label_table, without_markers
+from dgl_bayes_gsl.estimators.nodes import Nodes, as_index, distinct, is_positional
+from dgl_bayes_gsl.estimators.warn import warn
+from dgl_bayes_gsl.io.checkpoint import digest
 
-_LIKE = torch.zeros(0, dtype=torch.float32)
+_LIKE = torch.zeros(0, dtype=torch.float32, device="cpu")
 
 
 class Reading(NamedTuple):
-    """``graph`` and ``edge_weight`` are as the learners take them, and ``keys`` name the rows."""
+    """``graph`` and ``edge_weight`` are as the learners take them."""
 
     inputs: Inputs
-    keys: pd.Index | None
+    nodes: Nodes
     graph: Any
     edge_weight: Any
+
+    def signature(self) -> tuple[str, list[Any] | None]:
+        """Equal for equal input, whatever objects hold it."""
+        (graph, feat), keys = self.inputs, self.nodes.keys
+        edges = [graph.src, graph.dst, graph.weight, graph.parts]
+        numbers = [*edges, torch.tensor(feat.shape), feat if feat.numel() else None]
+        return digest(numbers), None if keys is None else keys.tolist()
 
 
 @dataclass(frozen=True)
@@ -34,113 +42,105 @@ class Layout:
     Attributes:
         width: Of the features, as numbers.
         columns: None unless they were a DataFrame.
+        is_weighted: Whether the edges differed in weight.
     """
 
     has_graph: bool
     width: int
     columns: list[Column] | None
+    is_weighted: bool = False
 
     @classmethod
-    def of(cls, graph: Any, feat: Any) -> Self:
+    def of(cls, graph: Any, feat: Any, labels: Any, edge_weight: Any) -> tuple[Self, Reading]:
+        """With the reading of the fit's own input."""
         columns = describe_columns(feat) if isinstance(feat, pd.DataFrame) else None
-        if columns is not None:
-            feat = encode_columns(feat.iloc[:1], columns)
-        shape = (0, 0) if feat is None else as_data(feat, "feat").shape
-        if len(shape) != 2:
-            raise ValueError(f"feat must have shape (nodes, features), not {tuple(shape)}.")
-        if graph is None and shape[1] == 0:
+        width = _width(feat) if columns is None else sum(column.width for column in columns)
+        if graph is None and width == 0:
             raise ValueError("graph is None and feat has no column to learn from. Pass either.")
-        return cls(graph is not None, shape[1], columns)
+        layout, labelled = cls(graph is not None, width, columns), _nodes_of(labels, graph)
+        reading = layout.read(graph, feat, edge_weight, labelled)
+        if feat is None and isinstance(graph, pd.DataFrame):
+            _check_labels_suit(graph, labelled, reading.nodes)
+        elif reading.graph is graph is not None and not tables.is_networkx(graph):
+            _warn_if_shuffled(reading.nodes)
+        return replace(layout, is_weighted=_differ_in_weight(reading.inputs.graph)), reading
 
-    def read(
-        self, graph: Any, feat: Any, edge_weight: Any, known: pd.Index | None, n_known: int
-    ) -> Reading:
-        """Without ``feat``, the ``known`` keys or that many rows are nodes even without an edge."""
+    def read(self, graph: Any, feat: Any, edge_weight: Any, others: pd.Index | int = 1) -> Reading:
+        """Without ``feat``, the ``others`` are nodes even without an edge: keys, or so many."""
         if self.has_graph != (graph is not None):
             fitted = "a graph: pass one" if self.has_graph else "graph=None: pass None"
             raise ValueError(f"The fit had {fitted} again.")
-        keys = tables.node_keys(graph, feat, known)
-        if keys is not None and feat is None and known is None and keys.dtype.kind in "iu":
-            n_known, keys = max(n_known, keys.max() + 1), None  # They are row numbers.
-        feat = self._features(feat)
-        n_nodes = len(feat) if feat is not None else None if keys is None else len(keys)
-        graph, edge_weight = tables.edges_by_row(graph, keys, n_nodes or n_known, edge_weight)
-        edges = read_graph(graph, n_nodes, edge_weight, _LIKE, n_known)
+        keys = distinct(feat.index, "feat's index") if isinstance(feat, pd.DataFrame) else None
+        feat, aliases = self._features(feat), None
+        n_nodes = None if feat is None else len(feat)
+        if isinstance(graph, pd.DataFrame):
+            nodes = tables.nodes_in_table(graph, others) if feat is None else Nodes(len(feat), keys)
+            n_nodes, keys = nodes.count, nodes.keys
+            graph, edge_weight = tables.table_by_row(graph, nodes, edge_weight)
+        elif tables.is_networkx(graph):
+            graph, edge_weight = tables.networkx_by_row(graph, keys, edge_weight)
+            if tables.is_networkx(graph) and (keys is None or is_positional(keys)):
+                aliases = None if is_positional(names := as_index(graph)) else names
+        at_least = others if isinstance(others, int) else 1
+        edges = read_graph(graph, n_nodes, edge_weight, _LIKE, at_least)
+        if self.is_weighted and edges.n_edges and not edges.is_weighted:
+            warn("The fit had weighted edges, and these all count alike. Pass edge_weight again.")
         feat = _LIKE.new_zeros(edges.n_nodes, 0) if feat is None else feat
-        return Reading(Inputs(edges, feat), keys, graph, edge_weight)
+        return Reading(Inputs(edges, feat), Nodes(len(feat), keys, aliases), graph, edge_weight)
 
     def _features(self, feat: Any) -> Tensor | None:
-        if feat is None and self.width:
-            raise ValueError("feat is None, but the fit had features.")
+        if feat is None:
+            if self.width:
+                raise ValueError("feat is None, but the fit had features.")
+            return None
         if self.columns is not None and isinstance(feat, pd.DataFrame):
             feat = encode_columns(feat, self.columns)
-        elif self.width and any(c.kind != "number" or c.marks_gaps for c in self.columns or []):
+        elif self.width and not all(column.is_plain for column in self.columns or []):
             raise TypeError(f"feat must be a DataFrame, as in the fit, not {type(feat).__name__}.")
-        if feat is not None and np.shape(feat)[1:] == (0,) == (self.width,):
-            return _LIKE.new_zeros(np.shape(feat))
-        return None if feat is None else read_features(feat, self.width, _LIKE)
+        if (width := _width(feat)) != self.width:
+            raise ValueError(f"feat has {width} columns, but the fit had {self.width}.")
+        return read_features(feat, width, _LIKE) if width else _LIKE.new_zeros(np.shape(feat))
 
 
-def read_targets(
-    reading: Reading,
-    labels: Any,
-    masks: tuple[Any, Any],
-    weights: tuple[Any, Any],
-    are_values: bool,
-) -> tuple[Coding, Targets]:
-    """``masks`` are for training and validation, and ``weights`` of nodes and of classes."""
-    keys, n_nodes, name = reading.keys, len(reading.inputs.feat), _name(are_values)
-    table = label_table(labels, keys, n_nodes, name)
-    train, validation = (
-        None if mask is None else tables.masked_rows(mask, keys, n_nodes, mask_name)
-        for mask, mask_name in zip(masks, ("train_mask", "val_mask"), strict=True)
-    )
-    if train is None:
-        table = table if are_values else without_markers(table)
-        train = torch.tensor(table.notna().any(axis=1).to_numpy()).nonzero()[:, 0]
-        train = train if validation is None else train[~torch.isin(train, validation)]
-        if len(train) == 0:
-            raise ValueError(f"{name} has no known entry to train on.")
-    splits = [ids for ids in (train, validation) if ids is not None]
-    if validation is not None and (shared := int(torch.isin(validation, train).sum())):
-        raise ValueError(f"train_mask and val_mask share {shared} nodes. Make them disjoint.")
-    known = known_labels(table, torch.cat(splits), keys, name)
-    coding = (Coding.of_values if are_values else Coding.of_classes)(known)
-    likelihood = KINDS[coding.kind](coding.kind, len(coding.names)).likelihood
-    by_node = node_weights(weights[0], keys, n_nodes)
-    by_class = _class_weights(weights[1], coding.names)
-    parts = [
-        weighted(
-            Labelled(ids, codes, _LIKE.new_ones(len(ids))), likelihood, n_nodes, by_node, by_class
+def _width(feat: Any) -> int:
+    if feat is None:
+        return 0
+    shape = feat.shape if hasattr(feat, "shape") else as_data(feat, "feat").shape
+    if len(shape) != 2 or shape[0] == 0:
+        raise ValueError(f"feat must have a row for each node, not shape {tuple(shape)}.")
+    return shape[1]
+
+
+def _nodes_of(labels: Any, graph: Any) -> pd.Index | int:
+    """Their keys, if they have any that an edge table could share, and else their number."""
+    if isinstance(graph, pd.DataFrame) and isinstance(labels, Mapping | pd.Series | pd.DataFrame):
+        return as_index(labels if isinstance(labels, Mapping) else labels.index)
+    if hasattr(labels, "shape"):
+        return int(labels.shape[0]) if labels.shape else 1
+    return len(labels) if hasattr(labels, "__len__") else 1
+
+
+def _check_labels_suit(table: pd.DataFrame, labelled: pd.Index | int, nodes: Nodes) -> None:
+    """Without ``feat``, nothing but the labels' own index can say whose they are."""
+    if nodes.keys is not None and not (
+        isinstance(labelled, pd.Index) and tables.has_edge_at(table, labelled)
+    ):
+        raise ValueError(
+            "feat is None, so the labels must be a Series whose index names nodes of graph, such "
+            f"as {table.iloc[:3, 0].tolist()}."
         )
-        for ids, codes in zip(splits, coding.encode(known).split([*map(len, splits)]), strict=True)
-    ]
-    return coding, Targets(parts[0], None if validation is None else parts[1], n_nodes)
 
 
-def known_labels(
-    table: pd.DataFrame, ids: Tensor, keys: pd.Index | None, name: str
-) -> pd.DataFrame:
-    known = table.iloc[ids.numpy()]
-    if len(gaps := known.index[known.isna().any(axis=1)]):
-        node = int(gaps[0]) if keys is None else keys[gaps[:1]].tolist()[0]
-        raise ValueError(f"{name} has a missing entry at node {node!r}, which counts as labelled.")
-    return known
+def _warn_if_shuffled(nodes: Nodes) -> None:
+    keys = nodes.keys
+    if keys is None or keys.dtype.kind not in "iu" or is_positional(keys):
+        return
+    if is_positional(keys.sort_values()):
+        warn(
+            "feat's index is a shuffle of its row numbers, and graph is read by row. If its nodes "
+            "are those of the index, pass feat.sort_index()."
+        )
 
 
-def node_weights(weights: Any, keys: pd.Index | None, n_nodes: int) -> Any:
-    weights = tables.by_row(weights, keys, n_nodes, "sample_weight")
-    return weights.astype(float) if isinstance(weights, pd.Series) else weights
-
-
-def _name(are_values: bool) -> str:
-    return "targets" if are_values else "labels"
-
-
-def _class_weights(weights: Any, names: pd.Index) -> Any:
-    if not isinstance(weights, dict | pd.Series):
-        return weights
-    weights = dict(weights)
-    if unknown := [name for name in weights if name not in names]:
-        raise ValueError(f"class_weight names {unknown[0]!r}, which is not among the labels.")
-    return [weights.get(name, 1) for name in names]
+def _differ_in_weight(edges: Graph) -> bool:
+    return bool((edges.weight != edges.weight[:1]).any())

@@ -10,7 +10,8 @@ from sklearn.metrics import r2_score
 from torch import Tensor
 
 from dgl_bayes_gsl.estimators import conformal
-from dgl_bayes_gsl.estimators.base import Answer, NodeEstimator
+from dgl_bayes_gsl.estimators.base import NodeEstimator
+from dgl_bayes_gsl.estimators.results import Answer
 
 
 class NodeRegressor(RegressorMixin, NodeEstimator):
@@ -40,12 +41,15 @@ class NodeRegressor(RegressorMixin, NodeEstimator):
         self, graph: Any, feat: Any, return_std: bool = False, *, edge_weight: Any = None
     ) -> Any:
         """The values, shaped as the targets, and if asked their errors' standard deviations."""
+        if np.ndim(return_std) or isinstance(return_std, str):
+            raise TypeError("return_std must be True or False. Pass edge_weight by its name.")
         coding = self._state.coding
         with self._answer(graph, feat, edge_weight) as answer:
-            values = answer.named(coding.decode(answer.outputs), coding.names)
+            values = answer.nodes.named(coding.decode(answer.outputs), coding.names)
             if not return_std:
                 return values
-            return values, answer.named(coding.shaped(self._deviations(answer)), coding.names)
+            deviations = coding.shaped(self._deviations(answer))
+            return values, answer.nodes.named(deviations, coding.names)
 
     def predict_interval(
         self, graph: Any, feat: Any, coverage: float = 0.9, *, edge_weight: Any = None
@@ -57,15 +61,13 @@ class NodeRegressor(RegressorMixin, NodeEstimator):
         """
         coding, sides = self._state.coding, ["low", "high"]
         with self._answer(graph, feat, edge_weight) as answer:
-            half, centre = (
-                conformal.half_widths(answer.verdict, answer.variance, coverage),
-                answer.outputs,
-            )
+            centre = answer.outputs
+            half = conformal.half_widths(answer.verdict, answer.variance, coverage)
         ends = np.stack([coding.decode(centre - half), coding.decode(centre + half)], axis=-1)
-        if answer.keys is None or coding.is_flat:
-            return answer.named(ends, sides)
-        columns = pd.MultiIndex.from_product([coding.names, sides])
-        return answer.named(ends.reshape(len(ends), -1), columns)
+        if answer.nodes.keys is None or coding.is_flat:
+            return answer.nodes.named(ends, sides)
+        columns = pd.MultiIndex.from_product([coding.names.to_flat_index(), sides])
+        return answer.nodes.named(ends.reshape(len(ends), -1), columns)
 
     def score(
         self,
@@ -78,16 +80,15 @@ class NodeRegressor(RegressorMixin, NodeEstimator):
         sample_weight: Any = None,
     ) -> float:
         """R², under ``mask`` or wherever a target is known."""
-        true, predicted, weights = self._score(
-            graph, feat, targets, mask, edge_weight, sample_weight
-        )
-        return float(r2_score(true.numpy(), predicted.numpy(), sample_weight=weights))
+        true, predicted = self._score(graph, feat, targets, mask, edge_weight, sample_weight)
+        values, weight = true.labels.double().numpy(), true.weight.double().numpy()
+        return float(r2_score(values, predicted.double().numpy(), sample_weight=weight))
 
     def _deviations(self, answer: Answer) -> Tensor:
         return self._state.coding.spread * conformal.deviations(answer.verdict, answer.variance)
 
     def _uncertainty(self, answer: Answer) -> tuple[Tensor, Tensor]:
         variance, latent = answer.variance, self._state.fitted.process.latent(answer.variance)
-        disagreement = answer.in_order(answer.verdict.pool.disagreement(answer.opinions))
+        disagreement = answer.disagreement
         entropy = (self._deviations(answer) * math.sqrt(2 * math.pi * math.e)).log().sum(dim=1)
         return entropy, ((variance + disagreement) / (variance - latent)).log().sum(dim=1) / 2

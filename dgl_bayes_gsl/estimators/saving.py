@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from torch import nn
+from torch import Tensor, nn
 
 from dgl_bayes_gsl.data import Embedding, FeatureScaler, Labelled, Positions
 from dgl_bayes_gsl.depth.gnn import DepthGNN
@@ -95,11 +95,22 @@ def pack(value: Any) -> Any:
         return {"pairs": pack(list(value.items()))}
     if isinstance(value, list | tuple):
         return [*map(pack, value)] if isinstance(value, list) else tuple(map(pack, value))
-    if not isinstance(value, str | int | float):
-        for name, (cls, to_text, _) in _TEXTS.items():
-            if isinstance(value, cls):
-                return {name: pack(to_text(value))}
-    return value.item() if isinstance(value, np.generic) else value
+    return _pack_scalar(value)
+
+
+def _pack_scalar(value: Any) -> Any:
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        value = pd.Index([value])[0]
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, str | int | float | Tensor | None):
+        return value
+    for name, (cls, to_text, _) in _TEXTS.items():
+        if isinstance(value, cls):
+            return {name: pack(to_text(value))}
+    raise TypeError(
+        f"{value!r} is a {type(value).__name__}, which cannot be saved. Name the labels, nodes "
+        "and columns by numbers, texts, dates or tuples of them."
+    )
 
 
 def unpack(value: Any, format: int) -> Any:

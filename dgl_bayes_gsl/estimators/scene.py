@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dgl_bayes_gsl.data import Graph, Inputs, Positions
 from dgl_bayes_gsl.data.known_rows import fingerprints
-from dgl_bayes_gsl.estimators.tables import is_positional
+from dgl_bayes_gsl.estimators.nodes import is_positional
 from dgl_bayes_gsl.ops.sparse import take_rows
 from dgl_bayes_gsl.process.profile import Profile
 from dgl_bayes_gsl.process.views import Description
@@ -99,10 +99,8 @@ class Memory:
         graph = listed.cleaned(symmetric=True).in_median_units()
         # The user's own graph need not travel to other processes.
         graph = replace(graph, origin=None if listed.origin is None else graph.src[:0].view(2, 0))
-        own, coordinates = (
-            Description(self.profile.ranks(feat), self.profile.directions(feat)),
-            None,
-        )
+        own = Description(self.profile.ranks(feat), self.profile.directions(feat))
+        coordinates = None
         if rows is not None and self.positions is not None:
             placed = self.positions.among(rows >= 0)(graph)
             coordinates = placed[:, : self.positions.coordinates.shape[1]]
@@ -111,21 +109,33 @@ class Memory:
 
     def find(self, inputs: Inputs, keys: pd.Index | None) -> Tensor | None:
         """The user's row of each fitted node, or -1, unless this is another graph."""
-        (graph, feat), rows = inputs, torch.arange(len(self.prints))
-        is_named = keys is not None and self.keys is not None
+        (graph, feat), by_position = inputs, torch.arange(len(self.prints))
+        rows, is_named = by_position, False
         if keys is not None and self.keys is not None:
-            rows = torch.tensor(keys.get_indexer(self.keys), dtype=torch.long)
-            is_named = not is_positional(self.keys)
+            found = keys.to_flat_index().get_indexer(self.keys.to_flat_index())
+            rows, is_named = torch.tensor(found, dtype=torch.long), not is_positional(self.keys)
         rows = rows.where(rows < len(feat), -1)
         is_present = rows >= 0
         if is_present.double().mean() < _SAME_NODES:
             return None
         is_unchanged = _prints(feat)[rows[is_present]] == self.prints[is_present]
-        if not is_named and is_unchanged.double().mean() < _SAME_FEATURES:
+        has_same_features = is_unchanged.double().mean() >= _SAME_FEATURES
+        if not (is_named or has_same_features):
             return None
-        src, dst = rows[self.edges[:, is_present[self.edges].all(dim=0)]]
-        is_kept = graph.cleaned(symmetric=True).adjacency().at(src, dst) > 0
-        return None if is_kept.double().mean() < _SAME_EDGES else rows
+        if not self._share_of_edges(graph, rows) < _SAME_EDGES:
+            return rows
+        is_stale = len(feat) >= len(rows) and self._share_of_edges(graph, by_position) == 1
+        if is_stale and has_same_features and feat.shape[1]:
+            raise ValueError(
+                "feat's rows have moved since the fit, but graph still counts them as they were. "
+                "Restore their order, or pass graph as a table of their keys."
+            )
+        return None
+
+    def _share_of_edges(self, graph: Graph, rows: Tensor) -> float:
+        """Of those between the fitted nodes that are at these ``rows``, or NaN if there is none."""
+        src, dst = rows[self.edges[:, (rows[self.edges] >= 0).all(dim=0)]]
+        return float((graph.cleaned(symmetric=True).adjacency().at(src, dst) > 0).double().mean())
 
 
 def _prints(feat: Tensor) -> Tensor:

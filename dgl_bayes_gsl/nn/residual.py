@@ -25,13 +25,8 @@ class ResidualSage(nn.Module):
     def sizes_of(state: dict[str, Tensor]) -> tuple[int, int, int, float, int]:
         """The arguments of a network that could load this ``state_dict`` and predict."""
         (in_feats, width), n_outputs = state["encoder.weight"].shape, len(state["head.bias"])
-        return (
-            in_feats,
-            n_outputs,
-            sum(name.startswith("blocks") for name in state) // 2,
-            0.0,
-            width,
-        )
+        n_blocks = sum(name.startswith("blocks") for name in state) // 2
+        return in_feats, n_outputs, n_blocks, 0.0, width
 
     def forward(self, graph: Graph, feat: Tensor) -> Tensor:
         graph = graph.with_weight(graph.weight * degree_scale(graph, graph.weight, "right"))

@@ -64,11 +64,8 @@ def condition(
     spread = noise + missed
 
     gains, rotation = torch.linalg.eigh(features.T @ (features / spread))
-    features, whiten, remaining = (
-        features @ rotation,
-        whiten @ rotation,
-        1 / (1 + gains.clamp(min=0)),
-    )
+    features, whiten = features @ rotation, whiten @ rotation
+    remaining = 1 / (1 + gains.clamp(min=0))
     mean = remaining[:, None] * (features.T @ (targets / spread))
     free = 1 - (features.square() @ remaining)[:, None] / spread
     left_out = targets - (targets - features @ mean) / free, (spread / free - noise).clamp(min=0)

@@ -57,15 +57,11 @@ class Forest(Model):
 
     def means(self, table: Tensor, votes: Tensor | None = None) -> Tensor:
         """Over the trees, or over those that ``(rows, trees)`` flags give a vote on a row."""
-        votes = (
-            torch.ones(1, dtype=torch.bool).expand(len(table), len(self.roots))
-            if votes is None
-            else votes
-        )
+        if votes is None:
+            votes = torch.tensor(True).expand(len(table), len(self.roots))
         means = []
-        for rows, flags in zip(
-            table.split(_NODES_AT_ONCE), votes.split(_NODES_AT_ONCE), strict=True
-        ):
+        parts = zip(table.split(_NODES_AT_ONCE), votes.split(_NODES_AT_ONCE), strict=True)
+        for rows, flags in parts:
             counts = flags.sum(dim=1, keepdim=True)
             sums = torch.nn.functional.embedding_bag(
                 self._leaves(rows), self.values, mode="sum", per_sample_weights=flags.float()
@@ -82,9 +78,8 @@ class Forest(Model):
         while len(moving):
             here = nodes[moving]
             values = rows.take(moving // len(self.roots) * rows.shape[1] + self.column.take(here))
-            nodes[moving] = there = self.children.take(
-                2 * here + (values > self.threshold.take(here))
-            )
+            is_beyond = values > self.threshold.take(here)
+            nodes[moving] = there = self.children.take(2 * here + is_beyond)
             moving = moving[there != here]
         return nodes.view(len(rows), -1)
 
@@ -106,9 +101,8 @@ def fit(problem: Problem, fold: Tensor | None) -> Piece:
     forest, unseen = Forest.of(trees, problem.average), torch.ones(len(ids), _N_TREES).bool()
     for column, sample in zip(unseen.T, trees.estimators_samples_, strict=True):
         column[sample] = False
-    return Piece(
-        forest, torch.arange(len(ids)), forest.as_outputs(forest.means(table, unseen), kind)
-    )
+    held_out = forest.as_outputs(forest.means(table, unseen), kind)
+    return Piece(forest, torch.arange(len(ids)), held_out)
 
 
 def _table(scene: Scene) -> Tensor:

@@ -83,5 +83,7 @@ def digest(value: Any) -> str:
         parts = value.crow_indices(), value.col_indices(), value.values()
         return digest([*parts, torch.tensor(value.shape)])
     result = hashlib.sha256(torch.tensor([value.element_size(), *value.shape]).numpy().data)
-    result.update(value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    flat = value.detach().cpu().contiguous().flatten()
+    # One entry or none counts as contiguous at any stride, which ``view`` refuses.
+    result.update(flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data)
     return result.hexdigest()

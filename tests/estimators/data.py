@@ -1,0 +1,78 @@
+"""A small planted graph, as arrays and as tables."""
+
+from contextlib import contextmanager
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+
+from dgl_bayes_gsl import LAG, DepthGNN, NodeClassifier, NodeRegressor
+
+N, C = 90, 3
+
+
+class Planted(NamedTuple):
+    edges: np.ndarray
+    feat: np.ndarray
+    classes: np.ndarray
+
+
+def planted(seed=0, n=N):
+    """Neighbours share a class, but for one in ten. The features tell less."""
+    random = np.random.default_rng(seed)
+    classes = random.permutation(n) % C
+    src = np.arange(n).repeat(3)
+    wanted = np.where(random.random(len(src)) < 0.9, classes[src], (classes[src] + 1) % C)
+    dst = [random.choice(np.flatnonzero(classes == own)) for own in wanted]
+    feat = 1.5 * np.eye(5)[classes] + random.normal(size=(n, 5))
+    return Planted(np.stack([src, dst]), feat.astype(np.float32), classes)
+
+
+EDGES, FEAT, CLASSES = planted()
+TRAIN = np.arange(N) % 2 == 0
+FLAGS = np.stack([CLASSES == 0, CLASSES < 2], axis=1).astype(int)
+VALUES = 1000 + 10 * (CLASSES + 0.3 * np.random.default_rng(1).normal(size=N))
+TARGETS = {"classes": CLASSES, "labels": FLAGS, "values": VALUES}
+
+KEYS = pd.Index([f"n{7 * row % N:02}" for row in range(N)], name="id")
+LINKS = pd.DataFrame({"from": KEYS[EDGES[0]], "to": KEYS[EDGES[1]]})
+TABLE = pd.DataFrame(FEAT, KEYS, list("abcde"))
+NAMES = pd.Series(np.array(["ant", "bee", "cat"])[CLASSES], KEYS)
+
+
+def estimator(kind="classes", members=("process",), **options):
+    cls = NodeRegressor if kind == "values" else NodeClassifier
+    return cls(members, **{"random_state": 0, "progress": False} | options)
+
+
+def shuffled(table, seed=0):
+    return table.sample(frac=1, random_state=seed)
+
+
+@contextmanager
+def few_epochs(epochs=8):
+    """For tests that need the learners to be there, but not to be good."""
+
+    def shortened(cls):
+        fit = cls.fit
+        return mock.patch.object(cls, "fit", lambda *a, **k: fit(*a, **k | {"epochs": epochs}))
+
+    with shortened(LAG), shortened(DepthGNN):
+        yield
+
+
+def answers(model, graph, feat):
+    """Everything that a fitted estimator can say, as arrays."""
+    if isinstance(model, NodeRegressor):
+        own = [*model.predict(graph, feat, return_std=True), model.predict_interval(graph, feat)]
+    else:
+        own = [ask(graph, feat) for ask in (model.predict, model.predict_proba, model.predict_set)]
+    shared = [*model.uncertainty(graph, feat), model.next_to_label(graph, feat, 4)]
+    parts = [*own, *shared, *model.doubtful_labels(), model.report()._repr_html_()]
+    return [np.asarray(part) for part in parts]
+
+
+def assert_same(found, expected):
+    for first, second in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(first, second)

@@ -11,6 +11,8 @@ from dgl.nn import GraphConv
 from torch import Tensor, nn
 
 from benchmarks.datasets import Split
+from dgl_bayes_gsl.nn.encoder import initial_weight
+from dgl_bayes_gsl.ops.sparse import compress, multiply, with_values
 
 
 class MLP(nn.Module):
@@ -47,6 +49,89 @@ class BlockGCN(StockGCN):
     def forward(self, blocks: list[dgl.DGLGraph], feat: Tensor) -> Tensor:
         hidden = F.dropout(F.relu(self.first(blocks[0], feat)), training=self.training)
         return self.second(blocks[1], hidden)
+
+
+class PaperGCN(nn.Module):
+    """Binary LAG's network on a fixed graph: two ``GraphConv`` layers, on dense or CSR features.
+
+    The residual is a linear map of the input, added to the first layer before its LayerNorm.
+    """
+
+    def __init__(
+        self,
+        in_feats: int,
+        hidden: int,
+        n_classes: int,
+        residual: bool = False,
+        layer_norm: bool = False,
+    ) -> None:
+        super().__init__()
+        self.convolve = GraphConv(1, 1, weight=False, bias=False)
+        self.first_weight = initial_weight(in_feats, hidden)
+        self.first_bias = nn.Parameter(torch.zeros(hidden))
+        self.residual_weight = initial_weight(in_feats, hidden) if residual else None
+        self.norm = nn.LayerNorm(hidden) if layer_norm else nn.Identity()
+        self.dropout = nn.Dropout()
+        self.second_weight = initial_weight(hidden, n_classes)
+        self.second_bias = nn.Parameter(torch.zeros(n_classes))
+
+    def forward(self, graph: dgl.DGLGraph, feat: Tensor) -> Tensor:
+        hidden = self.convolve(graph, multiply(feat, self.first_weight)) + self.first_bias
+        if self.residual_weight is not None:
+            hidden = hidden + multiply(feat, self.residual_weight)
+        hidden = self.dropout(self.norm(hidden).relu())
+        return self.convolve(graph, hidden @ self.second_weight) + self.second_bias
+
+
+class Input(nn.Module):
+    """A linear map of fixed features, by DepthGNN's own sparse product, so that times compare."""
+
+    def __init__(self, feat: Tensor, hidden: int, dropout: float) -> None:
+        super().__init__()
+        self.feat, self.dropout = compress(feat), dropout
+        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(feat.shape[1], hidden)))
+
+    def forward(self) -> Tensor:
+        feat = self.feat
+        if feat.is_sparse_csr:
+            feat = with_values(feat, F.dropout(feat.values(), self.dropout, self.training))
+        return multiply(feat, self.weight)
+
+
+class DeepGCN(nn.Module):
+    """Kipf and Welling's network, with ``depth`` convolutions."""
+
+    def __init__(self, feat: Tensor, n_classes: int, depth: int = 2, hidden: int = 64) -> None:
+        super().__init__()
+        self.input = Input(feat, hidden, dropout=0.5)
+        self.first = GraphConv(hidden, hidden, weight=False)
+        widths = [hidden] * (depth - 2) + [n_classes]
+        self.convs = nn.ModuleList(GraphConv(hidden, width) for width in widths)
+
+    def forward(self, graph: dgl.DGLGraph, feat: Tensor) -> Tensor:
+        state = self.first(graph, self.input())
+        for conv in self.convs:
+            state = conv(graph, F.dropout(state.relu(), 0.5, self.training))
+        return state
+
+
+class ResidualGCN(nn.Module):
+    """Equation 1 without masks, between a linear map and a linear head."""
+
+    def __init__(
+        self, feat: Tensor, n_classes: int, depth: int, dropout: float, hidden: int = 64
+    ) -> None:
+        super().__init__()
+        self.input = Input(feat, hidden, dropout=0.0)
+        self.convs = nn.ModuleList(GraphConv(hidden, hidden) for _ in range(depth))
+        self.dropout = nn.Dropout(dropout)
+        self.head = nn.Linear(hidden, n_classes)
+
+    def forward(self, graph: dgl.DGLGraph, feat: Tensor) -> Tensor:
+        state = self.input().relu()
+        for conv in self.convs:
+            state = state + conv(graph, self.dropout(state)).relu()
+        return self.head(state)
 
 
 def undirected_with_loops(graph: dgl.DGLGraph) -> dgl.DGLGraph:

@@ -15,13 +15,11 @@ from torch import Tensor
 
 from benchmarks import baselines
 from benchmarks.datasets import Dataset, Split, load, per_class_split
-from benchmarks.depth_baselines import GCN
 from benchmarks.records import RESULTS, Records, mean_and_error, print_table
 from dgl_bayes_gsl import DepthGNN
 from dgl_bayes_gsl.likelihoods import Classes
 from dgl_bayes_gsl.metrics import calibration_error
 
-RECORDS = Records(RESULTS / "depth_accuracy.jsonl")
 SEEDS = {"cora": 10, "citeseer": 10, "coauthor_cs": 3, "coauthor_physics": 3}
 CITATIONS = ["cora", "citeseer"]
 VARIANT_SEEDS = 3
@@ -39,6 +37,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 VARIANTS |= {f"printed, {name}": PAPER | options for name, options in VARIANTS.items()}
 VARIANTS["no consistency"] = {"consistency": 0.0}
+# The paper's figures, in the order of SEEDS.
+PUBLISHED = {"accuracy": ["83.2", "71.5", "91.1", "93.1"], "ece": ["6.5", "14.6", "", ""]}
 
 
 def split_of(data: Dataset, seed: int) -> Split:
@@ -75,7 +75,7 @@ def run_gcn(data: Dataset, seed: int, depth: int = 2) -> dict[str, float]:
     """A GCN, stopped and calibrated on the same validation labels."""
     torch.manual_seed(seed)
     split, graph = split_of(data, seed), baselines.undirected_with_loops(data.graph)
-    model = GCN(F.normalize(data.feat), data.n_classes, depth)
+    model = baselines.DeepGCN(F.normalize(data.feat), data.n_classes, depth)
     logits = baselines.train(model, graph, data.feat, data.labels, split)
     likelihood, held_out = Classes(data.n_classes), data.labels[split.val]
     likelihood.calibrate(logits[None, split.val], held_out, torch.ones(len(held_out)))
@@ -83,13 +83,13 @@ def run_gcn(data: Dataset, seed: int, depth: int = 2) -> dict[str, float]:
     return score(likelihood(logits).softmax(dim=1), data, split) | uncalibrated
 
 
-def run_all(folder: Path) -> None:
+def run_all(records: Records, folder: Path) -> None:
     dataset = cache(lambda name: load(folder / f"{name}.npz"))
 
     def ensure(graph: str, model: str, n_seeds: int, run: Any, **options: Any) -> None:
         for seed in range(n_seeds):
             job = partial(run, dataset(graph), seed, **options)
-            RECORDS.ensure(job, graph=graph, model=model, seed=seed)
+            records.ensure(job, graph=graph, model=model, seed=seed)
 
     for graph, n_seeds in SEEDS.items():
         ensure(graph, "default", n_seeds, run_depth)
@@ -103,35 +103,56 @@ def run_all(folder: Path) -> None:
         ensure("cora", name, VARIANT_SEEDS, run_depth, **options)
 
 
-def figures(graph: str, model: str, figure: str = "accuracy", n_seeds: int = 10) -> list[float]:
-    rows = RECORDS.select(graph=graph, model=model)
-    return [row[figure] for row in rows if row["seed"] < n_seeds and figure in row]
+def figures(records: Records, graph: str, model: str, figure: str = "accuracy") -> list[float]:
+    return [row[figure] for row in records.select(graph=graph, model=model)]
 
 
-def report() -> None:
-    def cell(*key: Any) -> str:
-        return mean_and_error(figures(*key))
+def report(records: Records) -> None:
+    def cell(graph: str, model: str, figure: str = "accuracy", n_seeds: int | None = None) -> str:
+        values = figures(records, graph, model, figure)[:n_seeds]
+        return mean_and_error(values) if values else ""
 
-    models = ["default", "printed, default", "GCN"]
-    for figure in ("accuracy", "ece"):
+    models = {
+        "`DepthGNN`": ("default", ""),
+        "`DepthGNN`, `calibrate=False`": ("default", "_uncalibrated"),
+        "`DepthGNN`, `val_mask=None`": ("default", "_no_validation"),
+        "GCN": ("GCN", ""),
+        "GCN, uncalibrated": ("GCN", "_uncalibrated"),
+        "The printed model": ("printed, default", ""),
+    }
+    for figure, title in {"accuracy": "Accuracy", "ece": "Calibration error"}.items():
         rows = [
-            [model + suffix, *(cell(graph, model, figure + suffix) for graph in SEEDS)]
-            for model in models
-            for suffix in ("", "_uncalibrated", "_no_validation")
+            [name, *(cell(graph, model, figure + suffix) for graph in SEEDS)]
+            for name, (model, suffix) in models.items()
+            if figure == "ece" or suffix != "_uncalibrated"
         ]
-        print_table([figure, *SEEDS], rows)
-    print_table(["", *SEEDS], [["scope", *(cell(graph, "default", "scope") for graph in SEEDS)]])
+        print_table([title, *SEEDS], [*rows, ["The paper", *PUBLISHED[figure]]])
+    print_table(["", *SEEDS], [["`scope`", *(cell(graph, "default", "scope") for graph in SEEDS)]])
+    lines = {
+        "`DepthGNN`'s accuracy": ("default", "accuracy"),
+        "Its `scope`": ("default", "scope"),
+        "The accuracy of a GCN as deep, without skips": ("GCN", "accuracy"),
+    }
     rows = [
-        [f"{model} {figure}", *(cell("cora", f"{model} {t}", figure) for t in TRUNCATIONS)]
-        for model, figure in [("default", "accuracy"), ("default", "scope"), ("GCN", "accuracy")]
+        [name, *(cell("cora", f"{model} {depth}", figure) for depth in TRUNCATIONS)]
+        for name, (model, figure) in lines.items()
     ]
-    print_table(["truncation", *map(str, TRUNCATIONS)], rows)
-    rows = [[name, cell("cora", name, "accuracy", VARIANT_SEEDS)] for name in VARIANTS]
-    print_table(["variant", "cora"], rows)
+    print_table(["Truncation, on Cora", *map(str, TRUNCATIONS)], rows)
+    rows = [
+        [name, *(cell("cora", m, n_seeds=VARIANT_SEEDS) for m in (name, f"printed, {name}"))]
+        for name in VARIANTS
+        if not name.startswith("printed")
+    ]
+    print_table(["Accuracy on Cora", "`DepthGNN`", "The printed model"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder of npz graphs")
+    records = Records(RESULTS / "depth_accuracy.jsonl")
+    run_all(records, parser.parse_args().data)
+    report(records)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of npz graphs")
-    run_all(parser.parse_args().data)
-    report()
+    main()

@@ -17,11 +17,13 @@ from benchmarks.datasets import Dataset, random_split
 from benchmarks.records import RESULTS, Records, mean_and_error, print_table
 from dgl_bayes_gsl import DepthGNN
 
-RECORDS = Records(RESULTS / "depth_scope.jsonl")
 PLANTED_DEPTHS, PLANTED_SEEDS = [0, 1, 2, 4], 10
 MOTIFS = {"BA-Shapes": dgl.data.BAShapeDataset, "Tree-Cycles": dgl.data.TreeCycleDataset}
 MOTIF_SEEDS = 3
 HOPS = ["diffusion", "convolution"]
+# The graph, the hop, the truncation and the seeds.
+CASES = [(depth, "diffusion", 16, PLANTED_SEEDS) for depth in PLANTED_DEPTHS]
+CASES += [(name, hop, 10, MOTIF_SEEDS) for name in MOTIFS for hop in HOPS]
 
 
 def planted(depth: int, n_nodes: int = 2000, degree: int = 4, n_feats: int = 8) -> Dataset:
@@ -59,19 +61,25 @@ def run(name: str | int, seed: int, **options: Any) -> dict[str, Any]:
     }
 
 
-def summary(name: str | int, hop: str) -> list[str]:
-    rows = RECORDS.select(graph=name, hop=hop)
-    scopes = " ".join(str(row["scope"]) for row in rows)
-    figures = ("equation_10", "accuracy", "majority")
-    return [str(name), hop, scopes, *(mean_and_error([row[f] for row in rows]) for f in figures)]
+def report(records: Records) -> None:
+    table = []
+    for name, hop, *_ in CASES:
+        runs = records.select(graph=name, hop=hop)
+        scopes = " ".join(str(run["scope"]) for run in runs)
+        figures = ([run[f] for run in runs] for f in ("equation_10", "accuracy", "majority"))
+        table.append([str(name), hop, scopes, *map(mean_and_error, figures)])
+    header = "`hop`", "`scope` in each run", "Equation 10", "Accuracy", "Majority class"
+    print_table(["Planted depth, or graph", *header], table)
+
+
+def main() -> None:
+    records = Records(RESULTS / "depth_scope.jsonl")
+    for name, hop, truncation, n_seeds in CASES:
+        for seed in range(n_seeds):
+            job = partial(run, name, seed, hop=hop, truncation=truncation)
+            records.ensure(job, graph=name, hop=hop, seed=seed)
+    report(records)
 
 
 if __name__ == "__main__":
-    cases = [(depth, "diffusion", 16, PLANTED_SEEDS) for depth in PLANTED_DEPTHS]
-    cases += [(name, hop, 10, MOTIF_SEEDS) for name in MOTIFS for hop in HOPS]
-    for name, hop, truncation, n_seeds in cases:
-        for seed in range(n_seeds):
-            job = partial(run, name, seed, hop=hop, truncation=truncation)
-            RECORDS.ensure(job, graph=name, hop=hop, seed=seed)
-    header = ["graph", "hop", "scopes", "Equation 10", "accuracy", "majority class"]
-    print_table(header, [summary(name, hop) for name, hop, *_ in cases])
+    main()

@@ -20,7 +20,6 @@ from torch import Tensor
 from benchmarks import baselines, datasets
 from benchmarks import paper_settings as paper
 from benchmarks.datasets import Dataset, Split
-from benchmarks.lag_baselines import GCN
 from benchmarks.records import RESULTS, Records, mean_and_error, print_table
 from dgl_bayes_gsl import LAG
 from dgl_bayes_gsl.data import list_edges
@@ -30,6 +29,7 @@ from dgl_bayes_gsl.ops.sparse import compress
 METHODS = ("MLP", "GCN", "likelihood only", "LAG")
 # Binary edges with no other option, and no validation labels. It runs on the given graphs.
 DEFAULTS, DEFAULT_SPLITS_IF_LARGE = "LAG, defaults", 3
+STARTS = {"given": "From the given graph", "knn": "From nearest neighbours"}
 CHECKPOINTS = ("objective", "validation")
 SPLITS_AT_THE_AUTHORS_DECAY = 3
 
@@ -91,7 +91,9 @@ def run_baseline(data: Dataset, split: Split, start: str, name: str, method: str
     if method == "MLP":
         model = baselines.MLP(*sizes)
     else:
-        model = GCN(*sizes, residual=options["residual"], layer_norm=options["layer_norm"])
+        model = baselines.PaperGCN(
+            *sizes, residual=options["residual"], layer_norm=options["layer_norm"]
+        )
     logits = baselines.train(model, graph, compress(data.feat), data.labels, split)
     return {"validation": figures(logits, data, split)}
 
@@ -107,7 +109,8 @@ def run(data: Dataset, start: str, graph: str, method: str, split: int, **change
     return run_lag(data, masks, start, graph, objective, **changes)
 
 
-def report(records: Records, decays: Records) -> None:
+def report(records: Records) -> None:
+    decays = Records(records.path.with_name("lag_edge_decay.jsonl"))
     for start in paper.STARTS:
         rows = []
         for method in (DEFAULTS, *METHODS) if start == "given" else METHODS:
@@ -122,7 +125,7 @@ def report(records: Records, decays: Records) -> None:
         average = f"{statistics.mean(published):.1f}"
         rows.append(["LAG, published", "", *map(str, published), average])
         rows.append(["Splits of LAG", "", *(str(len(found)) for found in runs), ""])
-        print_table([start, "checkpoint", *paper.GRAPHS, "average"], rows)
+        print_table([STARTS[start], "checkpoint", *paper.GRAPHS, "average"], rows)
 
     ours = records.select(start="given", graph="texas", method="LAG")
     rows = [
@@ -131,7 +134,9 @@ def report(records: Records, decays: Records) -> None:
         for decay, found in (("5e-4", decays.select()), ("5e-2", ours))
         for checkpoint in CHECKPOINTS
     ]
-    print_table(["edge_decay", "checkpoint", "splits", "validation", "test", "edges"], rows)
+    print_table(
+        ["`edge_decay` on Texas", "checkpoint", "splits", "validation", "test", "edges"], rows
+    )
 
 
 def main() -> None:
@@ -157,7 +162,7 @@ def main() -> None:
         if name == "texas" and split < SPLITS_AT_THE_AUTHORS_DECAY:
             key = {"split": split, "edge_decay": 5e-4}
             decays.ensure(partial(run, data[name], "given", name, "LAG", **key), **key)
-    report(records, decays)
+    report(records)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,6 @@ import dgl
 import torch
 from dgl.dataloading import MultiLayerFullNeighborSampler
 from laplace import Laplace
-from matplotlib import pyplot
 from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks import baselines, datasets
@@ -118,7 +117,7 @@ def median_run(folder: Path, graph: str, method: str) -> dict[str, Any]:
     return sorted(runs, key=lambda run: run["seconds"])[len(runs) // 2]
 
 
-def report(records: Records, figure: Path) -> None:
+def report(records: Records) -> None:
     runs = {(run["graph"], run["method"]): run for run in records.select()}
     rows = []
     for graph, method in (key for key in itertools.product(GRAPHS, METHODS) if key in runs):
@@ -138,17 +137,6 @@ def report(records: Records, figure: Path) -> None:
     rows = [[run["method"], f"{run['after fit']:.2f}", f"{run['peak']:.2f}"] for run in many]
     print_table(["Many classes", "Peak GiB of the fit", "With predict and uncertainty"], rows)
 
-    _, axes = pyplot.subplots(1, 3, figsize=(11, 3.3), layout="constrained")
-    panels = {"seconds": "CPU seconds", "peak": "Peak memory, GiB", "accuracy": "Accuracy, %"}
-    for ax, (key, label) in zip(axes, panels.items(), strict=True):
-        for method in METHODS:
-            points = {int(n): runs[n, method][key] for n in SIZES if (n, method) in runs}
-            ax.plot(list(points), list(points.values()), "o-", label=method)
-        ax.set(xlabel="Nodes", ylabel=label, xscale="log")
-    axes[0].set_yscale("log")
-    axes[2].legend()
-    pyplot.savefig(figure, dpi=110)
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -156,7 +144,6 @@ def main() -> None:
     parser.add_argument("--graphs", nargs="*", default=GRAPHS)
     parser.add_argument("--methods", nargs="*", default=METHODS)
     parser.add_argument("--results", type=Path, default=RESULTS)
-    parser.add_argument("--figure", type=Path, default=Path("docs/images/scale.png"))
     arguments = parser.parse_args()
     records = Records(arguments.results / "scale.jsonl")
     for graph, method in itertools.product(arguments.graphs, arguments.methods):
@@ -165,7 +152,7 @@ def main() -> None:
     for method in MANY_CLASS_LEARNERS:
         run = partial(in_new_process, measure_many_classes, method)
         records.ensure(run, graph="many classes", method=method)
-    report(records, arguments.figure)
+    report(records)
 
 
 if __name__ == "__main__":

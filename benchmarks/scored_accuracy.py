@@ -1,11 +1,9 @@
-"""The default LAG, with one setting and no validation labels, beside tuned baselines.
+"""What each part of the default LAG adds: its evidence, its prior, and its graph for DepthGNN.
 
 python -m benchmarks.scored_accuracy DATA_DIR
 """
 
 import argparse
-import math
-import statistics
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,16 +13,14 @@ import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 
-from benchmarks import datasets, scored_baselines
-from benchmarks import paper_settings as paper
+from benchmarks import datasets
 from benchmarks.records import RESULTS, Records, mean_and_error, print_table
 from benchmarks.rows import ROWS, SCORED_ROWS, Row, figures, load, split_of
 from dgl_bayes_gsl import LAG, DepthGNN
 from dgl_bayes_gsl.structure.tempering import tempered_evidence
 
 NO_OCCAM = "no Occam term"
-METHODS = ("MLP", "GCN", "likelihood only", "LAG")
-BASELINES = {"MLP": scored_baselines.mlp, "GCN": scored_baselines.gcn}
+METHODS = ("likelihood only", "LAG")
 PRIORS = {f"prior {precision}": precision for precision in (0.03, 0.3, 1.0)}
 UNTRAINED = "untrained scorer"
 DEPTHS = ("DepthGNN, given", "DepthGNN, learned")
@@ -42,10 +38,6 @@ def run(folder: Path, row: Row, method: str, seed: int) -> dict[str, Any]:
     data = load(folder, row)
     split, sizes = split_of(row, data, seed), (data.feat.shape[1], data.n_classes)
     torch.manual_seed(seed)
-    if method in BASELINES:
-        probs, setting = BASELINES[method](data, split)
-        return figures(probs, data.labels, split) | setting
-
     data = datasets.for_dgl(data)
     graph, feat, weight = data.graph, data.feat, None
     objective = "likelihood" if method == "likelihood only" else "evidence"
@@ -69,13 +61,6 @@ def run(folder: Path, row: Row, method: str, seed: int) -> dict[str, Any]:
     return result
 
 
-def key_of(name: str, method: str) -> dict[str, str]:
-    """An MLP sees no graph, so rows that differ only in theirs share its runs."""
-    if method == "MLP" and "attacked" in name:
-        name = name.rpartition(" ")[0] + " 5"
-    return {"row": name.replace("knn", "given") if method == "MLP" else name, "method": method}
-
-
 def average(cells: tuple[list[float], ...]) -> str:
     """The mean over the rows, with the standard error that their seeds leave in it."""
     variance = sum(np.var(cell, ddof=1) / len(cell) for cell in cells)
@@ -84,43 +69,28 @@ def average(cells: tuple[list[float], ...]) -> str:
 
 def report(records: Records) -> None:
     def column(name: str, method: str, figure: str = "test") -> list[float]:
-        runs = sorted(records.select(**key_of(name, method)), key=lambda run: run["seed"])
+        runs = sorted(records.select(row=name, method=method), key=lambda run: run["seed"])
         return [run[figure] for run in runs]
 
     def gaps(first: list[float], second: list[float]) -> list[float]:
         return [a - b for a, b in zip(first, second, strict=False)]
 
-    published = {
-        f"{name} {start}": figure
-        for start, figures in paper.PUBLISHED_LAG.items()
-        for name, figure in zip(paper.GRAPHS, figures, strict=True)
+    ablations = "likelihood only", NO_OCCAM, UNTRAINED
+    cells = {
+        name: [gaps(column(name, "LAG"), column(name, other)) for other in ablations]
+        + [column(name, "LAG", "ece")]
+        for name in SCORED_ROWS
     }
-    table, all_cells = [], []
-    for name in (name for name in SCORED_ROWS if all(column(name, method) for method in METHODS)):
-        mlp, gcn, ablation, lag = (column(name, method) for method in METHODS)
-        better = max(mlp, gcn, key=statistics.mean)
-        cells = [mlp, gcn, ablation, lag, gaps(lag, better), gaps(lag, ablation)]
-        cells += [gaps(lag, column(name, other)) or [math.nan] for other in (NO_OCCAM, UNTRAINED)]
-        cells.append(column(name, "LAG", "ece"))
-        all_cells.append(cells)
-        table.append([name, *map(mean_and_error, cells), str(published.get(name, ""))])
-    table.append(["Average", *map(average, zip(*all_cells, strict=True)), ""])
-    extra = (
-        "LAG − better baseline",
-        "LAG − likelihood only",
-        "LAG − no Occam term",
-        "LAG − untrained scorer",
-        "LAG's calibration error",
-        "Paper's LAG",
-    )
-    print_table(["", *METHODS, *extra], table)
+    table = [[name, *map(mean_and_error, row)] for name, row in cells.items()]
+    table.append(["Average", *map(average, zip(*cells.values(), strict=True))])
+    print_table(["", *(f"LAG − {other}" for other in ablations), "LAG's calibration error"], table)
 
     attacked = [name for name in SCORED_ROWS if "attacked" in name]
     aucs = [
         [m, *(mean_and_error(column(n, m, "edge_auc"), 3) for n in attacked)]
-        for m in (UNTRAINED, *METHODS[2:])
+        for m in (UNTRAINED, *METHODS)
     ]
-    print_table(["ROC AUC", *attacked], aucs)
+    print_table(["ROC AUC for inserted edges", *attacked], aucs)
     for names, methods, figure in (
         (SIDE_ROWS, ("LAG", *PRIORS), "test"),
         (SIDE_ROWS, ("LAG", *PRIORS), "ece"),
@@ -130,7 +100,7 @@ def report(records: Records) -> None:
             [m, *(mean_and_error(column(n, m, figure)[:SIDE_SEEDS]) for n in names)]
             for m in methods
         ]
-        print_table([figure, *names], cells)
+        print_table(["Accuracy" if figure == "test" else "Calibration error", *names], cells)
 
 
 def main() -> None:
@@ -153,7 +123,7 @@ def main() -> None:
                 n_seeds = SIDE_SEEDS * (name in names)
             for seed in range(n_seeds):
                 work = partial(run, arguments.data, ROWS[name], method, seed)
-                records.ensure(work, **key_of(name, method), seed=seed)
+                records.ensure(work, row=name, method=method, seed=seed)
     report(records)
 
 

@@ -17,7 +17,6 @@ from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks import baselines, datasets
-from benchmarks.lag_baselines import GCN
 from benchmarks.records import RESULTS, Records, mean_and_error, print_table
 from dgl_bayes_gsl import GraphGGN, NodeModel, node_predictive
 from dgl_bayes_gsl.metrics import calibration_error
@@ -35,7 +34,9 @@ def run(data: datasets.Dataset, seed: int) -> dict[str, Any]:
     labels, public = data.labels, data.standard_splits[0]
     is_seen = labels < data.n_classes - 1
     split = datasets.Split(*(mask & is_seen for mask in public))
-    members = [GCN(feat.shape[1], WIDTH, data.n_classes - 1) for _ in range(ENSEMBLE)]
+    members = [
+        baselines.PaperGCN(feat.shape[1], WIDTH, data.n_classes - 1) for _ in range(ENSEMBLE)
+    ]
     logits = [baselines.train(member, graph, feat, labels, split) for member in members]
 
     def val_loss(probs: Tensor) -> float:
@@ -81,6 +82,16 @@ def run(data: datasets.Dataset, seed: int) -> dict[str, Any]:
     return {"methods": {method: figures(p) for method, p in probs.items()}}
 
 
+def report(records: Records) -> None:
+    for name in GRAPHS:
+        runs = [row["methods"] for row in records.select(graph=name)]
+        rows = [
+            [method, *(mean_and_error([r[method][f] for r in runs], n) for f, n in FIGURES.items())]
+            for method in runs[0]
+        ]
+        print_table([name, *FIGURES], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of npz graphs")
@@ -92,12 +103,7 @@ def main() -> None:
         data = datasets.load(arguments.data / f"{name}.npz")
         for seed in range(arguments.seeds):
             records.ensure(partial(run, data, seed), graph=name, seed=seed)
-        runs = [row["methods"] for row in records.select(graph=name)]
-        rows = [
-            [method, *(mean_and_error([r[method][f] for r in runs], n) for f, n in FIGURES.items())]
-            for method in runs[0]
-        ]
-        print_table([name, *FIGURES], rows)
+    report(records)
 
 
 if __name__ == "__main__":

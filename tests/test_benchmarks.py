@@ -10,9 +10,10 @@ import pytest
 import torch
 
 import benchmarks
-from benchmarks import against_release, learners
+from benchmarks import against_release, learners, tables
+from benchmarks.__main__ import main
 from benchmarks.planted import planted
-from benchmarks.records import Records
+from benchmarks.records import Records, current_commit
 from benchmarks.rows import DESIGN_ROWS, ROWS, SCORED_ROWS, load, merit, split_of
 
 
@@ -89,13 +90,60 @@ def test_every_script_imports(name):
     importlib.import_module(f"benchmarks.{name}")
 
 
+@pytest.mark.parametrize("name", tables.TABLES)
+def test_every_table_has_its_place_and_comes_from_its_log(name, tmp_path):
+    page, before = tmp_path / "page.md", tables.PAGE.read_text("utf-8")
+    page.write_text(before, "utf-8")
+    tables.write(name, page)
+    start, after = f"<!-- table: {name} -->", page.read_text("utf-8")
+    assert after.startswith(before.partition(start)[0] + start)
+    table, _, rest = after.partition(start)[2].partition("<!-- end -->")
+    assert before.endswith("<!-- end -->" + rest)
+    assert "| --- |" in table
+    assert "*Measured at" in table
+
+
+def test_the_command_measures_a_table_once_and_rewrites_without_measuring(tmp_path, monkeypatch):
+    page, start, calls = tmp_path / "page.md", "<!-- table: layers -->", []
+    page.write_text(f"Before.\n{start}stale<!-- end -->\nAfter.")
+    monkeypatch.setattr("benchmarks.__main__.PAGE", page)
+    monkeypatch.setattr("benchmarks.records.current_commit", lambda: "abc1234")
+    monkeypatch.setattr(tables, "RESULTS", tmp_path)
+    monkeypatch.setattr(subprocess, "check_output", lambda call, **_: calls.append(call) or "| 1 |")
+
+    def run(source):
+        monkeypatch.setattr(sys, "argv", ["benchmarks", str(source), "--tables", "layers"])
+        main()
+        return page.read_text()
+
+    assert "Not measured yet." in run("--rewrite")
+    written = f"Before.\n{start}\n\n| 1 |\n\n*Measured at abc1234.*\n\n<!-- end -->\nAfter."
+    assert run(tmp_path) == run(tmp_path) == run("--rewrite") == written
+    assert [call[2:] for call in calls] == [["benchmarks.curvature_speed", tmp_path, "--layers"]]
+    page.write_text(f"{start}\nProse.\n<!-- table: speed --><!-- end -->")
+    with pytest.raises(ValueError, match="end"):
+        run("--rewrite")
+
+
+def test_the_commit_is_marked_once_the_package_has_changed(other):
+    assert current_commit(other) is None
+    author = "-c user.name=a -c user.email=a@example.org -c commit.gpgsign=false"
+    for command in "init", "add .", f"{author} commit -m first":
+        subprocess.run(["git", *command.split()], cwd=other, check=True)
+    commit = current_commit(other)
+    (other / "log.jsonl").write_text("{}")
+    assert current_commit(other) == commit
+    (other / "dgl_bayes_gsl" / "new.py").write_text("x = 1")
+    assert current_commit(other) == commit + "+"
+
+
 def test_the_baselines_on_the_package_s_operations_agree_with_dgl_s_layers():
-    from benchmarks import baselines, lag_baselines, scored_baselines
+    from benchmarks import baselines, scored_baselines
 
     torch.manual_seed(0)
     data, sizes = planted(100), (64, 5, 8)
     graph, stock = baselines.undirected_with_loops(data.graph), baselines.StockGCN(*sizes).eval()
-    fast, paper = scored_baselines.TwoLayers(graph, sizes, False), lag_baselines.GCN(*sizes)
+    fast, paper = scored_baselines.TwoLayers(graph, sizes, False), baselines.PaperGCN(*sizes)
     fast.weight, fast.last_weight = stock.first.weight, stock.second.weight
     paper.first_weight, paper.second_weight = stock.first.weight, stock.second.weight
     for model in fast, paper:

@@ -1,6 +1,6 @@
-"""The cost of an SVI step and of a fit, as ratios of process CPU time within one run.
+"""The learners' steps and fits beside a GCN's, as ratios of process CPU time within one run.
 
-Usage: python -m benchmarks.depth_speed DATA_FOLDER
+python -m benchmarks.speed DATA_DIR
 """
 
 import argparse
@@ -20,12 +20,12 @@ from torch import Tensor
 from benchmarks import baselines
 from benchmarks.datasets import Dataset, load
 from benchmarks.depth_accuracy import split_of
-from benchmarks.depth_baselines import ResidualGCN
 from benchmarks.depth_scope import planted
 from benchmarks.records import RESULTS, Records, print_table
-from dgl_bayes_gsl import DepthGNN
+from benchmarks.scored_baselines import TwoLayers
+from dgl_bayes_gsl import LAG, DepthGNN
+from dgl_bayes_gsl.ops.sparse import compress
 
-RECORDS = Records(RESULTS / "depth_speed.jsonl")
 Step = Callable[[], Any]
 
 
@@ -35,7 +35,7 @@ def svi_step(data: Dataset, train: Tensor, model: DepthGNN, n_particles: int = 1
 
 
 def gcn_step(data: Dataset, train: Tensor, depth: int, dropout: float) -> Step:
-    model = ResidualGCN(F.normalize(data.feat), data.n_classes, depth, dropout)
+    model = baselines.ResidualGCN(F.normalize(data.feat), data.n_classes, depth, dropout)
     graph = baselines.undirected_with_loops(data.graph)
     optimiser = torch.optim.Adam(model.parameters(), 0.01)
 
@@ -90,12 +90,12 @@ def by_edges() -> dict[str, float]:
     return interleave(steps, 5)
 
 
-def whole_fit(path: Path) -> dict[str, float]:
+def depth_fit(path: Path) -> dict[str, float]:
     data = load(path)
     split, graph = split_of(data, 0), baselines.undirected_with_loops(data.graph)
 
     def fit_gcn() -> None:
-        model = ResidualGCN(F.normalize(data.feat), data.n_classes, depth=10, dropout=0.5)
+        model = baselines.ResidualGCN(F.normalize(data.feat), data.n_classes, depth=10, dropout=0.5)
         baselines.train(model, graph, data.feat, data.labels, split, patience=200)
 
     def fit() -> None:
@@ -104,21 +104,55 @@ def whole_fit(path: Path) -> dict[str, float]:
     return {"GCN": round(1000 * seconds(fit_gcn)), "diffusion": round(1000 * seconds(fit))}
 
 
-if __name__ == "__main__":
+def lag_fit(path: Path) -> dict[str, float]:
+    data = load(path)
+    split, graph = split_of(data, 0), baselines.undirected_with_loops(data.graph)
+    sizes = data.feat.shape[1], 64, data.n_classes
+
+    def gcn(model: torch.nn.Module, feat: Tensor) -> None:
+        baselines.train(model, graph, feat, data.labels, split, epochs=200, every=200)
+
+    def lag() -> None:
+        model = LAG(sizes[0], data.n_classes)
+        model.fit(data.graph, data.feat, data.labels, split.train, progress=False)
+
+    fits = {
+        "GCN of `GraphConv` layers": lambda: gcn(baselines.StockGCN(*sizes), data.feat),
+        "GCN on LAG's kernels": lambda: gcn(TwoLayers(graph, sizes, False), compress(data.feat)),
+        "LAG": lag,
+    }
+    return interleave(fits, 3)
+
+
+def report(records: Records) -> None:
+    rows = []
+    for run in records.select():
+        case, _ = run.pop("case"), run.pop("commit")
+        first = next(iter(run.values()))
+        for name, time_taken in run.items():
+            rows.append([case, name, f"{time_taken:,.0f}", f"{time_taken / first:.2f}"])
+            case = ""
+    print_table(["Case", "Variant", "CPU ms", "Ratio to the case's first"], rows)
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of npz graphs")
-    folder = parser.parse_args().data
+    folder, records = parser.parse_args().data, Records(RESULTS / "speed.jsonl")
+    # Weight decay drives unused weights into the denormal range, where arithmetic crawls.
+    torch.set_flush_denormal(True)
     cora, physics = folder / "cora.npz", folder / "coauthor_physics.npz"
     cases = {f"step, Cora, depth {t}": partial(against_gcn, cora, t, 20) for t in (2, 10, 32)}
     cases["step, Coauthor Physics, depth 10"] = partial(against_gcn, physics, 10, 3)
     cases["particles, Cora"] = partial(by_particles, cora)
     cases["edges"] = by_edges
-    cases["fit, Cora, depth 10"] = partial(whole_fit, cora)
+    cases["fit, Cora, depth 10"] = partial(depth_fit, cora)
+    cases["fit, Cora, LAG"] = partial(lag_fit, cora)
     for case, measure in cases.items():
         torch.manual_seed(0)
-        RECORDS.ensure(measure, case=case)
-    for row in RECORDS.select():
-        row.pop("commit", None)
-        case, times = row.pop("case"), list(row.values())
-        ratios = ["ratio", *(f"{value / times[0]:.2f}" for value in times)]
-        print_table([case, *row], [["ms", *map(str, times)], ratios])
+        records.ensure(measure, case=case)
+    report(records)
+
+
+if __name__ == "__main__":
+    main()

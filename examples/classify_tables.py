@@ -21,10 +21,10 @@ arguments = parser.parse_args()
 if arguments.nodes and not arguments.edges:
     parser.error("give a file of edges after the file of nodes")
 
-# Keys are read as text, so that 007 and 7 stay apart.
-nodes = pd.read_csv(arguments.nodes or DATA / "customers.csv", converters={0: str})
-edges = pd.read_csv(arguments.edges or DATA / "calls.csv", converters={0: str, 1: str})
-nodes = nodes.set_index(nodes.columns[0])
+# Keys are read as text, so that 007 and 7 stay apart, and NA is a name.
+as_text, path = {"dtype": str, "keep_default_na": False}, arguments.nodes or DATA / "customers.csv"
+nodes = pd.read_csv(path, index_col=0).set_index(pd.read_csv(path, **as_text).iloc[:, 0])
+edges = pd.read_csv(arguments.edges or DATA / "calls.csv", **as_text)
 if not arguments.nodes:
     del nodes["spend"]  # It is the target of the manual's regression.
 column = arguments.label or nodes.columns[-1]

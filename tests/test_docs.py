@@ -69,11 +69,11 @@ def test_the_new_member_is_pooled_and_saved(clone, monkeypatch):
     monkeypatch.setitem(saving._RECORDS, "centroids", file["Centroids"])
     monkeypatch.setitem(saving._NAMES, file["Centroids"], "centroids")
     labels = torch.arange(60) % 3
-    feat = torch.eye(3)[labels]
-    model = NodeClassifier(["centroids"], random_state=0).fit(None, feat, labels, range(30))
+    graph, feat = torch.randint(60, (2, 100)), torch.eye(3)[labels]
+    model = NodeClassifier(["centroids"], random_state=0).fit(graph, feat, labels, range(30))
     model.save("model.npz")
     assert model.report().members == {"centroids": 1}
-    assert NodeClassifier.load("model.npz").score(None, feat, labels) == 1
+    assert NodeClassifier.load("model.npz").score(graph, feat, labels) == 1
 
 
 def classify_tables(monkeypatch, *arguments):
@@ -95,7 +95,7 @@ def test_the_main_example_reads_keys_as_text(clone, monkeypatch):
     pd.DataFrame({"from": keys[2:], "to": keys[:-2]}).to_csv("edges.csv", index=False)
     flags = "--label", "kind", "--members", "process", "--output", "out.csv"
     classify_tables(monkeypatch, "nodes.csv", "edges.csv", *flags)
-    written = pd.read_csv("out.csv", converters={0: str})
+    written = pd.read_csv("out.csv", keep_default_na=False)
     assert written.iloc[:, 0].tolist() == keys
     assert written["predicted kind"].tolist() == kinds
 

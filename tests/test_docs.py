@@ -69,11 +69,11 @@ def test_the_new_member_is_pooled_and_saved(clone, monkeypatch):
     monkeypatch.setitem(saving._RECORDS, "centroids", file["Centroids"])
     monkeypatch.setitem(saving._NAMES, file["Centroids"], "centroids")
     labels = torch.arange(60) % 3
-    graph, feat = torch.randint(60, (2, 100)), torch.eye(3)[labels]
-    model = NodeClassifier(["centroids"], random_state=0).fit(graph, feat, labels, range(30))
+    feat = torch.eye(3)[labels]
+    model = NodeClassifier(["centroids"], random_state=0).fit(None, feat, labels, range(30))
     model.save("model.npz")
     assert model.report().members == {"centroids": 1}
-    assert NodeClassifier.load("model.npz").score(graph, feat, labels) == 1
+    assert NodeClassifier.load("model.npz").score(None, feat, labels) == 1
 
 
 def classify_tables(monkeypatch, *arguments):

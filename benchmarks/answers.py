@@ -61,7 +61,7 @@ def labelled_hubs(data: Dataset, split: Split, seed: int) -> Figures:
 
 
 def added_nodes(data: Dataset, split: Split, seed: int) -> Figures:
-    """The fit lacks an unlabelled twentieth of the nodes. The others are scored without and with."""
+    """The fit lacks a twentieth of the nodes. The others are scored without and with those."""
     n_nodes, new = len(data.labels), _shuffled(~split.train)[: len(data.labels) // 20]
     order = torch.isin(torch.arange(n_nodes), new).argsort(stable=True)
     edges, n_old = order.argsort()[data.graph], n_nodes - len(new)

@@ -51,6 +51,7 @@ class Trial(NamedTuple):
             {name: part[some] for name, part in tried.items()},
             self.base,
             lambda pooled: weight[some] * kind.losses(pooled, labels[some]),
+            [name for name in tried if MEMBERS[name].on_folds and MEMBERS[name].on_all],
         )
         pooled = pool(tried).expand(len(ids), -1)
         return Verdict(pool, ids, labels, pooled, self.variance[self.is_tried])

@@ -1,6 +1,6 @@
 """Weigh several models by their held-out predictions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,9 +14,11 @@ Loss = Callable[[Tensor], Tensor]
 
 # The deviations of normal priors: on a member's log temperature, on the share of the base outputs,
 # on a weight's logarithm, and on the log of the pool's own temperature.
-_TEMPERATURE_WIDTH, _BASE_WIDTH, _WEIGHT_WIDTH, _SCALE_WIDTH = 0.7, 0.3, 1.0, 0.15
+_TEMPERATURE_WIDTH, _BASE_WIDTH, _WEIGHT_WIDTH, _SCALE_WIDTH = 0.7, 0.3, 0.5, 0.15
 # A member's weight starts lower by this much for each standard error that it is behind the best.
-_START_SLOPE = 0.5
+_START_SLOPE = 0.3
+# One that was tried with fewer labels than it predicts with counts as so many errors better.
+_HANDICAP = 4
 _LEAST_WEIGHT = 0.03
 
 
@@ -38,7 +40,11 @@ class Pool:
 
     @classmethod
     def fit(
-        cls, held_out: Mapping[str, Tensor], base: Tensor, losses: Callable[[Tensor], Tensor]
+        cls,
+        held_out: Mapping[str, Tensor],
+        base: Tensor,
+        losses: Callable[[Tensor], Tensor],
+        handicapped: Collection[str] = (),
     ) -> Self:
         """``losses`` gives each label's negative log likelihood, for ``(n, C)`` outputs."""
         names, base = list(held_out), base.double()
@@ -52,7 +58,10 @@ class Pool:
         evidence = torch.stack([held_out[name].double() - base for name in names])
         temperatures, shares = torch.stack([_calibrated(part, base, loss) for part in evidence]).T
         members = temperatures[:, None, None] * evidence + shares[:, None, None] * base
-        start = -_START_SLOPE * _errors_behind(torch.stack([losses(base + m) for m in members]))
+        behind = _errors_behind(torch.stack([losses(base + member) for member in members]))
+        start = _START_SLOPE * (
+            _HANDICAP * torch.tensor([n in handicapped for n in names]) - behind
+        )
         kept = torch.arange(len(names))
         weights, scale = _weighed(members, start, loss)
         if (weights < _LEAST_WEIGHT).any():

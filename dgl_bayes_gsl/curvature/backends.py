@@ -13,6 +13,7 @@ from torch import Tensor
 
 from dgl_bayes_gsl.checks import check_count, check_positive
 from dgl_bayes_gsl.curvature.budget import DEFAULT_MEMORY_BUDGET
+from dgl_bayes_gsl.curvature.callers import calling_laplace
 from dgl_bayes_gsl.curvature.cost import check_full_fits
 from dgl_bayes_gsl.curvature.engine import Engine
 from dgl_bayes_gsl.curvature.hooks import TensorHooks, backward_hooks, suspended
@@ -27,8 +28,8 @@ from dgl_bayes_gsl.curvature.targets import read_targets, read_weights, sample_l
 
 Curvature = TypeVar("Curvature")
 
-# Rounding that would swamp these prior precisions earns a warning, and an error.
-_SMALL_PRIOR, _DEFAULT_PRIOR = 1e-2, 1.0
+# The least prior precision that laplace-torch's grid search tries.
+_LEAST_TRIED_PRIOR = 1e-4
 
 
 class Samples(NamedTuple):
@@ -133,7 +134,9 @@ class GraphCurvature(CurvatureInterface):
         if torch.is_inference_mode_enabled():
             raise RuntimeError("Curvature needs autograd. Use torch.no_grad(), not inference_mode.")
         with suspended(backward_hooks(self.model)), TensorHooks(are_on=False):
-            outputs = record(lambda: self._run(x), self.model, self.params)
+            outputs, fault = record(lambda: self._run(x), self.model, self.params)
+        if fault is not None:
+            raise ValueError(fault)
         if not (outputs.requires_grad and all(p.requires_grad for p in self.params)):
             raise RuntimeError(
                 "The outputs have no gradient for the posterior's parameters. Freeze layers before "
@@ -201,14 +204,20 @@ class GraphCurvature(CurvatureInterface):
 
 def _check_rounding(matrix: Tensor, n_batches: float, dtype: torch.dtype) -> None:
     """laplace-torch factorises in ``dtype``, whose rounding may swamp the prior that it adds."""
-    least_prior = torch.finfo(dtype).eps * n_batches * float(matrix.detach().norm())
-    if dtype != matrix.dtype and least_prior > _SMALL_PRIOR:
-        message = (
-            f'In {dtype}, this "full" curvature gives a wrong posterior at any prior precision '
-            f"below {least_prior:.1g}. Call .double() on the model, or use log_evidence."
-        )
-        if least_prior > _DEFAULT_PRIOR:
-            raise ValueError(message)
+    if dtype == matrix.dtype:
+        return
+    la, factor, prior = calling_laplace(), 1.0, 1.0
+    if la is not None:  # Its noise and temperature scale the curvature, and so the rounding.
+        with torch.no_grad():
+            factor, prior = float(la._H_factor.max()), float(la.prior_precision.min())
+    rounding = torch.finfo(dtype).eps * n_batches * factor * float(matrix.detach().norm())
+    message = (
+        f'In {dtype}, this "full" curvature gives a wrong posterior at any prior precision '
+        f"below {rounding:.1g}. Call .double() on the model, or use log_evidence."
+    )
+    if rounding > prior:
+        raise ValueError(message)
+    if rounding > _LEAST_TRIED_PRIOR:
         warnings.warn(message, stacklevel=2)
 
 

@@ -1,5 +1,6 @@
 """The Laplace evidence as a differentiable function of the edge weights."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -104,6 +105,8 @@ def fitted_laplace(
             x = {"input_ids": x, "sample_weight": weight[batch]}
         with eval_mode(la.model), torch.enable_grad():
             loss, curvature = getattr(la.backend, structure)(x, targets[batch], N=int(n_rows))
+        if differentiable:
+            _check_assignments(la, loss)
         if differentiable and type(la.backend) not in (GraphGGN, GraphEF):
             _check_attached(la, loss, _parts(curvature))
         return [loss, *_parts(curvature)]
@@ -214,6 +217,20 @@ def _check_processes(nodes: IdModel, ids: Tensor) -> None:
         check_same(name, tensors, ids.device)
     if ids.ndim == 1:  # Pairs may repeat: two processes can draw the same negative one.
         check_disjoint(ids, nodes.count())
+
+
+def _check_assignments(la: Any, loss: Tensor) -> None:
+    """Of several values assigned to one place one stays, but autograd credits them all."""
+    for node in nodes_between(la.model.sources(), loss):
+        if node.name() == "IndexPutBackward0" and not node._saved_accumulate:
+            places, *others = node._saved_indices
+            if not others and places.dtype == torch.long and len(places.unique()) < places.numel():
+                warnings.warn(
+                    "The model assigns several values to one index, as PyG does for repeated "
+                    "self-loops. torch's gradient is wrong for those that are overwritten, and so "
+                    "is the evidence's. Remove the repeats.",
+                    stacklevel=2,
+                )
 
 
 def _check_attached(la: Any, loss: Tensor, curvature: list[Tensor]) -> None:

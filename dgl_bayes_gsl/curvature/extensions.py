@@ -4,6 +4,7 @@ BackPACK's rules treat a layer's rows as independent samples, which nodes are no
 inside the model is hooked: the loss's root goes to the engine instead.
 """
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -55,19 +56,16 @@ class _Call(NamedTuple):
     version: int
     hooks: TensorHooks
     #: Why its autograd graph is not all of its function, if it is not.
-    fault: ValueError | None
+    fault: str | None
 
 
 def _watch(model: Any, ids: Any) -> Any:
     """Run the active extensions when the gradient of this very call arrives."""
     if not (torch.is_grad_enabled() and backpack.disable.should_store_io()):
         return model._outputs(ids)
-    parameters, fault = [p for p in model.parameters() if p.requires_grad], None
+    parameters = [p for p in model.parameters() if p.requires_grad]
     with TensorHooks(are_on=True) as hooks:
-        try:
-            outputs = record(lambda: model._outputs(ids), model, parameters)
-        except ValueError as error:  # Training and BatchGrad need no more than autograd sees.
-            outputs, fault = model._outputs(ids), error
+        outputs, fault = record(lambda: model._outputs(ids), model, parameters)
     if not (isinstance(outputs, Tensor) and outputs.requires_grad):
         return outputs
 
@@ -211,7 +209,7 @@ class _DiagGGN(_OnNodes):
 
     def _serve(self, call: _Call, parameters: list[nn.Parameter], gradient: Tensor) -> None:
         if call.fault is not None:
-            raise call.fault
+            raise ValueError(call.fault)
         address = call.returned.data_ptr()
         root = self.saved_quantities.retrieve_quantity(address, True)
         is_whole = root is not None and root.shape[1:] == call.outputs.shape
@@ -248,6 +246,8 @@ class BatchGrad(_OnNodes, extensions.BatchGrad):
     """Stores each labelled node's gradient, or those in ``subsampling``, in ``grad_batch``."""
 
     def _serve(self, call: _Call, parameters: list[nn.Parameter], gradient: Tensor) -> None:
+        if call.fault is not None:  # These are still the gradients that training takes.
+            warnings.warn(call.fault, stacklevel=2)
         outputs, chosen = call.outputs, self.get_subsampling()
         if chosen is not None:
             with torch.enable_grad():

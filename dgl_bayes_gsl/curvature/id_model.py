@@ -1,8 +1,6 @@
 """What the models of nodes, links and graphs share: each is a function of its samples' ids."""
 
 import copy
-import sys
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
@@ -10,6 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from dgl_bayes_gsl.curvature.callers import check_coming_loader, is_run_layer_by_layer
 from dgl_bayes_gsl.data.targets import is_mask
 
 #: One row a sample or, for the heteroscedastic likelihood, the pair of means and variances.
@@ -30,7 +29,7 @@ class IdModel(nn.Module):
             if "input_ids" not in ids:
                 raise ValueError(f'A batch must hold its ids as "input_ids", not {list(ids)}.')
             ids = ids["input_ids"]
-        if _is_run_layer_by_layer():
+        if is_run_layer_by_layer():
             raise ValueError(
                 "This Laplace takes a layer's input rows for samples, which on a graph they are "
                 f"not. {_REMEDY} Freeze the other layers to cover only the last."
@@ -44,6 +43,10 @@ class IdModel(nn.Module):
                 "This network does not run under torch.func, which stock backends and "
                 f"functional_approximation need. {_REMEDY}"
             ) from error
+
+    def train(self, mode: bool = True) -> Self:
+        check_coming_loader()  # This is all that a model hears before laplace-torch reads a batch.
+        return super().train(mode)
 
     def _outputs(self, ids: Any) -> Outputs:
         raise NotImplementedError
@@ -76,17 +79,6 @@ class IdModel(nn.Module):
     def is_sampled(self) -> bool:
         """Whether a forward pass costs in proportion to its samples."""
         return False
-
-
-def _is_run_layer_by_layer() -> bool:
-    """Whether a stock Kronecker backend or last-layer Laplace is calling. Neither tells a model."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        module, function = frame.f_globals.get("__name__") or "", frame.f_code.co_name
-        if module == "laplace.utils.feature_extractor":
-            return True
-        if function == "kron" and module.startswith("laplace.curvature."):
-            return True
-    return False
 
 
 def as_rows(outputs: Any, n_rows: int, name: str, of: str, hint: str = "") -> Outputs:

@@ -50,12 +50,15 @@ class Operation:
 
     Inputs are numbered as in ``node.next_functions``. Notes on an input that no parameter of the
     posterior affects are ignored, and several notes on one input add up. The first dimension of a
-    tensor is its rows unless ``layout`` says otherwise; the rest is flat.
+    tensor is its rows unless ``layout`` says otherwise; the rest is flat. ``position`` and ``axis``
+    say which of the node's results is meant, and where its rows are.
     """
 
-    def __init__(self, result: Result, varying: set[Node], like: Tensor) -> None:
-        self.result, self.node = result, result.node
-        self.layout = Layout(result_shapes(self.node)[result.position], result.axis)
+    def __init__(
+        self, node: Node, varying: set[Node], like: Tensor, position: int = 0, axis: int | None = 0
+    ) -> None:
+        self.result, self.node = Result(node, position, axis), node
+        self.layout = Layout(result_shapes(node)[position], axis)
         self.dtype, self.device = like.dtype, like.device
         self._varying = varying
         self.pullbacks: list[tuple[Result, Pullback]] = []

@@ -1,6 +1,7 @@
 """Run a model so that what autograd records is all of its function."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -8,18 +9,19 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from dgl_bayes_gsl.curvature.autograd_graph import function_of, nodes_between
+from dgl_bayes_gsl.curvature.autograd_graph import Node, function_of, inputs_first
 
 _NUDGE = 0.01
 # Outputs that differ by more than this many roundings depend on what was nudged.
 _ROUNDINGS = 100
 
 
-def record(run: Callable[[], Tensor], model: nn.Module, parameters: Sequence[Tensor]) -> Tensor:
+def record(
+    run: Callable[[], Tensor], model: nn.Module, parameters: Sequence[Tensor]
+) -> tuple[Tensor, str | None]:
     """The outputs of ``run``, which calls ``model``, with their autograd graph.
 
-    Raises:
-        ValueError: If they depend on one of ``parameters`` in a way that autograd does not see.
+    Beside them is a complaint, if they depend on ``parameters`` in a way that autograd misses.
     """
     devices = list({p.device for p in parameters if p.is_cuda})
     states = torch.get_rng_state(), [torch.cuda.get_rng_state(device) for device in devices]
@@ -32,24 +34,74 @@ def record(run: Callable[[], Tensor], model: nn.Module, parameters: Sequence[Ten
             return run(), watch.unrecorded
 
     outputs, unrecorded = watched()
-    if not (unrecorded and all(t.requires_grad for t in (outputs, *parameters))):
-        return outputs
+    if getattr(outputs, "grad_fn", None) is None or not all(p.requires_grad for p in parameters):
+        return outputs, None
+    nodes = list(inputs_first(outputs.grad_fn))
     # A Function's forward step is never recorded, but its backward step answers for its inputs.
-    functions = filter(function_of, nodes_between(parameters, outputs))
-    inputs = {id(getattr(n, "variable", None)) for f in functions for n, _ in f.next_functions}
+    inputs = _leaves(n for f in filter(function_of, nodes) for n, _ in f.next_functions)
     suspects = {use: p for use, p in unrecorded.items() if id(p) not in inputs}
-    if not suspects:
-        return outputs
-    change = (watched(suspects)[0] - outputs).detach().abs().max()
-    if change > _ROUNDINGS * torch.finfo(outputs.dtype).eps * outputs.detach().abs().max():
-        hidden = set(map(id, suspects.values()))
-        names = ", ".join(name for name, p in model.named_parameters() if id(p) in hidden)
-        raise ValueError(
-            f"The model uses {names} where autograd does not see it, as under torch.no_grad(), "
-            "after .detach() or in a reentrant checkpoint, so curvature would be missing. Use them "
-            "plainly, checkpoint with use_reentrant=False, or freeze them by requires_grad_(False)."
-        )
-    return watched()[0]  # Whatever the model keeps from its last call must not be nudged.
+    # Compiled code may read these without a call that could be watched.
+    accounted = _leaves(nodes) | set(map(id, suspects.values()))
+    unreached = [p for p in parameters if id(p) not in accounted and not nn.parameter.is_lazy(p)]
+    if not (suspects or unreached):
+        return outputs, None
+
+    def differs(other: Tensor) -> bool:
+        rounding = _ROUNDINGS * torch.finfo(outputs.dtype).eps * outputs.detach().abs()
+        return other.numel() > 0 and bool((other - outputs).abs().max() > rounding.max())
+
+    hidden: list[Tensor] = []
+    with _keeping_statistics(model):
+        if suspects and differs(watched(suspects)[0]):
+            hidden = list(suspects.values())
+        elif unreached:
+            with _nudging(unreached):
+                hidden = unreached if differs(watched()[0]) else []
+        again = watched()[0]  # Whatever the model keeps from its last call must not be nudged.
+    # A model with a random generator of its own differs whatever is nudged.
+    if not hidden or (hidden is unreached and differs(again)):
+        return again, None
+    ids = set(map(id, hidden))
+    names = ", ".join(name for name, p in model.named_parameters() if id(p) in ids)
+    return again, (
+        f"The model uses {names} where autograd does not see it, as under torch.no_grad(), "
+        "after .detach() or in a reentrant checkpoint, so curvature would be missing. Use them "
+        "plainly, checkpoint with use_reentrant=False, or freeze them by requires_grad_(False)."
+    )
+
+
+def _leaves(nodes: Iterable[Node]) -> set[int]:
+    """The ids of the tensors whose gradients end at any of these nodes."""
+    return {id(node.variable) for node in nodes if hasattr(node, "variable")}
+
+
+def _nudged(parameter: Tensor, seed: int) -> Tensor:
+    noise = torch.randn(parameter.shape, generator=torch.Generator().manual_seed(seed))
+    return parameter.detach() + _NUDGE * noise.to(parameter)
+
+
+@contextmanager
+def _nudging(parameters: Sequence[Tensor]) -> Iterator[None]:
+    values = [parameter.data for parameter in parameters]
+    try:
+        for seed, parameter in enumerate(parameters):
+            parameter.data = _nudged(parameter, seed)
+        yield
+    finally:
+        for parameter, value in zip(parameters, values, strict=True):
+            parameter.data = value
+
+
+@contextmanager
+def _keeping_statistics(model: nn.Module) -> Iterator[None]:
+    """BatchNorm must not learn from a forward pass that is only a check."""
+    norms = (m for m in model.modules() if m.training and hasattr(m, "track_running_stats"))
+    kept = [(buffer, buffer.clone()) for norm in norms for buffer in norm.buffers()]
+    try:
+        yield
+    finally:
+        for buffer, value in kept:
+            buffer.data.copy_(value)
 
 
 class _Watch(TorchFunctionMode):
@@ -68,7 +120,9 @@ class _Watch(TorchFunctionMode):
         form = _form_argument(getattr(func, "__name__", ""))
         args = [value if i == form else self._use(value, uses) for i, value in enumerate(args)]
         result = func(*args, **named)
-        if uses and self._is_unrecorded(result):
+        # That is the last that torch sees of a tensor on its way into one of DGL's kernels.
+        is_handed_over = func is Tensor.contiguous and not torch.is_grad_enabled()
+        if uses and (is_handed_over or self._is_unrecorded(result)):
             self.unrecorded |= uses
         return result
 
@@ -79,10 +133,7 @@ class _Watch(TorchFunctionMode):
             return value
         self._n_uses += 1
         uses[self._n_uses] = value
-        if self._n_uses not in self._nudged:
-            return value
-        noise = torch.randn(value.shape, generator=torch.Generator().manual_seed(self._n_uses))
-        return value.detach() + _NUDGE * noise.to(value)
+        return _nudged(value, self._n_uses) if self._n_uses in self._nudged else value
 
     def _is_unrecorded(self, result: Any) -> bool:
         if isinstance(result, list | tuple):

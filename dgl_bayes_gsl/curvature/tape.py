@@ -45,8 +45,8 @@ class Tape:
         reached[outputs.grad_fn][self._last] = None
         self._operations = []
         for node in reversed(nodes):
-            for result in reached[node]:
-                operation = _apply_rule(Operation(result, varying, outputs))
+            for _, position, axis in reached[node]:
+                operation = _apply_rule(Operation(node, varying, outputs, position, axis))
                 for source, _ in operation.pullbacks:
                     reached[source.node][source] = None
                 self._operations.append(operation)

@@ -136,14 +136,15 @@ class LaplaceGNN:
             edge_weight: One weight an edge, if the network takes them.
         """
         labels, gnn = as_tensor(labels, "labels"), _copied(self.gnn)
-        nodes = _on(gnn, graph, feat, edge_weight, len(labels))
+        nodes = _on(gnn, graph, feat, edge_weight, len(torch.atleast_1d(labels)))
         model = _Logits(nodes, False, 1.0)
         model.gives_probabilities = _are_probabilities(model.of_all())
         logits = model.of_all()
         likelihood, n_nodes = Classes(logits.shape[1]).to(logits), len(logits)
         train_ids, val_ids = as_split(train_mask, val_mask, n_nodes)
-        if len(labels) == n_nodes and (labels[train_ids.to(labels.device)].double() % 1 > 0).any():
-            raise ValueError("labels must be classes. For real values, use Laplace on a NodeModel.")
+        _check_classes(
+            labels, train_ids if val_ids is None else torch.cat([train_ids, val_ids]), logits
+        )
         train = read_labels(labels, train_ids, n_nodes, likelihood)
         validation = None if val_ids is None else read_labels(labels, val_ids, n_nodes, likelihood)
         with seeded(0):
@@ -193,6 +194,23 @@ class LaplaceGNN:
         if self._fitted is None:
             raise RuntimeError("This LaplaceGNN is not fitted. Call fit first.")
         return self._fitted
+
+
+def _check_classes(labels: Tensor, ids: Tensor, logits: Tensor) -> None:
+    """Refuse the targets of other tasks. ``read_labels`` explains any other fault."""
+    if labels.shape[:1] != logits.shape[:1]:
+        return
+    known = labels[ids.to(labels.device)].double()
+    if known.shape[1:].numel() > 1:
+        problem = f"one class for each node, not shape {tuple(labels.shape)}"
+    elif (other := known[(known % 1 > 0) | (known >= logits.shape[1])]).numel():
+        problem = f"classes from 0 to {logits.shape[1] - 1}, as gnn's outputs are, not {other[0]:g}"
+    else:
+        return
+    raise ValueError(
+        f"labels must hold {problem}. LaplaceGNN calibrates classifiers: for several labels a "
+        "node, counts or real values, use Laplace on a NodeModel."
+    )
 
 
 def _copied(gnn: nn.Module) -> nn.Module:

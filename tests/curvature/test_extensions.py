@@ -1,4 +1,5 @@
 import backpack
+import dgl
 import pytest
 import torch
 from backpack.custom_module.branching import SumModule
@@ -7,7 +8,7 @@ from torch import nn
 from dgl_bayes_gsl import NodeModel
 from dgl_bayes_gsl.curvature import BatchGrad, DiagGGNExact, DiagGGNMC, extend
 from tests import reference
-from tests.models import fitted, problem
+from tests.models import IN, OUT, Net, fitted, problem
 from tests.reference import relative_error
 
 LOSSES = {"classification": nn.CrossEntropyLoss, "regression": nn.MSELoss}
@@ -206,7 +207,33 @@ def test_two_calls_that_meet_in_one_loss_are_refused():
 def test_a_layer_under_no_grad_has_a_zero_gradient_but_no_curvature():
     p = problem("widening")
     p.gnn.run = lambda m, conv, x: conv(m.b, torch.no_grad()(conv)(m.a, x))
-    run(p, BatchGrad())
+    with pytest.warns(UserWarning, match="no_grad"):
+        run(p, BatchGrad())
     assert not p.gnn.a.weight.grad_batch.any()
     with pytest.raises(ValueError, match="no_grad"):
         run(p, DiagGGNExact())
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+@pytest.mark.parametrize("where", ["kernel", "script"])
+def test_a_hidden_use_in_compiled_code_is_refused(where):
+    def network(m, conv, x):
+        with torch.no_grad():
+            hidden = m.a(x) if where == "script" else dgl.ops.copy_u_sum(p.graph, m.table.weight)
+        return m.b(hidden + m.table.weight)
+
+    first = torch.jit.script(nn.Linear(IN, IN))
+    p = problem(Net(network, a=first, table=nn.Embedding(14, IN), b=nn.Linear(IN, OUT)))
+    before, name = first.weight.clone(), "a" if where == "script" else "table"
+    for compute in (fitted, lambda p: run(p, DiagGGNExact()), lambda p: run(p, DiagGGNMC())):
+        with pytest.raises(ValueError, match=f"uses gnn.{name}.weight"):
+            compute(p)
+    assert first.weight.equal(before)
+
+
+def test_the_search_for_hidden_uses_leaves_batch_norm_alone():
+    network = lambda m, conv, x: m.b(torch.no_grad()(m.norm)(x))  # noqa: E731
+    p = problem(Net(network, norm=nn.BatchNorm1d(IN), b=nn.Linear(IN, OUT)))
+    expected = 0.9 * p.gnn.norm.running_mean + 0.1 * p.feat.mean(0)
+    extend(p.nodes).train()(p.ids)
+    assert relative_error(p.gnn.norm.running_mean, expected) < 1e-12

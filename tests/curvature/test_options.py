@@ -2,6 +2,7 @@
 
 import math
 
+import dgl
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,7 +10,8 @@ from laplace import Laplace
 from laplace.likelihoods import CategoricalLikelihood, GaussianLikelihood, Likelihood
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, TensorDataset
+from torch_geometric.nn import GCNConv
 
 from dgl_bayes_gsl import GraphEF, GraphGGN, LinkModel, NodeModel, log_evidence, node_predictive
 from dgl_bayes_gsl.curvature import DiagGGNExact, GraphProbes
@@ -183,6 +185,55 @@ def test_a_full_hessian_in_float32_is_right_or_refused():
         assert abs(actual - expected) < 0.01
     with pytest.raises(ValueError, match=r"\.double\(\)"):
         fitted(p, "full")
+
+
+@pytest.mark.parametrize(
+    "options", [{"sigma_noise": 1e-4}, {"temperature": 1e-8}, {"prior_precision": 1e-8}]
+)
+def test_float32_is_judged_by_the_noise_and_the_prior(options):
+    p = problem("norm-both", "regression")
+    p.nodes.float()
+    with pytest.raises(ValueError, match=r"\.double\(\)"):
+        fitted(p, "full", **options)
+
+
+def test_float32_under_a_strong_prior_is_right_and_warns_of_weaker_ones():
+    p = problem("norm-both", "regression")
+    p.feat *= 30_000
+    H = reference.curvature_of(p)
+    p.nodes.float()
+    with pytest.warns(UserWarning, match="any prior precision below"):
+        la = fitted(p, "full", prior_precision=1e7)
+    expected = (H + 1e7 * torch.eye(len(H))).logdet()
+    assert abs(la.log_det_posterior_precision - expected) < 0.01
+
+
+@pytest.mark.parametrize("structure", ["diag", "kron", "gp"])
+def test_a_loader_of_two_inputs_names_the_remedy(structure):
+    p = problem("one-layer")
+    options = {"n_subset": 2} if structure == "gp" else {}
+    la = fitted(p, structure, **options)
+    sampler = dgl.dataloading.NeighborSampler([2])
+    for batches in (
+        DataLoader(TensorDataset(p.ids, p.ids, p.targets), batch_size=2),
+        DataLoader([((i, i), y) for i, y in zip(p.ids, p.targets, strict=True)], batch_size=2),
+        dgl.dataloading.DataLoader(p.graph, p.ids, sampler),
+    ):
+        with pytest.raises(ValueError, match=r"val_loader must yield \(ids, targets\)"):
+            la.optimize_prior_precision(
+                "gp" if options else "glm", "gridsearch", val_loader=batches
+            )
+        with pytest.raises(ValueError, match=r"train_loader must yield \(ids, targets\)"):
+            Laplace(p.nodes, p.likelihood, "all", structure, backend=GraphGGN, **options).fit(
+                batches
+            )
+
+
+def test_the_edge_gradient_warns_where_pyg_overwrites_a_repeated_self_loop():
+    edges, weight = torch.tensor([[0, 1, 1], [1, 1, 1]]), torch.ones(3, requires_grad=True)
+    nodes = NodeModel(GCNConv(2, 2), edges, torch.eye(2), weight)
+    with pytest.warns(UserWarning, match="repeated self-loops"):
+        log_evidence(nodes, [1], [0])
 
 
 def test_the_gaussian_process_is_the_full_laplace_under_regression():

@@ -157,6 +157,9 @@ def test_refusals(task):
         (gnn, labels + 1, None, "from 0 to 2"),
         (gnn, F.one_hot(labels), None, "one class for each"),
         (gnn, labels / 3, None, "real values, use Laplace"),
+        (gnn, labels.where(train, 0.5), ~train, "real values, use Laplace"),
+        (Then(gnn, lambda z: z[:, 0]), torch.arange(N), None, "counts or real values"),
+        (gnn, feat[:, :3] > 0, None, "several labels a node"),
         (gnn, labels, train, "share"),
         (Then(gnn, torch.log), labels, None, "NaN"),
     ]:

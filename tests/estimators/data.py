@@ -1,5 +1,6 @@
 """A small planted graph, as arrays and as tables."""
 
+import functools
 from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
@@ -55,8 +56,11 @@ def few_epochs(epochs=8):
     """For tests that need the learners to be there, but not to be good."""
 
     def shortened(cls):
-        fit = cls.fit
-        return mock.patch.object(cls, "fit", lambda *a, **k: fit(*a, **k | {"epochs": epochs}))
+        @functools.wraps(fit := cls.fit)
+        def short_fit(*arguments, **settings):
+            return fit(*arguments, **settings | {"epochs": epochs})
+
+        return mock.patch.object(cls, "fit", short_fit)
 
     with shortened(LAG), shortened(DepthGNN):
         yield

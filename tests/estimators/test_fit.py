@@ -1,0 +1,254 @@
+"""Each kind of target and of graph, few labels, weights, and graphs that have changed."""
+
+import dgl
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import torch
+from sklearn.metrics import accuracy_score, r2_score
+from torch_geometric.data import Data
+
+from tests.estimators import data
+from tests.estimators.data import (
+    CLASSES,
+    EDGES,
+    FEAT,
+    FLAGS,
+    KEYS,
+    LINKS,
+    NAMES,
+    TABLE,
+    TARGETS,
+    TRAIN,
+    VALUES,
+    N,
+    estimator,
+    planted,
+    shuffled,
+)
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+FIRST_OF_EACH = np.unique(CLASSES, return_index=True)[1]
+
+
+@pytest.mark.parametrize("kind", TARGETS)
+def test_each_kind_of_target_is_learned_and_scored_as_in_scikit_learn(kind, fitted):
+    model, targets, weights = fitted(kind), TARGETS[kind], 1 + np.arange(N) % 5
+    predicted = model.predict(EDGES, FEAT)
+    assert (predicted.shape, predicted.dtype) == (targets.shape, targets.dtype)
+    metric = r2_score if kind == "values" else accuracy_score
+    expected = metric(targets[~TRAIN], predicted[~TRAIN], sample_weight=weights[~TRAIN])
+    found = model.score(EDGES, FEAT, targets, ~TRAIN, sample_weight=weights)
+    assert found == pytest.approx(expected, abs=1e-6)
+    assert found > (0.6 if kind == "values" else 0.85)
+
+
+def test_labels_outside_the_mask_are_never_read(plain):
+    model = estimator().fit(EDGES, FEAT, np.where(TRAIN, CLASSES, 7), np.flatnonzero(TRAIN))
+    data.assert_same(data.answers(model, EDGES, FEAT), data.answers(plain, EDGES, FEAT))
+
+
+def test_held_out_predictions_of_random_labels_are_no_better_than_chance():
+    labels = np.random.default_rng(0).integers(3, size=N)
+    with data.few_epochs():
+        model = estimator(members=["process", "trees", "lag"])
+        outcome = model._fit(EDGES, FEAT, labels, (None, None), None, (None, None))
+    for name, outputs in outcome.trial.outputs.items():
+        assert (outputs.argmax(dim=1).numpy() == labels).mean() < 0.5, name
+
+
+def test_several_targets_keep_their_names_and_units():
+    targets = pd.DataFrame({"price": VALUES, "age": -VALUES / 1000}, KEYS)
+    model = estimator("values").fit(LINKS, TABLE, shuffled(targets[TRAIN]))
+    values, deviations = model.predict(LINKS, TABLE, return_std=True)
+    np.testing.assert_allclose(values["age"], -values["price"] / 1000, rtol=1e-6)
+    np.testing.assert_allclose(deviations["age"], deviations["price"] / 1000, rtol=1e-4)
+    assert (model.predict_interval(LINKS, TABLE)["age", "low"] < values["age"]).all()
+    assert model.score(LINKS, TABLE, targets[["age", "price"]]) > 0.6
+    with pytest.raises(ValueError, match="lacks the column 'age'"):
+        model.score(LINKS, TABLE, targets.rename(columns={"age": "years"}))
+
+
+def test_one_label_a_class():
+    with data.few_epochs():
+        model = estimator(members=None).fit(EDGES, FEAT, CLASSES, FIRST_OF_EACH)
+    assert model.score(EDGES, FEAT, CLASSES) > 0.5
+    assert "too few labels" in str(model.report())
+    assert np.isfinite(model.uncertainty(EDGES, FEAT)).all()
+    assert sorted(model.doubtful_labels().ids) == sorted(FIRST_OF_EACH)
+    with pytest.raises(ValueError, match="needs 9 held-out labels"):
+        model.predict_set(EDGES, FEAT)
+
+
+@pytest.mark.parametrize("kind", TARGETS)
+def test_five_labels_in_all(kind):
+    ids = [*FIRST_OF_EACH, N - 2, N - 1]
+    model = estimator(kind, ["process", "trees"]).fit(EDGES, FEAT, TARGETS[kind], ids)
+    assert model.score(EDGES, FEAT, TARGETS[kind]) > (0 if kind == "values" else 0.4)
+    _, low, high = model.report().expected_score
+    assert high - low > 0.4
+
+
+@pytest.mark.parametrize("ids", [[0], np.arange(20)], ids=["one", "constant"])
+def test_targets_that_do_not_vary_are_predicted(ids):
+    model = estimator("values").fit(EDGES, FEAT, np.full(N, 0.1), ids)
+    np.testing.assert_allclose(model.predict(EDGES, FEAT), 0.1)
+
+
+def test_a_label_that_no_node_has_is_not_predicted():
+    model = estimator().fit(EDGES, FEAT, np.c_[FLAGS, np.zeros(N)], TRAIN)
+    assert model.predict_proba(EDGES, FEAT)[:, 2].max() < 0.1
+
+
+def test_a_weight_of_zero_removes_a_label_and_only_ratios_matter(plain):
+    labels = np.where(TRAIN, CLASSES, (CLASSES + 1) % 3)
+    model = estimator().fit(EDGES, FEAT, labels, sample_weight=1e-9 * TRAIN)
+    data.assert_same(data.answers(model, EDGES, FEAT), data.answers(plain, EDGES, FEAT))
+
+
+def test_class_weights_are_sample_weights_by_label(tabular):
+    by_class = estimator(class_weight={"cat": 9}).fit(LINKS, TABLE, NAMES[TRAIN])
+    weights = 1 + 8 * (NAMES == "cat")
+    by_node = estimator().fit(LINKS, TABLE, NAMES[TRAIN], sample_weight=weights)
+    first, second, unweighted = (
+        m.predict_proba(LINKS, TABLE) for m in (by_class, by_node, tabular)
+    )
+    pd.testing.assert_frame_equal(first, second)
+    assert first["cat"].mean() > unweighted["cat"].mean() + 0.02
+
+
+@pytest.mark.parametrize("feat", [FEAT, None], ids=["features", "none"])
+def test_validation_labels_score_the_members_and_train_none(feat):
+    honest, wrong = (
+        estimator()._fit(EDGES, feat, labels, (TRAIN, ~TRAIN), None, (None, None))
+        for labels in (CLASSES, np.where(TRAIN, CLASSES, (CLASSES + 1) % 3))
+    )
+    assert honest.opinions["process"].equal(wrong.opinions["process"])
+    assert honest.report.n_held_out == N
+    assert wrong.report.expected_score.high < honest.report.expected_score.low
+
+
+ADJACENCY = scipy.sparse.coo_array((np.ones(EDGES.shape[1], bool), EDGES), (N, N))
+GRAPHS = {
+    "DGL": dgl.graph(tuple(EDGES), num_nodes=N),
+    "PyG": Data(edge_index=torch.tensor(EDGES), num_nodes=N),
+    "tensor": torch.tensor(EDGES).flip(0),
+    "SciPy": ADJACENCY.tocsr(),
+    "NetworkX": nx.from_scipy_sparse_array(ADJACENCY),
+    "table": pd.DataFrame(EDGES.T, columns=["u", "v"]),
+}
+
+
+@pytest.mark.parametrize("graph", GRAPHS.values(), ids=GRAPHS)
+def test_every_kind_of_graph_gives_the_same_and_comes_back_as_it_is(graph, fitted):
+    model = fitted("classes")
+    expected = model.predict_proba(EDGES, FEAT)
+    np.testing.assert_allclose(model.predict_proba(graph, FEAT), expected, atol=1e-6)
+    assert type(model.learned_graph(graph, FEAT)) is type(graph)
+    assert all(
+        isinstance(part, np.ndarray | pd.Index) for part in model.suspicious_edges(graph, FEAT)
+    )
+
+
+@pytest.mark.parametrize("convert", [torch.tensor, scipy.sparse.csr_array, np.ndarray.tolist])
+def test_every_kind_of_features_gives_the_same(convert, fitted):
+    model = fitted("classes")
+    expected = model.predict_proba(EDGES, FEAT)
+    np.testing.assert_allclose(model.predict_proba(EDGES, convert(FEAT)), expected, atol=1e-5)
+
+
+def test_wide_sparse_features():
+    words = np.random.default_rng(0).random((N, 300)) < 0.02 + 0.1 * np.eye(3)[CLASSES].repeat(
+        100, 1
+    )
+    model = estimator().fit(None, scipy.sparse.csr_array(words), CLASSES, TRAIN)
+    assert model.score(None, words, CLASSES, ~TRAIN) > 0.9
+
+
+def test_edge_weights_count_in_any_unit():
+    noise = np.random.default_rng(0).integers(N, size=(2, 900))
+    edges, weights = np.c_[EDGES, noise], np.r_[np.full(EDGES.shape[1], 100.0), np.ones(900)]
+    model = estimator().fit(edges, None, CLASSES, TRAIN, edge_weight=weights)
+    assert model.score(edges, None, CLASSES, ~TRAIN, edge_weight=weights) > 0.85
+    first, second = (model.predict_proba(edges, None, unit * weights) for unit in (1, 1e-6))
+    np.testing.assert_allclose(first, second, atol=1e-4)
+
+
+def test_without_a_graph():
+    with data.few_epochs():
+        model = estimator(members=None).fit(None, FEAT, CLASSES, TRAIN)
+    assert model.score(None, FEAT, CLASSES, ~TRAIN) > 0.55
+    assert (model.report().graph_gain, model.report().scope) == ((0, 0, 0), 0)
+    assert model.predict(None, FEAT[:1]).shape == (1,)
+    with pytest.raises(ValueError, match="graph=None"):
+        model.predict(EDGES, FEAT)
+
+
+@pytest.mark.parametrize("n_edges", [0, 1])
+def test_a_graph_with_hardly_an_edge(n_edges, fitted):
+    edges = EDGES.T[:n_edges].copy().T
+    assert estimator().fit(edges, FEAT, CLASSES, TRAIN).score(edges, FEAT, CLASSES, ~TRAIN) > 0.55
+    assert np.isfinite(fitted("classes").predict_proba(edges, FEAT)).all()
+
+
+def test_without_features_nodes_are_known_by_their_keys():
+    ids = 10**12 + 7 * np.arange(N + 1)  # The last has a label and no edge.
+    links, labels = pd.DataFrame(ids[EDGES.T]), pd.Series([*CLASSES, 0], ids)
+    with data.few_epochs():
+        model = estimator(members=["process", "lag"]).fit(links, None, labels[[*TRAIN, True]])
+    assert model.predict(links, None).index.tolist() == ids.tolist()
+    assert model.score(shuffled(links), None, labels[:N][~TRAIN]) > 0.8
+    grown = pd.concat([links, pd.DataFrame([(5, friend) for friend in ids[:N][CLASSES == 2][:5]])])
+    assert model.predict(grown, None)[5] == 2
+    assert model.suspicious_edges(grown, None, k=3).src.isin([*ids, 5]).all()
+
+    other = pd.DataFrame(ids[planted(1).edges.T] + 1)
+    assert model.predict_proba(other, None).to_numpy().max(axis=1).mean() < 0.6
+    with pytest.raises(ValueError, match="not the fitted one"):
+        model.learned_graph(other, None)
+
+
+def is_recognised(model, graph, feat):
+    with model._answer(graph, feat, None) as answer:
+        return answer.opinions.scene.rows is not None
+
+
+def test_a_grown_graph_keeps_what_was_known(fitted):
+    model, twins = fitted("classes"), np.arange(5)
+    added = EDGES[:, np.isin(EDGES[0], twins)] + [[N], [0]]
+    edges, feat = np.c_[EDGES, added], np.r_[FEAT, FEAT[twins] + 0.1]
+    before, after = model.predict(EDGES, FEAT), model.predict(edges, feat)
+    assert is_recognised(model, edges, feat)
+    assert (after[:N] == before).mean() > 0.97
+    assert (after[N:] == before[twins]).mean() >= 0.8
+
+
+def test_with_keys_nodes_may_leave_and_features_change(tabular):
+    kept = shuffled(TABLE)[:80] + 0.01
+    links = LINKS[LINKS.isin(kept.index.tolist()).all(axis=1)]
+    assert is_recognised(tabular, links, kept)
+    assert tabular.score(links, kept, NAMES[kept.index]) > 0.85
+    unlabelled = kept.index.difference(KEYS[TRAIN])
+    assert sorted(tabular.next_to_label(links, kept, len(unlabelled))) == sorted(unlabelled)
+
+
+def test_label_views_follow_their_nodes(monkeypatch):
+    monkeypatch.setattr("dgl_bayes_gsl.estimators.members.process._LEAST_LABELS_FOR_VIEWS", 1)
+    model = estimator().fit(LINKS, TABLE[[]], NAMES[TRAIN])
+    assert any(name.startswith("labels") for name in model.report().views)
+    kept = shuffled(TABLE[[]])[:80]
+    links = LINKS[LINKS.isin(kept.index.tolist()).all(axis=1)]
+    assert model.score(links, kept, NAMES[kept.index]) > 0.8
+
+
+def test_an_unrelated_graph_is_answered_from_what_carries_over(fitted):
+    model, (edges, feat, classes) = fitted("classes"), planted(1)
+    assert not is_recognised(model, edges, feat)
+    assert not is_recognised(model, edges, FEAT)
+    accuracy = model.score(edges, feat, classes)
+    assert accuracy > 0.8
+    assert model.predict_proba(edges, feat).max(axis=1).mean() == pytest.approx(accuracy, abs=0.12)
+    assert model.predict(np.zeros((2, 0), int), FEAT[:1]).shape == (1,)

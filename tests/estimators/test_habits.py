@@ -1,0 +1,203 @@
+"""scikit-learn's conventions, the caller's state, and members that fail."""
+
+import contextlib
+import pickle
+import random
+
+import numpy as np
+import pytest
+import torch
+from joblib.externals.loky import get_reusable_executor
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.exceptions import NotFittedError
+
+from dgl_bayes_gsl import NodeClassifier, NodeRegressor
+from dgl_bayes_gsl.estimators.members import MEMBERS
+from dgl_bayes_gsl.estimators.members.forest import Forest
+from dgl_bayes_gsl.estimators.problem import Piece
+from tests.estimators import data
+from tests.estimators.data import CLASSES, EDGES, FEAT, TRAIN, answers, assert_same, estimator
+
+INPUTS = EDGES, FEAT, CLASSES, TRAIN
+
+
+def test_options_are_kept_as_given_and_a_clone_is_unfitted(plain):
+    options = {"members": ["trees"], "random_state": 3, "n_jobs": 2, "progress": False}
+    assert clone(NodeRegressor(**options)).get_params() == options
+    options["class_weight"] = {"a": 2}
+    assert NodeClassifier().set_params(**options).get_params() == options
+    assert is_classifier(NodeClassifier())
+    assert is_regressor(NodeRegressor())
+    assert plain.n_features_in_ == 5
+    assert not hasattr(clone(plain), "classes_")
+
+
+@pytest.mark.parametrize("cls", [NodeClassifier, NodeRegressor])
+def test_every_answer_needs_a_fit(cls, tmp_path):
+    calls = {"report": (), "doubtful_labels": (), "save": (tmp_path / "model",)}
+    calls |= {"score": INPUTS, "next_to_label": (EDGES, FEAT, 1)}
+    on_a_graph = ["uncertainty", "learned_graph", "suspicious_edges"]
+    on_a_graph += [name for name in dir(cls) if name.startswith("predict")]
+    for name, arguments in (calls | dict.fromkeys(on_a_graph, INPUTS[:2])).items():
+        with pytest.raises(NotFittedError):
+            getattr(cls(), name)(*arguments)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"members": []},
+        {"members": ["forest"]},
+        {"members": 3},
+        {"n_jobs": 0},
+        {"n_jobs": 1.5},
+        {"random_state": -1},
+        {"random_state": "seed"},
+        {"class_weight": {"dog": 2}},
+        {"class_weight": "even"},
+        {"class_weight": [1, 2]},
+    ],
+    ids=str,
+)
+def test_a_bad_option_is_refused_by_name(option):
+    with pytest.raises(ValueError, match=next(iter(option))):
+        estimator(**option).fit(*INPUTS)
+
+
+def test_a_pickle_answers_alike(fitted):
+    model = fitted("classes")
+    copy = pickle.loads(pickle.dumps(model))
+    assert_same(answers(copy, EDGES, FEAT), answers(model, EDGES, FEAT))
+
+
+def global_state():
+    modes = torch.get_default_dtype(), torch.is_grad_enabled(), torch.get_num_threads()
+    generators = torch.get_rng_state().tolist(), np.random.get_state(), random.getstate()
+    return pickle.dumps([modes, generators])
+
+
+@contextlib.contextmanager
+def float64_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_a_seed_decides_all_whatever_the_callers_state_and_leaves_that_alone(fitted):
+    expected = answers(fitted("classes"), EDGES, FEAT)
+    torch.manual_seed(123)
+    with float64_by_default(), torch.inference_mode(), torch.autocast("cpu"), data.few_epochs():
+        before = global_state()
+        model = estimator(members=None).fit(*INPUTS)
+        found = answers(model, EDGES, FEAT)
+        assert global_state() == before
+    assert_same(found, expected)
+    assert_same(answers(model, EDGES, FEAT), expected)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, lambda: torch.device("meta")])
+def test_other_modes_change_nothing(mode, plain):
+    with mode():
+        found = answers(estimator().fit(*INPUTS), EDGES, FEAT)
+    assert_same(found, answers(plain, EDGES, FEAT))
+
+
+def test_no_seed_is_a_new_one_that_no_global_generator_gave():
+    before = global_state()
+    first, second = (
+        estimator(members="trees", random_state=None).fit(None, *INPUTS[1:]) for _ in range(2)
+    )
+    assert global_state() == before
+    assert (first.predict_proba(None, FEAT) != second.predict_proba(None, FEAT)).any()
+
+
+def test_two_processes_give_what_one_gives(plain):
+    try:
+        model = estimator(n_jobs=2).fit(*INPUTS)
+    finally:
+        get_reusable_executor().shutdown()
+    expected = plain.predict_proba(EDGES, FEAT)
+    np.testing.assert_allclose(model.predict_proba(EDGES, FEAT), expected, atol=1e-5)
+
+
+def test_features_changed_in_place_are_read_anew(plain):
+    feat = FEAT.copy()
+    before = plain.predict_proba(EDGES, feat)
+    feat[0] += 3
+    assert (plain.predict_proba(EDGES, feat)[0] != before[0]).all()
+
+
+def test_one_progress_bar_covers_the_fit(capsys):
+    with data.few_epochs():
+        model = estimator(members=["lag"], progress=True).fit(*INPUTS)
+        shown = capsys.readouterr().err
+        assert shown.count("\n") == 1
+        assert "100%" in shown.split("\r")[-1]
+    model.set_params(members=["process"], progress=False).fit(*INPUTS)
+    assert capsys.readouterr() == ("", "")
+
+
+def give_task(monkeypatch, name, task):
+    monkeypatch.setitem(MEMBERS, name, MEMBERS[name]._replace(task=task))
+
+
+def raising(error):
+    def task(*_):
+        raise error
+
+    return task
+
+
+def test_an_interrupted_fit_leaves_the_estimator_as_it_was(plain, monkeypatch):
+    monkeypatch.setattr(torch.optim.Adam, "step", raising(KeyboardInterrupt))
+    old, new = pickle.loads(pickle.dumps(plain)), estimator(members=["lag"])
+    before = global_state()
+    for model in (old, new):
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(None, FEAT[:, :2], CLASSES % 2)
+    assert global_state() == before
+    assert not hasattr(new, "classes_")
+    assert_same(answers(old, EDGES, FEAT), answers(plain, EDGES, FEAT))
+
+
+def not_finite(problem, fold):
+    return Piece(None, torch.arange(1), torch.full((1, 3), torch.nan))
+
+
+@pytest.mark.parametrize("task", [raising(MemoryError("no room")), not_finite])
+def test_a_failing_member_is_dropped_with_a_warning(task, plain, monkeypatch):
+    give_task(monkeypatch, "trees", task)
+    with pytest.warns(UserWarning, match="'trees' failed.*(no room|not finite)") as caught:
+        model = estimator(members=["trees", "process"]).fit(*INPUTS)
+    assert caught[0].filename == __file__
+    assert_same(answers(model, EDGES, FEAT), answers(plain, EDGES, FEAT))
+
+
+def test_when_lag_fails_so_do_the_members_that_wait_for_it(monkeypatch):
+    give_task(monkeypatch, "lag", raising(RuntimeError("diverged")))
+    with pytest.warns(UserWarning, match="diverged"), pytest.raises(RuntimeError, match="Every"):
+        estimator(members=["depth"]).fit(*INPUTS)
+
+
+def test_the_trusted_edges_outlive_a_failure_of_lags_folds(monkeypatch):
+    task = MEMBERS["lag"].task
+    give_task(
+        monkeypatch, "lag", lambda problem, fold: task(problem, fold) if fold is None else 1 / 0
+    )
+    with data.few_epochs(), pytest.warns(UserWarning, match="'lag' failed"):
+        model = estimator(members=["lag", "trusted_process"]).fit(*INPUTS)
+    assert model.score(*data.planted(1)) > 0.7
+
+
+def test_a_member_without_weight_is_not_run(monkeypatch):
+    def misleading(problem, fold):
+        labels = problem.train.labels
+        return Piece(Forest(*[None] * 7), torch.arange(len(labels)), -torch.eye(3)[labels])
+
+    give_task(monkeypatch, "trees", misleading)
+    monkeypatch.setattr(Forest, "outputs", raising(AssertionError))
+    model = estimator(members=["process", "trees"]).fit(*INPUTS)
+    assert model.report().members == {"process": 1}
+    assert len(answers(model, *data.planted(1)[:2])[0]) == data.N

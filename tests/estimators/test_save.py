@@ -1,0 +1,98 @@
+"""A loaded estimator gives every answer that the saved one gave."""
+
+import datetime
+import decimal
+import enum
+import uuid
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from dgl_bayes_gsl import NodeClassifier, NodeRegressor
+from dgl_bayes_gsl.estimators import saving
+from dgl_bayes_gsl.io import archive
+from tests.estimators import data
+from tests.estimators.data import (
+    EDGES,
+    FEAT,
+    LINKS,
+    NAMES,
+    TABLE,
+    TARGETS,
+    TRAIN,
+    answers,
+    assert_same,
+    estimator,
+)
+from tests.estimators.test_tables import KINDS_OF_KEYS
+
+
+@pytest.fixture
+def reloaded(tmp_path):
+    def reload(model):
+        model.save(tmp_path / "model")
+        return type(model).load(tmp_path / "model")
+
+    return reload
+
+
+@pytest.mark.parametrize("kind", TARGETS)
+def test_every_answer_survives(kind, fitted, reloaded):
+    model = fitted(kind)
+    loaded = reloaded(model)
+    assert loaded.get_params() == model.get_params()
+    assert loaded.report() == model.report()
+    for inputs in ((EDGES, FEAT), data.planted(1)[:2]):
+        assert_same(answers(loaded, *inputs), answers(model, *inputs))
+    assert_same(loaded.suspicious_edges(EDGES, FEAT), model.suspicious_edges(EDGES, FEAT))
+
+
+def test_tables_wide_features_and_options_survive(reloaded):
+    words = pd.DataFrame(np.eye(300)[: data.N], data.KEYS)
+    table = TABLE.assign(e=NAMES.where(FEAT[:, 4] > 0), d=pd.date_range("2020", periods=data.N))
+    table, weights = table.join(words), pd.Series({"ant": 2.0})
+    model = estimator(class_weight=weights, random_state=np.random.RandomState(0))
+    loaded = reloaded(model.fit(LINKS, table, NAMES[TRAIN]))
+    assert (loaded.class_weight, loaded.random_state) == ({"ant": 2}, None)
+    assert_same(answers(loaded, LINKS, table), answers(model, LINKS, table))
+    assert loaded.doubtful_labels().ids.name == "id"
+
+
+def test_the_residual_network_and_positions_survive(reloaded, monkeypatch):
+    monkeypatch.setattr("dgl_bayes_gsl.estimators.members.residual._EPOCHS", 10)
+    model = estimator(members=["residual"]).fit(EDGES, None, data.CLASSES, TRAIN)
+    assert model.report().members == {"residual": 1}
+    assert_same(answers(reloaded(model), EDGES, None), answers(model, EDGES, None))
+
+
+NAMES_OF_THINGS = KINDS_OF_KEYS | {
+    "flags": pd.Index([False, True]),
+    "tuples": pd.Index([(1, "a"), (2,)], tupleize_cols=False),
+    "summer and winter": pd.date_range("2020-01", periods=2, freq="6MS", tz="Europe/Paris"),
+    "days": pd.Index([datetime.date(2020, 1, 1)]),
+    "periods": pd.period_range("2020-01", periods=2, freq="M"),
+    "durations": pd.to_timedelta([1, 2], "h"),
+    "bins": pd.interval_range(0, 2),
+    "others": pd.Index([decimal.Decimal("1.10"), uuid.UUID(int=1), b"\0", frozenset([1])]),
+}
+
+
+@pytest.mark.parametrize("index", NAMES_OF_THINGS.values(), ids=NAMES_OF_THINGS)
+def test_keys_and_labels_of_any_kind_survive(index, tmp_path):
+    archive.write(tmp_path / "file", "test", {}, {"index": saving.pack(index)})
+    format, _, state = archive.read(tmp_path / "file", "test")
+    found = saving.unpack(state["index"], format)
+    assert found.tolist() == index.tolist()
+    assert index.get_indexer(found).tolist() == list(range(len(index)))
+
+
+def test_what_cannot_be_saved_or_loaded_is_named(plain, tmp_path):
+    with pytest.raises(TypeError, match="Colour, which cannot be saved"):
+        saving.pack(pd.Index(list(enum.Enum("Colour", "RED"))))
+    plain.save(tmp_path / "model")
+    with pytest.raises(ValueError, match="holds a NodeClassifier"):
+        NodeRegressor.load(tmp_path / "model")
+    (tmp_path / "model").write_bytes((tmp_path / "model").read_bytes()[:-99])
+    with pytest.raises(ValueError, match="truncated"):
+        NodeClassifier.load(tmp_path / "model")

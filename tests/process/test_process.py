@@ -1,0 +1,138 @@
+"""The Gaussian process against its textbook formulas, in float64 NumPy."""
+
+import numpy as np
+import pytest
+import scipy
+import torch
+
+from dgl_bayes_gsl.process import model, posterior
+from dgl_bayes_gsl.process.evidence import log_evidence, most_evident_kernel
+from dgl_bayes_gsl.process.kernel import Kernel
+from dgl_bayes_gsl.process.posterior import at, condition
+
+N, LABELLED = 26, np.arange(18)
+_random = np.random.default_rng(0)
+VIEWS = {"own": _random.normal(size=(N, 3)), "mean at 1": _random.normal(size=(N, 2))}
+TARGETS, WEIGHT = _random.normal(size=(18, 2)), _random.uniform(0.5, 2, 18)
+# Two linear weights, two closenesses, the amplitude, the constant and the noise.
+SETTINGS = np.array([0.3, 0.1, 0.2, 0.7, 0.9, 0.05, 0.25])
+ROWS = {name: torch.tensor(view) for name, view in VIEWS.items()}
+
+
+def kernel_of(settings):
+    return Kernel(list(VIEWS), settings[:2], settings[2:4], *settings[4:])
+
+
+KERNEL = kernel_of(torch.tensor(SETTINGS))
+
+
+def prior(settings=SETTINGS, views=VIEWS):
+    count, parts = len(views), list(views.values())
+    linear, closeness, (amplitude, constant, _) = np.split(settings, [count, 2 * count])
+    matrix = np.empty((len(parts[0]),) * 2)
+    for i, j in np.ndindex(matrix.shape):
+        distance = np.sqrt(3 * closeness @ [np.sum((x[i] - x[j]) ** 2) for x in parts])
+        matern = (1 + distance) * np.exp(-distance)
+        matrix[i, j] = linear @ [x[i] @ x[j] for x in parts] + amplitude * matern + constant
+    return matrix
+
+
+def evidence(settings, views=VIEWS, targets=TARGETS):
+    covariance = prior(settings, views)[:18, :18] + np.diag(settings[-1] / WEIGHT)
+    return scipy.stats.multivariate_normal(cov=covariance).logpdf(targets.T).sum()
+
+
+def through(anchors, matrix):
+    """FITC's prior: Nyström's off the diagonal, and the true one on it."""
+    low_rank = matrix[:, anchors] @ np.linalg.solve(matrix[anchors][:, anchors], matrix[anchors])
+    return low_rank + np.diag(np.diag(matrix - low_rank))
+
+
+def conditioned(matrix, seen, noise=SETTINGS[-1], targets=TARGETS):
+    gain = np.linalg.solve(matrix[seen][:, seen] + np.diag(noise / WEIGHT[seen]), matrix[seen]).T
+    return gain @ targets[seen], matrix - gain @ matrix[seen]
+
+
+def assert_close(found, expected, tolerance=1e-9):
+    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
+
+
+def test_the_kernel_in_each_of_its_forms():
+    assert_close(KERNEL(at(ROWS, slice(5)), ROWS), prior()[:5])
+    assert_close(KERNEL.of_grams(torch.stack([x @ x.T for x in ROWS.values()])), prior())
+    assert_close(KERNEL.diagonal(ROWS), prior().diagonal())
+    assert_close(KERNEL.on(["mean at 1"])(ROWS, ROWS), prior(SETTINGS * [0, 1, 0, 1, 1, 1, 1]))
+
+
+def test_the_evidence_and_its_gradient():
+    settings = torch.tensor(SETTINGS, requires_grad=True)
+    kernel, grams = kernel_of(settings), torch.stack([x[:18] @ x[:18].T for x in ROWS.values()])
+    covariance = kernel.of_grams(grams) + torch.diag(kernel.noise / torch.tensor(WEIGHT))
+    value = log_evidence(covariance, torch.tensor(TARGETS))
+    assert_close(value.item(), evidence(SETTINGS))
+    slopes = [(evidence(SETTINGS + h) - evidence(SETTINGS - h)) / 2e-6 for h in 1e-6 * np.eye(7)]
+    assert_close(torch.autograd.grad(value, settings)[0], slopes, 1e-6)
+
+
+def test_the_fitted_kernel_finds_the_view_that_matters():
+    targets = VIEWS["mean at 1"][:18] + 0.1 * TARGETS
+    kernel = most_evident_kernel(at(ROWS, slice(18)), *map(torch.tensor, (targets, WEIGHT)))
+    assert kernel.linear[1] > 5 * kernel.linear[0]
+    assert evidence(settings_of(kernel), targets=targets) > evidence(SETTINGS, targets=targets) + 10
+
+
+def settings_of(kernel):
+    parts = kernel.linear, kernel.closeness, kernel.amplitude, kernel.constant, kernel.noise
+    return np.hstack([part.double().numpy() for part in parts])
+
+
+@pytest.mark.parametrize("n_anchors", [18, 7], ids=["exact", "FITC"])
+def test_the_posterior_and_the_left_out_predictions(n_anchors, monkeypatch):
+    monkeypatch.setattr(posterior, "_NODES_AT_ONCE", 5)
+    labelled = at(ROWS, slice(18)), torch.tensor(TARGETS), torch.tensor(WEIGHT)
+    found, left_out = condition(KERNEL, *labelled, at(ROWS, slice(n_anchors)))
+    matrix = prior() if n_anchors == 18 else through(np.arange(n_anchors), prior())
+
+    (mean, covariance), moments = conditioned(matrix, LABELLED), found.predict(ROWS)
+    assert_close(moments.mean[18:], mean[18:])
+    assert_close(moments.variance[18:, 0], covariance.diagonal()[18:])
+    # Among unlabelled nodes the prior is the true one.
+    expected = (covariance - matrix + prior())[18:, 18:]
+    assert_close(found.covariance(at(ROWS, slice(18, N))), expected)
+    for node in LABELLED:
+        mean, covariance = conditioned(matrix, np.delete(LABELLED, node))
+        assert_close(left_out.mean[node], mean[node])
+        assert_close(left_out.variance[node, 0], covariance[node, node])
+
+
+def test_equal_nodes_in_float32_leave_the_posterior_exact():
+    views = {name: view[np.arange(N) % 4] for name, view in VIEWS.items()}
+    rows = {name: torch.tensor(view).float() for name, view in views.items()}
+    labelled = at(rows, slice(18))
+    found, _ = condition(KERNEL, labelled, *map(torch.tensor, (TARGETS, WEIGHT)), labelled)
+    assert_close(found.predict(rows).mean, conditioned(prior(views=views), LABELLED)[0], 1e-4)
+
+
+@pytest.mark.parametrize("max_anchors", [18, 7], ids=["exact", "FITC"])
+def test_a_whole_fit_standardises_its_views_and_can_do_without_the_tied(max_anchors, monkeypatch):
+    monkeypatch.setattr(model, "MAX_ANCHORS", max_anchors)
+    raw = {"own": 50 + 9 * VIEWS["own"], "position": VIEWS["mean at 1"], "flat": np.ones((N, 2))}
+    named = [(name, torch.tensor(view).float()) for name, view in raw.items()]
+    labelled = torch.arange(18), torch.tensor(TARGETS).float(), torch.tensor(WEIGHT).float()
+    process, findings = model.Process.fit(iter(named), *labelled)
+    assert list(findings.shares) == ["own", "position"]
+    assert sum(findings.shares.values()) == pytest.approx(1)
+
+    centred = {name: raw[name] - raw[name].mean(axis=0) for name in findings.shares}
+    views = {name: x / np.sqrt((x**2).sum(axis=1).mean()) for name, x in centred.items()}
+    distances = scipy.spatial.distance.cdist(process.posterior.anchors["own"], views["own"])
+    for names, left_out in (
+        (list(views), findings.left_out),
+        (["own"], findings.portable_left_out),
+    ):
+        settings = settings_of(process.posterior.kernel.on(names))
+        matrix = through(distances.argmin(axis=1), prior(settings, {n: views[n] for n in names}))
+        rows = process.standardised((pair for pair in named if pair[0] in names), N)
+        found = process.given(rows).predict(rows).mean
+        assert_close(found[18:], conditioned(matrix, LABELLED, settings[-1])[0][18:], 1e-3)
+        assert_close(left_out.mean[0], conditioned(matrix, LABELLED[1:], settings[-1])[0][0], 1e-3)

@@ -1,9 +1,21 @@
+"""Fits that many tests share, and must not change."""
+
 import functools
+from unittest import mock
 
 import pytest
 
+from dgl_bayes_gsl.estimators import unlike
+from dgl_bayes_gsl.estimators.members import forest
 from tests.estimators import data
 from tests.estimators.data import EDGES, FEAT, LINKS, NAMES, TABLE, TARGETS, TRAIN, estimator
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _few_trees():
+    """On so few nodes, making the trees would take most of the time."""
+    with mock.patch.object(unlike, "_N_TREES", 20), mock.patch.object(forest, "_N_TREES", 30):
+        yield
 
 
 @functools.cache
@@ -12,17 +24,17 @@ def _default_fit(kind):
         return estimator(kind, None).fit(EDGES, FEAT, TARGETS[kind], TRAIN)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def fitted():
-    """From a kind of target to the default members' fit on arrays. Tests must not change it."""
+    """From a kind of target to the fit of the default members."""
     return _default_fit
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def plain():
     return estimator().fit(EDGES, FEAT, data.CLASSES, TRAIN)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def tabular():
     return estimator().fit(LINKS, TABLE, NAMES[TRAIN])

@@ -104,13 +104,14 @@ def test_intervals_and_deviations_are_in_the_targets_units(fitted):
 
 @pytest.mark.parametrize("kind", TARGETS)
 def test_wrong_labels_are_the_most_doubtful(kind):
-    labels, wrong = TARGETS[kind].copy(), np.flatnonzero(CLASSES == 0)[:3]
+    labels, wrong = TARGETS[kind].copy(), np.flatnonzero(CLASSES == 0)[::15]
+    assert not np.isin(EDGES, wrong).all(axis=0).any()  # Neighbours would vouch for each other.
     labels[wrong] = labels[CLASSES == 2][0] + 20 * (kind == "values")
     model = estimator(kind).fit(EDGES, FEAT, labels)
     ids, given, suggested, doubt = model.doubtful_labels()
     assert sorted(ids) == list(range(N))
     assert (np.diff(doubt) <= 0).all()
-    assert set(wrong) <= set(model.doubtful_labels(5).ids)
+    assert set(wrong) <= set(model.doubtful_labels(4).ids)
     np.testing.assert_allclose(given, labels[ids])
     is_wrong = np.isin(ids, wrong)
     np.testing.assert_allclose(suggested[is_wrong], TARGETS[kind][ids[is_wrong]], rtol=0.01)
@@ -126,9 +127,10 @@ def test_next_to_label_names_distinct_unlabelled_nodes(kind, fitted):
 
 def test_a_batch_spreads_over_the_regions_without_labels():
     regions = np.arange(60) // 10
-    feat = np.eye(6)[regions] + 0.01 * np.random.default_rng(0).normal(size=(60, 6))
-    model = estimator().fit(None, (feat > 0.5), regions % 2, regions < 2)
-    assert sorted(regions[model.next_to_label(None, feat > 0.5, 4)]) == [2, 3, 4, 5]
+    feat = np.eye(6)[regions]
+    with pytest.warns(UserWarning, match="unlike the rest"):
+        model = estimator().fit(None, feat, regions % 2, regions < 2)
+    assert sorted(regions[model.next_to_label(None, feat, 4)]) == [2, 3, 4, 5]
 
 
 @pytest.mark.parametrize("kind", TARGETS)

@@ -109,13 +109,12 @@ def test_a_weight_of_zero_removes_a_label_and_only_ratios_matter(plain):
     data.assert_same(data.answers(model, EDGES, FEAT), data.answers(plain, EDGES, FEAT))
 
 
-def test_class_weights_are_sample_weights_by_label(tabular):
-    by_class = estimator(class_weight={"cat": 9}).fit(LINKS, TABLE, NAMES[TRAIN])
+def test_class_weights_are_sample_weights_by_label():
+    by_class = estimator(class_weight={"cat": 9}).fit(None, TABLE, NAMES[TRAIN])
     weights = 1 + 8 * (NAMES == "cat")
-    by_node = estimator().fit(LINKS, TABLE, NAMES[TRAIN], sample_weight=weights)
-    first, second, unweighted = (
-        m.predict_proba(LINKS, TABLE) for m in (by_class, by_node, tabular)
-    )
+    by_node = estimator().fit(None, TABLE, NAMES[TRAIN], sample_weight=weights)
+    alike = estimator().fit(None, TABLE, NAMES[TRAIN])
+    first, second, unweighted = (m.predict_proba(None, TABLE) for m in (by_class, by_node, alike))
     pd.testing.assert_frame_equal(first, second)
     assert first["cat"].mean() > unweighted["cat"].mean() + 0.02
 
@@ -129,6 +128,22 @@ def test_validation_labels_score_the_members_and_train_none(feat):
     assert honest.opinions["process"].equal(wrong.opinions["process"])
     assert honest.report.n_held_out == N
     assert wrong.report.expected_score.high < honest.report.expected_score.low
+
+
+def test_with_many_labels_one_part_is_held_out_and_every_label_can_be_doubted(monkeypatch):
+    monkeypatch.setattr("dgl_bayes_gsl.estimators.problem._LEAST_PART", 15)
+    monkeypatch.setattr("dgl_bayes_gsl.estimators.members.residual._EPOCHS", 10)
+    model = estimator("values", ["residual", "process"]).fit(EDGES, FEAT, VALUES, TRAIN)
+    assert model.report().n_held_out == 15
+    assert np.isfinite(model.doubtful_labels().doubt).sum() == TRAIN.sum()
+    assert model.score(EDGES, FEAT, VALUES, ~TRAIN) > 0.6
+
+
+def test_validation_labels_stand_in_for_training_labels_that_are_unlike_the_rest():
+    edges, feat, classes = planted(n=180)
+    validation = np.arange(180) % 3 == 0
+    model = estimator().fit(edges, feat, classes, ~validation & (feat[:, 4] > 0.8), validation)
+    assert (model.report().labels_unlike_rest, model.report().n_held_out) == (False, 60)
 
 
 ADJACENCY = scipy.sparse.coo_array((np.ones(EDGES.shape[1], bool), EDGES), (N, N))
@@ -248,7 +263,9 @@ def test_an_unrelated_graph_is_answered_from_what_carries_over(fitted):
     model, (edges, feat, classes) = fitted("classes"), planted(1)
     assert not is_recognised(model, edges, feat)
     assert not is_recognised(model, edges, FEAT)
-    accuracy = model.score(edges, feat, classes)
-    assert accuracy > 0.8
-    assert model.predict_proba(edges, feat).max(axis=1).mean() == pytest.approx(accuracy, abs=0.12)
+    assert model.score(edges, feat, classes) > 0.8
+    # No position or label of the fit is tied to a row here.
+    order = np.random.default_rng(0).permutation(N)
+    moved = model.predict_proba(order.argsort()[edges], feat[order])
+    np.testing.assert_allclose(moved, model.predict_proba(edges, feat)[order], atol=1e-4)
     assert model.predict(np.zeros((2, 0), int), FEAT[:1]).shape == (1,)

@@ -55,6 +55,15 @@ def with_markers_understood(table: pd.DataFrame) -> pd.DataFrame:
     return without_markers(table, pd.Index([]))
 
 
+def check_blank_rows_count(known: pd.DataFrame) -> None:
+    """One-hot rows beside rows of zeros may well be one class a node, with some unknown."""
+    if known.shape[1] > 1 and {*known.astype(object).eq(1).sum(axis=1)} == {0, 1}:
+        raise ValueError(
+            "labels is one-hot but for rows of zeros, which could be nodes that have none of the "
+            "labels or nodes that are not labelled. Pass a train_mask."
+        )
+
+
 def without_markers(table: pd.DataFrame, classes: pd.Index) -> pd.DataFrame:
     """With NA for whatever may stand for no label and is not among the ``classes``."""
     table, kept = table.astype(object), classes.tolist()

@@ -61,7 +61,7 @@ class Layout:
         reading = layout.read(graph, feat, edge_weight, labelled)
         if feat is None and isinstance(graph, pd.DataFrame):
             _check_labels_suit(graph, labelled, reading.nodes)
-        elif reading.graph is graph is not None and not tables.is_networkx(graph):
+        elif not (graph is None or isinstance(graph, pd.DataFrame) or tables.is_networkx(graph)):
             _warn_if_shuffled(reading.nodes)
         return replace(layout, is_weighted=_differ_in_weight(reading.inputs.graph)), reading
 

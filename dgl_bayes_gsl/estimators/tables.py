@@ -87,7 +87,7 @@ def is_networkx(graph: Any) -> bool:
 
 def _ends(table: pd.DataFrame) -> list[pd.Series]:
     n_rows, n_columns = table.shape
-    is_adjacency = n_rows > 2 and set(table.columns) == set(table.index[: n_columns + 1])
+    is_adjacency = n_rows == n_columns > 3 and set(table.columns) == set(table.index)
     is_transposed = n_rows == 2 and n_columns > 3 and is_positional(table.columns)
     if n_columns < 2 or is_adjacency or is_transposed:
         raise ValueError(

@@ -25,6 +25,8 @@ def read_targets(
     if train_mask is None:
         table = table if are_values else labelling.with_markers_understood(table)
         train = _labelled_rows(table, name, validation)
+        if not are_values:
+            labelling.check_blank_rows_count(table.iloc[train.numpy()])
     else:
         train, _ = as_split(nodes.selected(train_mask, "train_mask"), validation, nodes.count)
 

@@ -1,4 +1,4 @@
-"""The forest, the pool, the conformal quantiles and the choice of nodes, each against a reference."""
+"""The forest, the pool, the conformal quantiles and the choice of nodes, against references."""
 
 import numpy as np
 import pytest

@@ -390,6 +390,7 @@ REFUSED = {
     "labels holds 'nan'.*train_mask": {"labels": np.array(hidden(NAMES, np.nan))},
     "labels holds '-1'.*train_mask": {"labels": np.array(hidden(NAMES, -1))},
     "labels is one-hot.*idxmax": {"labels": pd.get_dummies(NAMES)},
+    "rows of zeros.*train_mask": {"labels": pd.get_dummies(NAMES.where(TRAIN))},
     "must be 0 or 1": {"labels": 2 * FLAGS},
     "labels holds lists": {"labels": [["x"] * number for number in CLASSES]},
     "labels repeats the column 'x'": {"labels": pd.DataFrame(FLAGS, KEYS, ["x", "x"])},

@@ -7,7 +7,7 @@ import torch
 from dgl_bayes_gsl import DepthGNN
 from dgl_bayes_gsl.data import Inputs, Labelled, read_graph
 from dgl_bayes_gsl.inference.pilot import Pilot, left_out_errors
-from dgl_bayes_gsl.likelihoods import Values
+from dgl_bayes_gsl.likelihoods import Classes, Values
 
 
 def refitted_errors(rows, targets, weight):
@@ -64,3 +64,36 @@ def test_a_held_stick_stays_held_however_long_it_is_pushed(bounds, push):
         sticks.hold(torch.tensor(bounds)[:, None])
     expected = [bounds[push > 0], 2 / 3]
     assert sticks.posterior().mean.flatten().tolist() == pytest.approx(expected, rel=1e-4)
+
+
+def crowded(n_nodes=240):
+    """Weak features, and forty neighbours a node of whom a few more than by chance are alike."""
+    torch.manual_seed(0)
+    labels, (src, dst) = torch.arange(n_nodes) % 3, torch.randint(n_nodes, (2, 20 * n_nodes))
+    dst = dst.where(torch.rand(len(dst)) > 0.17, dst - labels[dst] + labels[src])
+    feat = torch.randn(n_nodes, 8) + 1.5 * torch.eye(3, 8)[labels]
+    return torch.stack([src, dst]), feat, labels
+
+
+def test_where_hops_help_only_beside_own_features_the_pilot_has_a_lesson():
+    edges, feat, labels = crowded()
+    train = Labelled(torch.arange(120), labels[:120], torch.ones(120))
+
+    def lesson(edges):
+        inputs = Inputs(read_graph(edges, 240, None, feat), feat)
+        return Pilot(inputs, train, Classes(3), n_hops=3).blended_predictions()
+
+    by_own_features = (feat[120:, :3].argmax(dim=1) == labels[120:]).float().mean()
+    assert (lesson(edges)[120:].argmax(dim=1) == labels[120:]).float().mean() > by_own_features
+    assert lesson(torch.randint(240, edges.shape)) is None
+
+
+def test_sharpening_adds_nothing_to_a_class_that_is_large_already():
+    torch.manual_seed(0)
+    logits = torch.randn(500, 6).double() + torch.tensor([2.0, 0, 0, 0, 0, 0])
+    beliefs, outputs = logits.softmax(dim=1), torch.zeros_like(logits, requires_grad=True)
+    Classes(6).agreement(beliefs[:, None], outputs).sum().backward()
+    # At uniform outputs the slope is the target less 1 / 6.
+    share, before = outputs.grad[:, 0].mean() + 1 / 6, beliefs[:, 0].mean()
+    unchecked = (2 * logits).softmax(dim=1)[:, 0].mean()
+    assert share - before < (unchecked - before) / 5

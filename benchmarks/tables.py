@@ -8,9 +8,11 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from benchmarks import laplace_gnn
 from benchmarks.records import RESULTS, Records
 
 ROOT = Path(__file__).parents[1]
@@ -18,55 +20,69 @@ PAGE = ROOT / "docs" / "benchmarks.md"
 
 
 class Table(NamedTuple):
-    """A script with its arguments, in which DATA stands for the folder of graphs.
+    """A script, and its arguments, in which DATA stands for the folder of graphs.
 
-    A script that keeps a log names it as the table, and has ``report(records)``. For any other,
-    what it prints is logged as one run.
+    A script that keeps a log gives it its own name, and has ``report(records, *options)``. For any
+    other, what it prints is logged as one run, under the table's name.
     """
 
-    command: str
+    script: str
+    arguments: tuple[str, ...] = ("DATA",)
     keeps_log: bool = True
+    options: tuple[Any, ...] = ()
 
 
-# In the order to measure them: the estimators' table compares with the learners' log.
+def _calibration(rows: Sequence[str], stop: str, n_seeds: int = 3) -> Table:
+    arguments = "DATA", "--stop", stop, "--seeds", str(n_seeds), "--rows", *rows
+    return Table("laplace_gnn", arguments, options=(rows, stop))
+
+
+_MORE_ROWS = "wisconsin", "actor", "minesweeper", "cora attacked 25"
+# In the order to measure them, since the estimators' tables read the learners' log.
 TABLES = {
-    "learners": Table("learners DATA"),
-    "estimators": Table("estimators DATA"),
-    "answers": Table("answers DATA"),
-    "uncertainty": Table("uncertainty DATA"),
-    "scored_accuracy": Table("scored_accuracy DATA"),
-    "lag_accuracy": Table("lag_accuracy DATA"),
-    "depth_accuracy": Table("depth_accuracy DATA"),
-    "depth_scope": Table("depth_scope"),
-    "speed": Table("speed DATA"),
-    "neighbours": Table("neighbour_recall", keeps_log=False),
-    "scale": Table("scale DATA"),
-    "pictures": Table("pictures DATA"),
+    "learners": Table("learners"),
+    "estimators": Table("estimators"),
+    "answers": Table("answers"),
+    "laplace_gnn": _calibration(laplace_gnn.ROWS, "last"),
+    "laplace_gnn_stopped": _calibration(laplace_gnn.ROWS, "best"),
+    "laplace_gnn_more": _calibration(_MORE_ROWS, "last", n_seeds=1),
+    "uncertainty": Table("uncertainty"),
+    "curvature": Table("curvature_speed", keeps_log=False),
+    "layers": Table("curvature_speed", ("DATA", "--layers"), keeps_log=False),
+    "scored_accuracy": Table("scored_accuracy"),
+    "lag_accuracy": Table("lag_accuracy"),
+    "depth_accuracy": Table("depth_accuracy"),
+    "depth_scope": Table("depth_scope", ()),
+    "speed": Table("speed"),
+    "neighbours": Table("neighbour_recall", (), keeps_log=False),
+    "scale": Table("scale"),
+    "pictures": Table("pictures"),
 }
 
 
 def measure(name: str, data: Path) -> None:
     """In a process of its own, on one thread, so that its time and memory are its own."""
-    script, *arguments = (data if word == "DATA" else word for word in TABLES[name].command.split())
-    command = [sys.executable, "-m", f"benchmarks.{script}", *arguments]
+    table = TABLES[name]
+    arguments = (data if word == "DATA" else word for word in table.arguments)
+    command = [sys.executable, "-m", f"benchmarks.{table.script}", *arguments]
     options = {"cwd": ROOT, "env": os.environ | {"OMP_NUM_THREADS": "1"}}
-    if TABLES[name].keeps_log:
+    if table.keeps_log:
         subprocess.check_call(command, **options)
     else:
-        _log(name).ensure(
+        log_of(name).ensure(
             lambda: {"printed": subprocess.check_output(command, encoding="utf-8", **options)}
         )
 
 
 def markdown(name: str) -> str:
-    """The table as its log has it, and the commits that it was measured at."""
-    records = _log(name)
+    """The table as its log has it, and the commits of that log's runs."""
+    table, records = TABLES[name], log_of(name)
     if not (runs := records.select()):
         return "Not measured yet."
-    if TABLES[name].keeps_log:
-        script = importlib.import_module(f"benchmarks.{TABLES[name].command.split()[0]}")
+    if table.keeps_log:
+        script = importlib.import_module(f"benchmarks.{table.script}")
         with contextlib.redirect_stdout(io.StringIO()) as printed:
-            script.report(records)
+            script.report(records, *table.options)
         text = printed.getvalue()
     else:
         text = runs[-1]["printed"]
@@ -85,5 +101,6 @@ def write(name: str, page: Path) -> None:
     page.write_text(text[: place.start(1)] + table + text[place.end(1) :], "utf-8")
 
 
-def _log(name: str) -> Records:
-    return Records(RESULTS / f"{name}.jsonl")
+def log_of(name: str) -> Records:
+    table = TABLES[name]
+    return Records(RESULTS / f"{table.script if table.keeps_log else name}.jsonl")

@@ -99,11 +99,11 @@ def test_every_table_has_its_place_and_comes_from_its_log(name, tmp_path):
     assert after.startswith(before.partition(start)[0] + start)
     table, _, rest = after.partition(start)[2].partition("<!-- end -->")
     assert before.endswith("<!-- end -->" + rest)
-    assert ("| --- |" in table) == (tables.RESULTS / f"{name}.jsonl").exists()
+    assert ("| --- |" in table) == tables.log_of(name).path.exists()
 
 
 def test_the_command_measures_a_table_once_and_rewrites_without_measuring(tmp_path, monkeypatch):
-    page, start, calls = tmp_path / "page.md", "<!-- table: neighbours -->", []
+    page, start, calls = tmp_path / "page.md", "<!-- table: layers -->", []
     page.write_text(f"Before.\n{start}stale<!-- end -->\nAfter.")
     monkeypatch.setattr("benchmarks.__main__.PAGE", page)
     monkeypatch.setattr("benchmarks.records.current_commit", lambda: "abc1234")
@@ -111,14 +111,14 @@ def test_the_command_measures_a_table_once_and_rewrites_without_measuring(tmp_pa
     monkeypatch.setattr(subprocess, "check_output", lambda call, **_: calls.append(call) or "| 1 |")
 
     def run(source):
-        monkeypatch.setattr(sys, "argv", ["benchmarks", str(source), "--tables", "neighbours"])
+        monkeypatch.setattr(sys, "argv", ["benchmarks", str(source), "--tables", "layers"])
         main()
         return page.read_text()
 
     assert "Not measured yet." in run("--rewrite")
     written = f"Before.\n{start}\n\n| 1 |\n\n*Measured at abc1234.*\n\n<!-- end -->\nAfter."
     assert run(tmp_path) == run(tmp_path) == run("--rewrite") == written
-    assert [call[2:] for call in calls] == [["benchmarks.neighbour_recall"]]
+    assert [call[2:] for call in calls] == [["benchmarks.curvature_speed", tmp_path, "--layers"]]
     page.write_text(f"{start}\nProse.\n<!-- table: speed --><!-- end -->")
     with pytest.raises(ValueError, match="end"):
         run("--rewrite")

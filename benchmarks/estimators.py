@@ -6,7 +6,6 @@ One fit gives the pool, each member alone, the pool without each, and the figure
 """
 
 import argparse
-import time
 import warnings
 from collections import defaultdict
 from pathlib import Path
@@ -69,9 +68,7 @@ def report_figures(model: Any, data: Dataset, test: Tensor) -> dict[str, Any]:
 
 
 def run(data: Dataset, split: Split, seed: int, path: Path) -> dict[str, Any]:
-    start = time.process_time()
     model, outcome = fitted(data, split.train, seed)
-    seconds = round(time.process_time() - start, 1)
     trial, voters, kind = outcome.trial, outcome.voters, model._kind
 
     def score_of(names: list[str]) -> float:
@@ -92,7 +89,7 @@ def run(data: Dataset, split: Split, seed: int, path: Path) -> dict[str, Any]:
     np.savez_compressed(path, predictions=pooled.float().numpy(), base=trial.base, **members)
     parts = {"alone": alone, "without": without, "weights": outcome.report.members}
     own = report_figures(model, data, split.test)
-    return figures(pooled, data.labels, split) | {"seconds": seconds} | rounded(parts | own)
+    return figures(pooled, data.labels, split) | rounded(parts | own)
 
 
 def rounded(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """DGL's graphs. Their ``ndata`` and ``edata`` are never read unasked."""
 
+import copy
 import os
 from typing import Any
 
@@ -19,6 +20,8 @@ def read(graph: dgl.DGLGraph, edge_weight: Any) -> Listed:
         raise ValueError("graph is a sampled block. Pass the whole graph.")
     if not graph.is_homogeneous:
         raise ValueError("graph is heterogeneous. Convert it with dgl.to_homogeneous.")
+    # DGL fills in its batch sizes on first use, which another thread could see half done.
+    graph = copy.copy(graph)
     parts = graph.batch_num_nodes() if graph.batch_size > 1 else None
     src, dst = unrestricted(graph).edges()
     return Listed(src, dst, graph.num_nodes(), edge_weight, parts)

@@ -76,7 +76,7 @@ def test_weights_may_count_the_stored_zeros_or_not(n_weights):
 def test_the_learned_graph_moves_to_the_given_graphs_device():
     edges = list_edges(GRAPH, N).merged()
     result = as_given(edges, replace(edges, origin=GRAPH.to("meta")), 0)
-    assert result.is_meta and result.edge_weight.is_meta and result.observed.is_meta
+    assert all(part.is_meta for part in (result, result.edge_weight, result.observed))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -10,7 +10,6 @@ from types import FrameType
 from typing import Any
 
 import torch
-from laplace import BaseLaplace
 
 from dgl_bayes_gsl.curvature.loader import LabelledLoader
 
@@ -33,6 +32,8 @@ def is_run_layer_by_layer() -> bool:
 
 def calling_laplace() -> Any | None:
     """The ``Laplace`` that is calling, if one is."""
+    from laplace import BaseLaplace  # It takes seconds to import, and ``LAG`` may not need it.
+
     owners = (frame.f_locals.get("self") for frame in _frames("laplace."))
     return next((owner for owner in owners if isinstance(owner, BaseLaplace)), None)
 

@@ -11,8 +11,6 @@ from typing import Any
 
 import torch
 
-from dgl_bayes_gsl.curvature.loader import LabelledLoader
-
 # The functions that start by putting the model in eval mode, and what each calls its loader.
 _LOADERS = {"fit": "train_loader", "validate": "val_loader"}
 
@@ -44,6 +42,8 @@ def check_coming_loader() -> None:
     caller = next((f for f in outer if f.f_code.co_name not in ("train", "eval")), None)
     if caller is None or caller.f_code.co_name not in _LOADERS or caller not in _frames("laplace."):
         return
+    from dgl_bayes_gsl.curvature.loader import LabelledLoader  # It imports laplace-torch.
+
     name = _LOADERS[caller.f_code.co_name]
     loader = caller.f_locals.get(name)
     if loader is None or isinstance(loader, LabelledLoader | Iterator):

@@ -74,12 +74,13 @@ class NodeEstimator(BaseEstimator):
             known, outputs, kind = fitted.known, fitted.second_opinions, self._kind
             doubt = kind.doubt(outputs, known.labels)
             order = doubt.argsort(descending=True, stable=True)[:k]
-            given = coding.decode(known.labels[order])
+            given = coding.given(known.labels)[order.numpy()]
             suggested = coding.decode(kind.decide(outputs)[order])
         ids = Nodes(len(memory.prints), memory.keys).at(known.ids[order])
         listed = Nodes(len(ids), None if memory.keys is None else ids)
-        columns = (listed.named(part, coding.names) for part in (given, suggested, doubt[order]))
-        return DoubtfulLabels(ids, *columns)
+        columns = {"given": given, "suggested": suggested, "doubt": doubt[order]}
+        named = (listed.named(part, coding.names, name) for name, part in columns.items())
+        return DoubtfulLabels(ids, *named)
 
     def next_to_label(self, graph: Any, feat: Any, k: int, edge_weight: Any = None) -> Any:
         """The rows or keys of ``k`` unlabelled nodes whose labels would help most together."""
@@ -101,7 +102,8 @@ class NodeEstimator(BaseEstimator):
         That part is the members' disagreement and the Gaussian process's doubt about its function.
         """
         with self._answer(graph, feat, edge_weight) as answer:
-            return Uncertainty(*map(answer.nodes.named, self._uncertainty(answer)))
+            parts = zip(Uncertainty._fields, self._uncertainty(answer), strict=True)
+            return Uncertainty(*(answer.nodes.named(part, name=name) for name, part in parts))
 
     def learned_graph(
         self, graph: Any, feat: Any, edge_weight: Any = None, *, min_weight: float = 0.0
@@ -115,7 +117,7 @@ class NodeEstimator(BaseEstimator):
             return tables.as_given(learned, graph, nodes)
 
     def suspicious_edges(
-        self, graph: Any, feat: Any, edge_weight: Any = None, *, k: int | None = None
+        self, graph: Any, feat: Any, k: int | None = None, *, edge_weight: Any = None
     ) -> SuspiciousEdges:
         """The ``k`` least trusted edges, by default all: ``ids``, ``src``, ``dst`` and ``trust``.
 

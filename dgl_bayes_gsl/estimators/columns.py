@@ -50,11 +50,23 @@ class Column:
 
     def encode(self, values: pd.Series) -> Any:
         if self.kind == "category":
+            texts = _texts(values)
+            self._warn_if_recoded(texts[texts != ""])
             encoder = OneHotEncoder(categories=[self.categories], handle_unknown="ignore")
-            return encoder.fit_transform(_texts(values).to_numpy(object)[:, None])
+            return encoder.fit_transform(texts.to_numpy(object)[:, None])
         numbers = _numbers(values, self.kind)
         gaps = np.isnan(numbers)
         return np.column_stack([np.where(gaps, self.median, numbers), gaps][: self.width])
+
+    def _warn_if_recoded(self, present: pd.Series) -> None:
+        """As when a file's codes, such as 007, are read as numbers the second time."""
+        if present.isin(self.categories).any():
+            return
+        if (present.value_counts() >= _LEAST_COUNT).sum() > 1:
+            warn(
+                f"feat's column {self.name!r} has none of the fit's categories, such as "
+                f"{self.categories[-1]!r}, but others such as {present.iloc[0]!r}. It is ignored."
+            )
 
 
 def describe_columns(table: pd.DataFrame) -> list[Column]:

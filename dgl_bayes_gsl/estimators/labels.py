@@ -15,6 +15,8 @@ from dgl_bayes_gsl.estimators.nodes import Nodes, as_index, first, is_positional
 # What says "no label" in scikit-learn; then in torch, and in labels that were turned into text.
 _NO_LABEL = -1
 _MARKERS = _NO_LABEL, -100, "-1", "nan", "<NA>"
+# Fractions are classes, such as half stars, if they recur and there are no more than these.
+_MAX_FRACTIONS = 20
 
 
 def label_table(labels: Any, nodes: Nodes, name: str) -> pd.DataFrame:
@@ -79,6 +81,7 @@ class Coding:
         names: The sorted classes, or the names of the columns.
         mean: With ``spread``, what standardised each column of values.
         is_flat: Whether the user gave one column.
+        values: The known values as they were given, since their codes are rounded.
     """
 
     kind: str
@@ -86,6 +89,7 @@ class Coding:
     mean: Tensor
     spread: Tensor
     is_flat: bool
+    values: Tensor | None = None
 
     @classmethod
     def of_classes(cls, known: pd.DataFrame) -> Self:
@@ -97,16 +101,25 @@ class Coding:
                 )
             return cls("multilabel", known.columns, none, none, False)
         names = sorted_distinct(known.iloc[:, 0])
-        if names.dtype.kind == "f" and (names % 1 != 0).any():
-            raise ValueError("labels holds fractions, which are no classes. Use NodeRegressor.")
+        has_fractions = names.dtype.kind == "f" and (names % 1 != 0).any()
+        if has_fractions and len(names) > min(_MAX_FRACTIONS, len(known) / 2):
+            raise ValueError(
+                f"labels holds {len(names)} numbers with fractions. Use NodeRegressor or, if they "
+                "are classes, turn them into text."
+            )
         if len(names) < 2:
             raise ValueError(f"labels needs two classes or more, but has only {names.tolist()}.")
         return cls("classification", names, none, none, True)
 
     @classmethod
     def of_values(cls, known: pd.DataFrame) -> Self:
-        spread, mean = torch.std_mean(_numbers(known, "targets"), dim=0, correction=0)
-        return cls("regression", known.columns, mean, spread.where(spread > 0, 1), len(mean) == 1)
+        values = _numbers(known, "targets")
+        # In units of the largest, no square overflows. A constant has no other unit.
+        peak = values.abs().amax(dim=0)
+        peak = peak.where(peak > 0, 1)
+        spread, mean = torch.std_mean(values / peak, dim=0, correction=0)
+        spread = spread.where(spread > 0, 1)
+        return cls("regression", known.columns, peak * mean, peak * spread, len(mean) == 1, values)
 
     def as_kind(self) -> Kind:
         return KINDS[self.kind](self.kind, len(self.names))
@@ -130,8 +143,17 @@ class Coding:
     def decode(self, codes: Tensor) -> np.ndarray:
         if self.kind == "classification":
             return self.names.to_numpy()[codes.numpy()]
-        values = codes.long() if self.kind == "multilabel" else self.mean + self.spread * codes
-        return self.shaped(values)
+        if self.kind == "multilabel":
+            return self.shaped(codes.long())
+        return self.shaped(self.mean + self.spread * self.without_noise(codes))
+
+    def without_noise(self, codes: Tensor) -> Tensor:
+        """Where all known values are equal, a network's outputs only scatter around them."""
+        return codes if self.values is None else codes * (self.values != self.values[0]).any(dim=0)
+
+    def given(self, codes: Tensor) -> np.ndarray:
+        """The fit's labels, from all their codes."""
+        return self.decode(codes) if self.values is None else self.shaped(self.values)
 
     def shaped(self, values: Tensor) -> np.ndarray:
         """With one column, if the user's labels had one."""

@@ -28,16 +28,16 @@ class Nodes:
 
     def at(self, rows: Tensor) -> Any:
         """What results call these rows."""
-        rows = rows.numpy(force=True)
-        return rows if self.keys is None else self.keys[rows]
+        places = rows.numpy(force=True)
+        return places if self.keys is None else self.keys[places]
 
-    def named(self, values: Any, columns: Any = None) -> Any:
+    def named(self, values: Any, columns: Any = None, name: str | None = None) -> Any:
         """An array or, if there are keys, a pandas object with them as its index."""
         values = values.numpy() if isinstance(values, Tensor) else values
         if self.keys is None:
             return values
         if values.ndim == 1:
-            return pd.Series(values, self.keys)
+            return pd.Series(values, self.keys, name=name)
         return pd.DataFrame(values, self.keys, columns)
 
     def aligned(self, values: Any, name: str) -> Any:
@@ -65,8 +65,7 @@ class Nodes:
 
     def selected(self, mask: Any, name: str) -> Tensor:
         """The ascending rows under flags, or of the nodes that are listed."""
-        if isinstance(mask, pd.DataFrame) and mask.shape[1] == 1:
-            mask = mask.iloc[:, 0]
+        mask = as_column(mask)
         if isinstance(mask, Mapping) or (isinstance(mask, pd.Series) and _holds_flags(mask)):
             mask = as_floats(self.aligned(mask, name), name).fillna(0)
         elif isinstance(mask, list | tuple | range | Set) or getattr(mask, "ndim", 0) == 1:
@@ -93,9 +92,17 @@ class Nodes:
         return self.aliases if uses_aliases else keys
 
 
+def as_column(values: Any) -> Any:
+    """A DataFrame of one column as a Series."""
+    is_column = isinstance(values, pd.DataFrame) and values.shape[1] == 1
+    return values.iloc[:, 0] if is_column else values
+
+
 def as_index(keys: Iterable[Any]) -> pd.Index:
     """In which a tuple is one key."""
-    listed = keys if hasattr(keys, "dtype") else list(keys)
+    listed: Any = keys if hasattr(keys, "dtype") else list(keys)
+    if getattr(listed, "dtype", None) == np.float16:  # No index holds those.
+        listed = listed.astype(float)
     return pd.Index(listed, tupleize_cols=False).to_flat_index().infer_objects()
 
 

@@ -40,7 +40,7 @@ class NodeRegressor(RegressorMixin, NodeEstimator):
     def predict(
         self, graph: Any, feat: Any, return_std: bool = False, *, edge_weight: Any = None
     ) -> Any:
-        """The values, shaped as the targets, and if asked their errors' standard deviations."""
+        """``(N,)`` values, ``(N, C)`` for several a node; if asked, their standard deviations."""
         if np.ndim(return_std) or isinstance(return_std, str):
             raise TypeError("return_std must be True or False. Pass edge_weight by its name.")
         coding = self._state.coding
@@ -82,6 +82,7 @@ class NodeRegressor(RegressorMixin, NodeEstimator):
         """R², under ``mask`` or wherever a target is known."""
         true, predicted = self._score(graph, feat, targets, mask, edge_weight, sample_weight)
         values, weight = true.labels.double().numpy(), true.weight.double().numpy()
+        predicted = self._state.coding.without_noise(predicted)
         return float(r2_score(values, predicted.double().numpy(), sample_weight=weight))
 
     def _deviations(self, answer: Answer) -> Tensor:

@@ -91,9 +91,10 @@ class Report:
                 f"{self.average_precision:.2f}."
             )
         sentences += [self._about_graph(), carriers]
-        if len(self.by_class) > 1:
-            weakest = (f"{n} ({self._figure(s)})" for n, s in self._weakest(_NAMED).items())
-            sentences.append(f"The hardest to predict are {', '.join(weakest)}.")
+        hardest = [f"{n} ({self._figure(s)})" for n, s in self._weakest(_NAMED).items() if s < 1]
+        if hardest and len(self.by_class) > 1:
+            verb = "are" if len(hardest) > 1 else "is"
+            sentences.append(f"The hardest to predict {verb} {', '.join(hardest)}.")
         return sentences
 
     def _about_graph(self) -> str:

@@ -3,7 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from matplotlib import pyplot
+
+# A longer name would leave no room for the bars.
+_LONGEST_NAME = 40
 
 
 def plot(
@@ -15,6 +19,8 @@ def plot(
 ) -> Any:
     if axes is None:
         axes = pyplot.subplots(1, 1 + len(shares), figsize=(12, 3.6), layout="constrained")[1]
+    if len(axes := np.ravel(axes)) != 1 + len(shares):
+        raise ValueError(f"axes must hold {1 + len(shares)} axes, not {len(axes)}.")
     scores = [(name, value) for name, (value, _, _) in estimates.items()]
     title = "Scores (not to be trusted)" if is_doubtful else "Scores, with 90 % intervals"
     _bars(axes[0], scores + list(by_class.items()), title)
@@ -26,9 +32,17 @@ def plot(
     return axes
 
 
+def _short(name: str) -> str:
+    """Without its middle, since long names often differ at the end."""
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
+
+
 def _bars(ax: Any, entries: list[tuple[Any, float]], title: str) -> None:
     places = range(len(entries))
     ax.barh(places, [value for _, value in entries])
-    ax.set_yticks(places, [str(name) for name, _ in entries], parse_math=False, usetex=False)
+    ax.set_yticks(
+        places, [_short(str(name)) for name, _ in entries], parse_math=False, usetex=False
+    )
     ax.set(title=title)
     ax.invert_yaxis()

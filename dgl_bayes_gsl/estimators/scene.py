@@ -125,7 +125,7 @@ class Memory:
         if not self._share_of_edges(graph, rows) < _SAME_EDGES:
             return rows
         is_stale = len(feat) >= len(rows) and self._share_of_edges(graph, by_position) == 1
-        if is_stale and has_same_features and feat.shape[1]:
+        if is_stale and (has_same_features or is_present.all()) and feat.shape[1]:
             raise ValueError(
                 "feat's rows have moved since the fit, but graph still counts them as they were. "
                 "Restore their order, or pass graph as a table of their keys."

@@ -1,5 +1,6 @@
 """From labels, masks and weights to what is fitted or scored."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -11,7 +12,7 @@ from dgl_bayes_gsl.data.targets import as_split
 from dgl_bayes_gsl.data.weights import weighted
 from dgl_bayes_gsl.estimators import labels as labelling
 from dgl_bayes_gsl.estimators.labels import Coding
-from dgl_bayes_gsl.estimators.nodes import Nodes, as_floats, first
+from dgl_bayes_gsl.estimators.nodes import Nodes, as_column, as_floats, first
 
 
 def read_targets(
@@ -39,6 +40,13 @@ def read_targets(
         _weighted(ids, own, coding, nodes, sample_weight, by_class)
         for ids, own in zip(splits, codes, strict=True)
     ]
+    if are_values:  # A weight of 0 may hide an outlier, which must not set the unit.
+        counted = [table.iloc[part.ids.numpy()] for part in parts]
+        coding = Coding.of_values(pd.concat(counted))
+        parts = [
+            part._replace(labels=coding.encode(own))
+            for part, own in zip(parts, counted, strict=True)
+        ]
     return coding, Targets(parts[0], None if validation is None else parts[1], nodes.count)
 
 
@@ -77,7 +85,7 @@ def _known(table: pd.DataFrame, ids: Tensor, nodes: Nodes, name: str) -> pd.Data
 def _weighted(
     ids: Tensor, codes: Tensor, coding: Coding, nodes: Nodes, by_node: Any, by_class: Any
 ) -> Labelled:
-    by_node = nodes.aligned(by_node, "sample_weight")
+    by_node = nodes.aligned(as_column(by_node), "sample_weight")
     if isinstance(by_node, pd.Series):
         by_node = as_floats(by_node, "sample_weight")
         if len(gaps := ids[torch.tensor(by_node.isna().to_numpy())[ids]]):
@@ -87,7 +95,7 @@ def _weighted(
 
 
 def _by_class(weights: Any, names: pd.Index) -> Any:
-    if not isinstance(weights, dict | pd.Series):
+    if not isinstance(weights, Mapping | pd.Series):
         return weights
     weights, classes = dict(weights.items()), names.tolist()
     if unknown := [name for name in weights if name not in classes]:

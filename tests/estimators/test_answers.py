@@ -74,6 +74,20 @@ def test_the_users_names_are_shown_as_they_are(plain):
     widths = [report.expected_score.value, report.graph_gain.value, 0.5, 0.5, 0.5]
     assert [bar.get_width() for bar in scores.patches] == widths
     assert [bar.get_width() for bar in members.patches] == [1]
+    with pytest.raises(ValueError, match="axes must hold 3 axes, not 1"):
+        report.plot(scores)
+
+
+def test_a_long_name_leaves_room_for_the_bars(plain):
+    report = dataclasses.replace(plain.report(), by_class={"x" * 200 + "end": 0.5})
+    label = report.plot(Figure().subplots(1, 3))[0].get_yticklabels()[-1].get_text()
+    assert (len(label), label[-3:]) == (40, "end")
+
+
+def test_a_class_without_mistakes_is_not_called_hard(plain):
+    report = dataclasses.replace(plain.report(), by_class={"ant": 1.0, "bee": 0.5})
+    assert str(report).endswith("The hardest to predict is bee (50 %).")
+    assert "hardest" not in str(dataclasses.replace(report, by_class={"ant": 1.0, "bee": 1.0}))
 
 
 @pytest.mark.parametrize(("kind", "truth"), [("classes", np.eye(3)[CLASSES]), ("labels", FLAGS)])
@@ -112,7 +126,7 @@ def test_wrong_labels_are_the_most_doubtful(kind):
     assert sorted(ids) == list(range(N))
     assert (np.diff(doubt) <= 0).all()
     assert set(wrong) <= set(model.doubtful_labels(4).ids)
-    np.testing.assert_allclose(given, labels[ids])
+    np.testing.assert_array_equal(given, labels[ids])
     is_wrong = np.isin(ids, wrong)
     np.testing.assert_allclose(suggested[is_wrong], TARGETS[kind][ids[is_wrong]], rtol=0.01)
     assert len(model.doubtful_labels(0).ids) == 0
@@ -158,6 +172,7 @@ def test_edges_come_back_under_the_tables_names(fitted):
     model, links = fitted("classes"), shuffled(LINKS).rename(index="row {}".format)
     by_row, found = model.suspicious_edges(EDGES, FEAT), model.suspicious_edges(links, TABLE)
     assert links.loc[found.ids].to_numpy().T.tolist() == [[*found.src], [*found.dst]]
+    assert model.suspicious_edges(links, TABLE, 3).ids.equals(found.ids[:3])
     expected = pd.Series(by_row.trust, by_row.ids).rename("row {}".format)
     np.testing.assert_allclose(found.trust, expected[found.ids], atol=1e-6)
 

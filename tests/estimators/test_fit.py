@@ -1,5 +1,7 @@
 """Each kind of target and of graph, few labels, weights, and graphs that have changed."""
 
+from collections import ChainMap
+
 import dgl
 import networkx as nx
 import numpy as np
@@ -92,10 +94,12 @@ def test_five_labels_in_all(kind):
     assert high - low > 0.4
 
 
-@pytest.mark.parametrize("ids", [[0], np.arange(20)], ids=["one", "constant"])
-def test_targets_that_do_not_vary_are_predicted(ids):
-    model = estimator("values").fit(EDGES, FEAT, np.full(N, 0.1), ids)
-    np.testing.assert_allclose(model.predict(EDGES, FEAT), 0.1)
+@pytest.mark.parametrize(("count", "member"), [(1, "process"), (20, "process"), (20, "lag")])
+def test_targets_that_do_not_vary_are_predicted(count, member):
+    with data.few_epochs():
+        model = estimator("values", [member]).fit(EDGES, FEAT, np.full(N, 0.1), range(count))
+    np.testing.assert_array_equal(model.predict(EDGES, FEAT), 0.1)
+    assert model.score(EDGES, FEAT, np.full(N, 0.1)) == 1
 
 
 def test_a_label_that_no_node_has_is_not_predicted():
@@ -109,8 +113,17 @@ def test_a_weight_of_zero_removes_a_label_and_only_ratios_matter(plain):
     data.assert_same(data.answers(model, EDGES, FEAT), data.answers(plain, EDGES, FEAT))
 
 
+def test_an_outlier_of_weight_zero_changes_nothing():
+    targets, weights = np.where(TRAIN, VALUES, 1e12), pd.DataFrame(1, KEYS[TRAIN], ["w"])
+    first = estimator("values").fit(EDGES, FEAT, targets, sample_weight=TRAIN)
+    second = estimator("values").fit(LINKS, TABLE, targets, TRAIN, sample_weight=weights)
+    np.testing.assert_array_equal(first.predict(EDGES, FEAT), second.predict(LINKS, TABLE))
+    ids, given, _, _ = first.doubtful_labels()
+    np.testing.assert_array_equal(given, VALUES[ids])
+
+
 def test_class_weights_are_sample_weights_by_label():
-    by_class = estimator(class_weight={"cat": 9}).fit(None, TABLE, NAMES[TRAIN])
+    by_class = estimator(class_weight=ChainMap({"cat": 9})).fit(None, TABLE, NAMES[TRAIN])
     weights = 1 + 8 * (NAMES == "cat")
     by_node = estimator().fit(None, TABLE, NAMES[TRAIN], sample_weight=weights)
     alike = estimator().fit(None, TABLE, NAMES[TRAIN])

@@ -63,7 +63,7 @@ def test_too_few_scores_are_refused_with_the_number_needed(coverage, needed):
         conformal.quantile(torch.arange(needed - 1), coverage)
 
 
-@pytest.mark.parametrize("coverage", [0, 1, 90, float("nan"), "0.9", None])
+@pytest.mark.parametrize("coverage", [0, 1, 1 - 1e-9, 90, float("nan"), "0.9", None])
 def test_a_coverage_that_is_no_probability_is_refused(coverage):
     with pytest.raises(ValueError, match="coverage must lie between"):
         conformal.quantile(torch.arange(100), coverage)

@@ -12,6 +12,7 @@ import scipy.sparse
 import torch
 
 from dgl_bayes_gsl.estimators.columns import describe_columns, encode_columns
+from dgl_bayes_gsl.estimators.nodes import Nodes
 from dgl_bayes_gsl.estimators.reading import Layout
 from dgl_bayes_gsl.estimators.targets import read_targets
 from tests.estimators.data import (
@@ -64,6 +65,9 @@ def test_tables_give_what_arrays_give_under_their_own_names(plain, tabular):
     np.testing.assert_array_equal(found, plain.predict_proba(EDGES, FEAT))
     assert tabular.predict(LINKS, TABLE).tolist() == found.idxmax(axis=1).tolist()
     assert tabular.doubtful_labels().ids.equals(KEYS[plain.doubtful_labels().ids])
+    columns = [*tabular.doubtful_labels()[1:], *tabular.uncertainty(LINKS, TABLE)]
+    names = ["given", "suggested", "doubt", "entropy", "mutual_information"]
+    assert pd.concat(columns, axis=1).columns.tolist() == names
     assert tabular.next_to_label(LINKS, TABLE, 3).equals(KEYS[plain.next_to_label(EDGES, FEAT, 3)])
     assert tabular.score(LINKS, TABLE, shuffled(NAMES)) == plain.score(EDGES, FEAT, CLASSES)
 
@@ -75,8 +79,9 @@ def test_rows_and_columns_are_matched_by_name(tabular):
 
 
 def test_moved_rows_under_an_unmoved_edge_index_are_refused(tabular):
-    with pytest.raises(ValueError, match="rows have moved"):
-        tabular.predict(EDGES, shuffled(TABLE))
+    for change in (0, 0.01):
+        with pytest.raises(ValueError, match="rows have moved"):
+            tabular.predict(EDGES, shuffled(TABLE) + change)
     with pytest.warns(UserWarning, match="sort_index"):
         read(EDGES, shuffled(pd.DataFrame(FEAT)), CLASSES)
 
@@ -124,6 +129,8 @@ PARTLY_KNOWN = {
     "categorical": pd.Categorical(hidden(NAMES, None), ["unused", "cat", "bee", "ant"]),
     "nullable integers": pd.array(hidden(CLASSES, None), "Int64"),
     "floats": np.where(TRAIN, CLASSES, np.nan),
+    "float16": np.where(TRAIN, CLASSES, np.nan).astype(np.float16),
+    "half stars": np.where(TRAIN, CLASSES / 2, np.nan),
     "bfloat16": torch.tensor(np.where(TRAIN, CLASSES, np.nan)).bfloat16(),
     "-1": np.where(TRAIN, CLASSES, -1),
     "-1 in a column": torch.tensor(np.where(TRAIN, CLASSES, -1))[:, None],
@@ -153,6 +160,17 @@ def test_labels_come_back_as_they_were_given(classes):
     _, coding, train = read(labels=labels)
     found = coding.decode(train.labels).tolist()
     assert [(type(label), label) for label in found] == [(type(x), x) for x in labels.tolist()]
+
+
+@pytest.mark.parametrize("values", [VALUES, np.full(N, 3.0)], ids=["varied", "constant"])
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_targets_may_be_in_any_unit(values, unit):
+    (coding, targets), (scaled, others) = (
+        read_targets(Nodes(N), factor * values, (None, None), (None, None), True)
+        for factor in (1, unit)
+    )
+    np.testing.assert_allclose(others.train.labels, targets.train.labels, atol=1e-6)
+    np.testing.assert_allclose(scaled.spread, unit * coding.spread)
 
 
 def test_minus_one_under_a_mask_is_a_class():
@@ -282,6 +300,12 @@ def test_categories_are_matched_by_value_and_a_new_one_is_none_of_them(dtype):
 
 def test_codes_survive_a_change_of_dtype():
     assert encoded(pd.Categorical([7, 7, 8, 8]), [8.0, np.nan, 7.0]) == [[0, 1], [0, 0], [1, 0]]
+
+
+def test_codes_that_lost_their_zeros_are_pointed_out():
+    with pytest.warns(UserWarning, match="'x' has none of the fit's categories, such as '08'"):
+        encoded(["07", "07", "08", "08"], [7, 7, 8, 8])
+    assert encoded(["07", "07"], ["new", "new", "rare"]) == [[0]] * 3
 
 
 def test_a_column_of_unique_texts_is_left_out_with_a_warning():

@@ -40,6 +40,8 @@ class BackwardPasses:
             _check_twice_differentiable(node, remedy)
             if step := dgl_nodes.DIFFERENTIABLE_STEPS.get(full_name(node)):
                 self._steps[node] = partial(_in_place_of, step, node)
+            elif node.name() == "WeightNormInterfaceBackward0":
+                self._steps[node] = partial(_weight_norm_step, node)
 
     def gradients(self, seed: Tensor) -> list[Tensor]:
         """One flat gradient a parameter, for a seed of the shape of the outputs."""
@@ -59,6 +61,17 @@ class BackwardPasses:
 
 def _in_place_of(step: Callable[[Node, Tensor], Tensor], node: Node, own: Any, given: Any) -> Any:
     return own if given[0] is None else (step(node, given[0]), *own[1:])
+
+
+def _weight_norm_step(node: Node, own: Any, given: Any) -> Any:
+    """torch's own takes the norms for constants, so its second derivative is wrong."""
+    if given[0] is None:
+        return own
+    direction, length = node._saved_v, node._saved_g
+    norm = direction.square().sum_to_size(length.shape).sqrt()
+    along = (given[0] * direction).sum_to_size(length.shape) / norm
+    steps = (given[0] - along * direction / norm) * length / norm, along
+    return tuple(None if old is None else new for old, new in zip(own, steps, strict=True))
 
 
 def _check_twice_differentiable(node: Node, remedy: str) -> None:

@@ -35,7 +35,8 @@ class IdModel(nn.Module):
                 f"not. {_REMEDY} Freeze the other layers to cover only the last."
             )
         try:
-            return self._outputs(ids) if self.watcher is None else self.watcher(self, ids)
+            with _without_caches(self):
+                return self._outputs(ids) if self.watcher is None else self.watcher(self, ids)
         except RuntimeError as error:
             if not torch._C._are_functorch_transforms_active():
                 raise
@@ -121,6 +122,23 @@ def tensors_in(value: Any) -> list[Tensor]:
     found: list[Any] = []
     each(found.append, value)  # type: ignore[arg-type]
     return found
+
+
+@contextmanager
+def _without_caches(model: nn.Module) -> Iterator[None]:
+    """DGL's and PyG's layers with ``cached=True`` would answer for the first graph they saw."""
+    saved = []
+    for state in map(vars, model.modules()):
+        if flags := [name for name in ("cached", "_cached") if state.get(name) is True]:
+            empty = {name: None for name in state if name.startswith("_cached_")}
+            if empty:
+                saved.append((state, {name: state[name] for name in (*flags, *empty)}))
+                state.update(empty, **dict.fromkeys(flags, False))
+    try:
+        yield
+    finally:
+        for state, values in saved:
+            state.update(values)
 
 
 @contextmanager

@@ -6,8 +6,9 @@ import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+from torch_geometric.nn import GCNConv
 
-from dgl_bayes_gsl import GraphGGN, log_evidence
+from dgl_bayes_gsl import GraphGGN, NodeModel, log_evidence
 from dgl_bayes_gsl.curvature import GraphProbes
 from tests import models, reference
 from tests.curvature.test_compositions import assert_exact, chain
@@ -42,6 +43,33 @@ def test_the_general_route_mends_dgls_second_derivatives(name):
     gnn = chain(["gcn", name], [lambda h, _: h.atan(), None])
     with pytest.warns(UserWarning, match="general route"):
         assert_exact(problem(gnn, n_labelled=3))
+
+
+@pytest.mark.filterwarnings("ignore:The curvature has no fast rule")
+@pytest.mark.parametrize(("dim", "frozen"), [(0, None), (1, None), (0, "original0")])
+def test_the_general_route_mends_weight_norms_second_derivative(dim, frozen):
+    gnn = chain(["gcn"])
+    nn.utils.parametrizations.weight_norm(gnn.first, dim=dim)
+    p = problem(gnn, n_labelled=3)
+    if frozen:
+        getattr(gnn.first.parametrizations.weight, frozen).requires_grad_(False)
+    direction = gnn.first.parametrizations.weight.original1
+    evidence = lambda *_: log_evidence(p.nodes, p.ids, p.targets)  # noqa: E731
+    assert torch.autograd.gradcheck(evidence, [direction], atol=1e-8, rtol=1e-6, fast_mode=True)
+
+
+def test_a_layers_cache_is_neither_read_nor_written():
+    p, results = problem("one-layer"), []
+    for cached in (False, True):
+        torch.manual_seed(0)
+        gnn, edges = GCNConv(IN, OUT, cached=cached, add_self_loops=False), p.graph.edges()
+        gnn.double()(p.feat, torch.stack(edges))
+        kept = gnn._cached_edge_index
+        evidence = log_evidence(NodeModel(gnn, p.graph, p.feat, p.weight + 1), p.ids, p.targets)
+        results.append(torch.autograd.grad(evidence, p.weight)[0])
+        assert gnn.cached is cached
+        assert gnn._cached_edge_index is kept
+    assert relative_error(*results) < 1e-8
 
 
 @pytest.mark.parametrize(

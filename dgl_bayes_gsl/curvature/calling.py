@@ -7,6 +7,7 @@
 """
 
 import inspect
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,6 +36,7 @@ def graph_for(gnn: nn.Module, graph: Any, edges: Graph, is_sampled: bool) -> Any
     if _takes_edge_index(gnn):
         if is_sampled:
             raise ValueError("A sampler makes DGL's blocks, but gnn takes an edge_index.")
+        _warn_of_unread(gnn, graph)
         return edges.derived("edge_index", lambda: adapter("edge_index").write(edges))
     kind = adapter("pyg_data") if _takes_data_alone(gnn) else adapter_for(edges.origin)
     if is_sampled or not hasattr(kind, "local_copy"):
@@ -48,6 +50,18 @@ def graph_for(gnn: nn.Module, graph: Any, edges: Graph, is_sampled: bool) -> Any
 
 def call(gnn: nn.Module, graph: Any, feat: Tensor, weight: Any) -> Tensor:
     """Run ``gnn`` on what ``graph_for`` gave, or on a list of blocks with a list of weights."""
+    try:
+        return _call(gnn, graph, feat, weight)
+    except (AttributeError, TypeError) as error:
+        error.add_note(
+            "gnn is called as gnn(feat, edge_index) if its second parameter has that name, with a "
+            "PyG Data if it has one parameter, and otherwise as gnn(graph, feat); any weights come "
+            "as edge_weight. If it takes anything else, wrap it in a module of one of those forms."
+        )
+        raise
+
+
+def _call(gnn: nn.Module, graph: Any, feat: Tensor, weight: Any) -> Tensor:
     named = {} if weight is None else {"edge_weight": weight}
     if isinstance(graph, list):
         pairs = zip(graph, weight or [None] * len(graph), strict=True)
@@ -111,6 +125,20 @@ def call_on_batch(gnn: nn.Module, batch: Any) -> Any:
         return gnn(batch)
     feat = getattr(batch, first.name if hasattr(batch, first.name) else "x")
     return gnn(feat, named.pop(others[0].name), **named)
+
+
+def _warn_of_unread(gnn: nn.Module, graph: Any) -> None:
+    """A network runs without its optional edge features, but is then another network."""
+    if not hasattr(graph, "edge_stores"):
+        return
+    for name in (argument.name for argument in _arguments(gnn)[2:]):
+        is_used = name != "edge_weight" and getattr(gnn, f"supports_{name}", True)
+        if name.startswith("edge_") and name in graph and is_used:
+            warnings.warn(
+                f"gnn takes {name} and graph has it, but gnn gets only the edge_index. If it needs "
+                f"both, wrap it in a module whose forward(data) passes data.{name} on.",
+                stacklevel=5,
+            )
 
 
 def _unrestricted(graph: Any) -> Any:

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.overrides import TorchFunctionMode
 
 from dgl_bayes_gsl.checks import as_tensor, check_count
 from dgl_bayes_gsl.curvature.id_model import IdModel
@@ -50,10 +51,18 @@ class _Logits(IdModel):
         return F.pad(outputs, (int(outputs.shape[1] == 1), 0)) * self.scale
 
     @torch.no_grad()
-    def of_all(self, parameters: dict[str, Tensor] | None = None) -> Tensor:
-        """Every node's, with any other ``parameters``. What the network draws is held fixed."""
+    def of_all(self, moved: dict[Tensor, Tensor] | None = None) -> Tensor:
+        """Every node's, with any parameters ``moved``. What the network draws is held fixed."""
+        # torch's own tying visits a layer with two names twice, and then fails to restore it.
+        values = {
+            name: moved[parameter]
+            for prefix, layer in self.named_modules()
+            for name, parameter in layer.named_parameters(prefix, False, remove_duplicate=False)
+            if moved and parameter in moved
+        }
         with seeded(0):
-            logits = functional_call(self, parameters or {}, torch.arange(self.nodes.count()))
+            ids = torch.arange(self.nodes.count())
+            logits = functional_call(self, values, ids, tie_weights=False)
         if not logits.isfinite().all():
             raise ValueError("gnn returns NaN or infinity. Check its weights and its input.")
         return logits
@@ -62,10 +71,11 @@ class _Logits(IdModel):
         """Draws of what the weights' ``deviations`` add to the linearised network's logits."""
         centre, generator = self.of_all(), torch.Generator().manual_seed(seed)
         for _ in range(count):
-            moved = {}
+            moved: dict[Tensor, Tensor] = {}
             for name, deviation in deviations.items():
                 noise = torch.randn(deviation.shape, generator=generator).to(deviation)
-                moved[name] = self.get_parameter(name).detach() + _STEP * deviation * noise
+                parameter = self.get_parameter(name)
+                moved[parameter] = parameter.detach() + _STEP * deviation * noise
             yield (self.of_all(moved) - centre) / _STEP
 
     def variances(self, deviations: dict[str, Tensor]) -> Tensor:
@@ -213,12 +223,20 @@ def _check_classes(labels: Tensor, ids: Tensor, logits: Tensor) -> None:
     )
 
 
+class _CopyingAnyTensor(TorchFunctionMode):
+    """torch copies neither a CSR tensor nor what a layer has kept from a forward pass."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__deepcopy__ and (not args[0].is_leaf or args[0].layout != torch.strided):
+            return args[0].detach().clone()
+        return func(*args, **(kwargs or {}))
+
+
 def _copied(gnn: nn.Module) -> nn.Module:
     """In eval mode, in at least float32, and with weights for the posterior to cover."""
-    # torch cannot copy what a layer has kept from a forward pass, such as its attention.
-    kept = (value for layer in gnn.modules() for value in vars(layer).values())
-    memo = {id(t): t.detach() for t in kept if isinstance(t, Tensor) and not t.is_leaf}
-    twin = copy.deepcopy(gnn, memo).eval()
+    gnn = getattr(gnn, "_orig_mod", gnn)  # torch.compile hides how it is called.
+    with _CopyingAnyTensor():
+        twin = copy.deepcopy(gnn).eval()
     if not any(parameter.requires_grad for parameter in twin.parameters()):
         twin.requires_grad_()
     if (some := next(twin.parameters(), None)) is None:

@@ -6,9 +6,10 @@ import pytest
 import scipy.sparse
 import torch
 import torch.nn.functional as F
-from dgl.nn import GraphConv
+from dgl.nn import GraphConv, SGConv
 from torch import nn
-from torch_geometric.nn import GAT
+from torch_geometric.data import Data
+from torch_geometric.nn import GAT, GCN
 
 from dgl_bayes_gsl import LaplaceGNN
 from dgl_bayes_gsl.metrics import calibration_error
@@ -25,6 +26,11 @@ class Then(nn.Module):
 
     def forward(self, x, edge_index):
         return self.last(self.gnn(x, edge_index))
+
+
+class Again(Then):
+    def forward(self, x, edge_index):
+        return self.last(super().forward(x, edge_index))
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +72,7 @@ def test_validation_labels_leave_no_better_temperature(task):
 def test_the_network_and_the_generator_are_left_alone(task):
     gnn, edges, feat, labels, train = task
     gnn = copy.deepcopy(gnn).train().requires_grad_(False)
-    gnn.kept = torch.ones(1, requires_grad=True) * 2
+    gnn.kept = [torch.ones(1, requires_grad=True) * 2, torch.eye(2).to_sparse_csr()]
     before, state = copy.deepcopy(gnn.state_dict()), torch.get_rng_state()
     with torch.inference_mode():
         model = LaplaceGNN(gnn).fit(edges, feat, labels, train)
@@ -145,6 +151,44 @@ def test_a_network_that_embeds_its_nodes(feat):
     graph, labels = dgl.rand_graph(12, 30), torch.arange(12) % 2
     model = LaplaceGNN(Embedded(12, 2)).fit(graph, feat, labels, torch.arange(12))
     torch.testing.assert_close(model.predict(graph, feat).sum(1), torch.ones(12))
+
+
+def small_task():
+    torch.manual_seed(0)
+    edges = torch.cat([torch.randint(15, (2, 30)), torch.arange(15).repeat(2, 1)], dim=1)
+    return edges, torch.randn(15, 3).double(), torch.arange(15) % 3, torch.arange(9)
+
+
+@pytest.mark.parametrize("library", ["dgl", "pyg"])
+def test_a_network_with_a_cache_answers_for_the_graph_given(library):
+    edges, feat, *known = small_task()
+    make = {"dgl": lambda **k: SGConv(3, 3, **k), "pyg": lambda **k: GCN(3, 4, 1, 3, **k)}[library]
+    plain, cached = make().double(), make(cached=True).double()
+    cached.load_state_dict(plain.state_dict())
+    cached(*((dgl.graph(tuple(edges)), feat) if library == "dgl" else (feat, edges)))
+    models = (LaplaceGNN(gnn).fit(edges, feat, *known) for gnn in (cached, plain))
+    assert relative_error(*(model.predict(edges[:, 20:], feat) for model in models)) < 1e-8
+
+
+@pytest.mark.parametrize("shared", ["layer", "parameters"])
+def test_weights_with_two_names_move_together(shared):
+    edges, feat, *known = small_task()
+    first, layer, twin = GCN(3, 4, 1, 3).double(), nn.Linear(3, 3).double(), nn.Linear(3, 3)
+    twin.weight, twin.bias = layer.weight, layer.bias
+    once, twice = (
+        Again(first, layer),
+        Then(Then(first, layer), layer if shared == "layer" else twin),
+    )
+    models = (LaplaceGNN(gnn).fit(edges, feat, *known) for gnn in (twice, once))
+    assert relative_error(*(model.predict(edges, feat) for model in models)) < 1e-8
+
+
+def test_what_the_network_does_not_get_is_named():
+    edges, feat, *known = small_task()
+    with pytest.warns(UserWarning, match="data.edge_attr"):
+        LaplaceGNN(GAT(3, 4, 1, 3, edge_dim=2)).fit(Data(feat, edges, edges.T / 9), feat, *known)
+    with pytest.raises(TypeError, match="wrap it in a module"):
+        LaplaceGNN(nn.Linear(3, 3)).fit(edges, feat, *known)
 
 
 def test_refusals(task):

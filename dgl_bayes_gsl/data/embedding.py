@@ -36,13 +36,13 @@ class Embedding(nn.Module):
         self.register_buffer("basis", torch.zeros(in_feats, width) if in_feats > width else None)
         self.register_buffer("centre", torch.zeros(min(in_feats, width)))
 
-    def adapt(self, feat: Tensor) -> None:
+    def adapt(self, feat: Tensor, favours_rare: bool = True) -> None:
         """Embed all later features as suits these, which are scaled and dense or CSR."""
         if feat.is_sparse_csr:
             counts = feat.col_indices().bincount(minlength=feat.shape[1])
         else:
             counts = feat.count_nonzero(dim=0)
-        self.idf.copy_(((1 + len(feat)) / (1 + counts.double())).log() + 1)
+        self.idf.copy_(((1 + len(feat)) / (1 + counts.double())).log() * favours_rare + 1)
         chosen = torch.randperm(len(feat), generator=torch.Generator().manual_seed(0))
         rows = self._tf_idf(take_rows(feat, chosen[:_ROWS_FOR_BASIS].to(feat.device)))
         if self.basis is not None:

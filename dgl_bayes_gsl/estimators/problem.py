@@ -12,8 +12,8 @@ from dgl_bayes_gsl.estimators.scene import Scene
 from dgl_bayes_gsl.process.model import Findings
 
 _N_FOLDS = 3
-# From three times this many labels on, one part of them is held out: this many, or this share.
-_LEAST_PART, _PART_SHARE = 700, 0.2
+# Of many labels a fold takes this many or this share, and the folds end once they hold enough.
+_LEAST_PART, _PART_SHARE, _ENOUGH_HELD_OUT = 700, 0.2, 2000
 
 
 class Problem(NamedTuple):
@@ -41,9 +41,9 @@ class Problem(NamedTuple):
         places = places[self.kind.can_spare(labels)[places]]
         keys = self.kind.numbers(labels) @ torch.arange(1, self.kind.n_outputs + 1).float()
         places = places[keys[places].argsort(stable=True)]
-        if len(places) >= _N_FOLDS * _LEAST_PART:
-            return [places[:: len(places) // max(_LEAST_PART, int(_PART_SHARE * len(places)))]]
-        return [places[start::_N_FOLDS] for start in range(min(_N_FOLDS, len(places)))]
+        step = max(_N_FOLDS, len(places) // max(_LEAST_PART, int(_PART_SHARE * len(places))))
+        folds = [places[start::step] for start in range(min(_N_FOLDS, len(places)))]
+        return [fold for k, fold in enumerate(folds) if k * len(fold) < _ENOUGH_HELD_OUT]
 
 
 class Model(ABC):

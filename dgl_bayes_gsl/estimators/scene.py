@@ -99,8 +99,7 @@ class Memory:
         graph = listed.cleaned(symmetric=True).in_median_units()
         # The user's own graph need not travel to other processes.
         graph = replace(graph, origin=None if listed.origin is None else graph.src[:0].view(2, 0))
-        own = Description(self.profile.ranks(feat), self.profile.directions(feat))
-        coordinates = None
+        own, coordinates = self.profile.describe(feat), None
         if rows is not None and self.positions is not None:
             placed = self.positions.among(rows >= 0)(graph)
             coordinates = placed[:, : self.positions.coordinates.shape[1]]

@@ -43,10 +43,10 @@ def gain(kind: Kind, with_graph: Verdict, without: Verdict) -> Estimate:
 
 def by_class(kind: Kind, verdict: Verdict, names: list[Any]) -> dict[str, Any]:
     """Each class's recall or each column's R², and for unbalanced classes how well they rank."""
-    numbers, outputs = kind.numbers(verdict.labels), verdict.outputs
     figures: dict[str, Any] = {"by_class": {}, "roc_auc": None, "average_precision": None}
-    if len(numbers) < 2:
+    if len(verdict.labels) < 2:
         return figures
+    numbers, outputs = kind.numbers(verdict.labels), verdict.outputs
     if kind.name == "regression":
         columns = zip(outputs.split(1, dim=1), numbers.split(1, dim=1), strict=True)
         merits = [float(kind.merits(*column).mean()) for column in columns]
@@ -69,5 +69,6 @@ def _estimate(merits: Tensor, lowest: float, inflation: float = 1) -> Estimate:
     count = len(merits)
     # As if one more label had gone the other way: a few labels that all agree prove little.
     error = (inflation * (float(merits.var()) + 1 / count) / count) ** 0.5
-    reach, value = scipy.stats.t.ppf((1 + _LEVEL) / 2, count - 1) * error, float(merits.mean())
+    reach = scipy.stats.t.ppf((1 + _LEVEL) / 2, count - 1) * error
+    value = float(merits.mean().clamp(lowest, 1))
     return Estimate(*(float(min(max(value + side * reach, lowest), 1)) for side in (0, -1, 1)))

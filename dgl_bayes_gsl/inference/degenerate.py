@@ -27,7 +27,7 @@ def warn_if_degenerate(
         otherwise = (
             "It may have too few epochs, or too high an lr, prior_precision or weight_decay."
         )
-    elif len(others) > 2 and _spread(others) < _LEAST_SPREAD * _spread(fitted):
+    elif min(len(others), len(fitted)) > 2 and _spread(others) < _LEAST_SPREAD * _spread(fitted):
         symptom = "it predicts the same for all unlabelled nodes"
         otherwise = "feat may only name the nodes, as one-hot ids do. Pass feat=None instead."
     else:

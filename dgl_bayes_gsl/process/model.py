@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.process.evidence import most_evident_kernel
-from dgl_bayes_gsl.process.kernel import Views
+from dgl_bayes_gsl.process.kernel import Kernel, Views
 from dgl_bayes_gsl.process.posterior import Moments, Posterior, at, condition
 from dgl_bayes_gsl.process.views import Named, is_tied, reach
 
@@ -16,6 +16,7 @@ from dgl_bayes_gsl.process.views import Named, is_tied, reach
 MAX_ANCHORS = 1000
 # More labels would hardly move the kernel, whose every step is cubic in them.
 _MAX_LABELS_FOR_KERNEL = 500
+_N_FOLDS = 5
 # A view that varies by less than this share of its size is constant.
 _LEAST_SPREAD = 1e-4
 # The scope is the least reach that gains this share of what the best does.
@@ -67,11 +68,19 @@ class Process:
         order = torch.randperm(len(ids))
         few, anchors = order[:_MAX_LABELS_FOR_KERNEL], at(rows, order[:MAX_ANCHORS])
         kernel = most_evident_kernel(at(rows, few), targets[few], weight[few])
-        posterior, left_out = condition(kernel, rows, targets, weight, anchors)
+        blind = _blind_kernels(rows, targets, weight, order)
+
+        def conditioned(names: list[str]) -> tuple[Posterior, Moments]:
+            labels = rows, targets, weight, anchors
+            posterior, left_out = condition(kernel.on(names), *labels)
+            for fold, other in blind:
+                left_out.mean[fold] = condition(other.on(names), *labels)[1].mean[fold]
+            return posterior, left_out
+
+        posterior, left_out = conditioned(list(rows))
         portable, portable_left_out = None, left_out
         if (names := [name for name in rows if not is_tied(name)]) != list(rows):
-            parts = kernel.on(names), rows, targets, weight, anchors
-            portable, portable_left_out = condition(*parts)
+            portable, portable_left_out = conditioned(names)
 
         def errors_within(hops: int) -> Tensor:
             near, some = kernel.on([name for name in rows if reach(name) <= hops]), at(rows, few)
@@ -95,6 +104,18 @@ class Process:
         """The posterior that suits these views."""
         has_all = all(name in names for name in self.centres)
         return self.posterior if has_all or self.portable is None else self.portable
+
+
+def _blind_kernels(
+    rows: Views, targets: Tensor, weight: Tensor, order: Tensor
+) -> list[tuple[Tensor, Kernel]]:
+    """Folds of few labels, each with the kernel of the others: its own would flatter them."""
+    if not _N_FOLDS <= len(order) <= _MAX_LABELS_FOR_KERNEL:
+        return []
+    folds = order.tensor_split(_N_FOLDS)
+    rests = (order[~torch.isin(order, fold)] for fold in folds)
+    kernels = (most_evident_kernel(at(rows, rest), targets[rest], weight[rest]) for rest in rests)
+    return list(zip(folds, kernels, strict=True))
 
 
 def _blank(n_nodes: int) -> Views:

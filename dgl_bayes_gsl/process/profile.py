@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dgl_bayes_gsl.data import Embedding, FeatureScaler
 from dgl_bayes_gsl.ops.sparse import take_rows, to_scipy
+from dgl_bayes_gsl.process.views import Description
 
 # Features this wide, such as words, are embedded in as many directions.
 _WIDTH = 256
@@ -27,18 +28,20 @@ class Profile:
         measured: The columns that are ranked.
         quantiles: Theirs, a row each.
         scaler: With ``embedding``, None unless the features are wide.
+        plain: An embedding that does not favour rare columns, if any are rarer than others.
     """
 
     measured: Tensor
     quantiles: Tensor
     scaler: FeatureScaler | None
     embedding: Embedding | None
+    plain: Embedding | None
 
     @classmethod
     def of(cls, feat: Tensor) -> Self:
         sample = take_rows(feat, torch.randperm(len(feat))[:_SAMPLED_ROWS])
         width = min(_WIDTH, max(_LEAST_WIDTH, _MAX_ENTRIES // len(feat)))
-        measured, scaler, embedding = torch.arange(feat.shape[1]), None, None
+        measured, scaler, embedding, plain = torch.arange(feat.shape[1]), None, None, None
         if feat.shape[1] > max(width, _MAX_MEASUREMENTS):
             entries = sample if sample.is_sparse_csr else sample.to_sparse_csr()
             counts = entries.col_indices().bincount(minlength=feat.shape[1])
@@ -46,12 +49,23 @@ class Profile:
             measured = measured[: len(measured) * (len(measured) <= _MAX_MEASUREMENTS)]
             scaler, embedding = FeatureScaler(feat.shape[1]), Embedding(feat.shape[1], width)
             scaler.adopt(scaler.scaling_for(feat))
-            embedding.adapt(scaler(feat))
+            embedding.adapt(scaled := scaler(feat))
+            if 2 * counts.min() < len(sample):
+                plain = Embedding(feat.shape[1], width)
+                plain.adapt(scaled, favours_rare=False)
         places = torch.linspace(0, len(sample) - 1, _N_QUANTILES).round().long()
         quantiles = _columns(sample, measured).sort(dim=0).values[places].T
-        return cls(measured, quantiles.double(), scaler, embedding)
+        return cls(measured, quantiles.double(), scaler, embedding, plain)
 
-    def ranks(self, feat: Tensor) -> Tensor:
+    def describe(self, feat: Tensor) -> Description:
+        scaled = feat if self.scaler is None else self.scaler(feat)
+        directions, plain = (
+            torch.zeros(len(feat), 0) if embed is None else embed(scaled)
+            for embed in (self.embedding, self.plain)
+        )
+        return Description(self._ranks(feat), directions, plain)
+
+    def _ranks(self, feat: Tensor) -> Tensor:
         """``(N, measured)``, from about -1/2 to 1/2, with rows about 1 long."""
         ranks = torch.empty(len(feat), len(self.measured))
         columns = _columns(feat, self.measured).T
@@ -60,12 +74,6 @@ class Profile:
             middles = (counts.cumsum(dim=0) - counts / 2) / len(quantiles)
             rank.copy_(torch.from_numpy(np.interp(column.numpy(), levels.numpy(), middles.numpy())))
         return (ranks - 0.5) * (12 / max(len(self.measured), 1)) ** 0.5
-
-    def directions(self, feat: Tensor) -> Tensor:
-        """``(N, width)`` unit rows, the leading direction first; no columns for narrow features."""
-        if self.scaler is None or self.embedding is None:
-            return torch.zeros(len(feat), 0)
-        return self.embedding(self.scaler(feat))
 
 
 def _columns(feat: Tensor, chosen: Tensor) -> Tensor:

@@ -20,21 +20,31 @@ _SMOOTHING_HOPS, _LABEL_HOPS, _POSITION_WIDTHS = (1, 2, 4, 8, 16), (1, 2, 4, 8),
 _SMOOTHED_DIRECTIONS = 128
 # Fewer of them are topics, which few labels can tell apart: how many, after each number of hops.
 _TOPICS = {0: (8, 32), 2: (24,), 4: (8, 64), 8: (24,)}
-_LABEL_FOLDS = 10
+_PLAIN_TOPICS = 32
+# With more folds, a label could be read off from its absence in the views of the nodes around it.
+_LABEL_FOLDS = 3
 
 
 class Description(NamedTuple):
-    """What a ``Profile`` makes of the features. Either part may have no columns."""
+    """What a ``Profile`` makes of the features. Any part may have no columns.
+
+    Attributes:
+        directions: Unit rows of embedded wide features, the leading direction first.
+        plain: The same with common columns at full weight, since those may name the class.
+    """
 
     ranks: Tensor
     directions: Tensor
+    plain: Tensor
 
     def leading(self, count: int) -> Tensor:
         return torch.cat([self.ranks, self.directions[:, :count]], dim=1)
 
 
 def own_views(own: Description) -> Named:
-    yield "own features", torch.cat(own, dim=1)
+    yield "own features", own.leading(own.directions.shape[1])
+    yield "plain features", own.plain
+    yield "plain topics", F.normalize(own.plain[:, :_PLAIN_TOPICS])
     yield from _topics(own.directions, 0)
 
 

@@ -94,7 +94,15 @@ def test_five_labels_in_all(kind):
     assert high - low > 0.4
 
 
-@pytest.mark.parametrize(("count", "member"), [(1, "process"), (20, "process"), (20, "lag")])
+def test_two_nodes_with_several_labels_promise_nothing():
+    model = estimator("labels").fit(EDGES, FEAT, TARGETS["labels"], FIRST_OF_EACH[::2])
+    assert model.report().expected_score[1:] == (0, 1)
+
+
+@pytest.mark.filterwarnings("error::UserWarning:dgl_bayes_gsl")
+@pytest.mark.parametrize(
+    ("count", "member"), [(1, "process"), (1, "lag"), (20, "process"), (20, "lag")]
+)
 def test_targets_that_do_not_vary_are_predicted(count, member):
     with data.few_epochs():
         model = estimator("values", [member]).fit(EDGES, FEAT, np.full(N, 0.1), range(count))
@@ -145,6 +153,7 @@ def test_validation_labels_score_the_members_and_train_none(feat):
 
 def test_with_many_labels_one_part_is_held_out_and_every_label_can_be_doubted(monkeypatch):
     monkeypatch.setattr("dgl_bayes_gsl.estimators.problem._LEAST_PART", 15)
+    monkeypatch.setattr("dgl_bayes_gsl.estimators.problem._ENOUGH_HELD_OUT", 15)
     monkeypatch.setattr("dgl_bayes_gsl.estimators.members.residual._EPOCHS", 10)
     model = estimator("values", ["residual", "process"]).fit(EDGES, FEAT, VALUES, TRAIN)
     assert model.report().n_held_out == 15

@@ -116,6 +116,7 @@ def test_equal_nodes_in_float32_leave_the_posterior_exact():
 @pytest.mark.parametrize("max_anchors", [18, 7], ids=["exact", "FITC"])
 def test_a_whole_fit_standardises_its_views_and_can_do_without_the_tied(max_anchors, monkeypatch):
     monkeypatch.setattr(model, "MAX_ANCHORS", max_anchors)
+    monkeypatch.setattr(model, "_MAX_LABELS_FOR_KERNEL", 17)  # One kernel serves many labels.
     raw = {"own": 50 + 9 * VIEWS["own"], "position": VIEWS["mean at 1"], "flat": np.ones((N, 2))}
     named = [(name, torch.tensor(view).float()) for name, view in raw.items()]
     labelled = torch.arange(18), torch.tensor(TARGETS).float(), torch.tensor(WEIGHT).float()
@@ -136,3 +137,17 @@ def test_a_whole_fit_standardises_its_views_and_can_do_without_the_tied(max_anch
         found = process.given(rows).predict(rows).mean
         assert_close(found[18:], conditioned(matrix, LABELLED, settings[-1])[0][18:], 1e-3)
         assert_close(left_out.mean[0], conditioned(matrix, LABELLED[1:], settings[-1])[0][0], 1e-3)
+
+
+def test_among_few_labels_none_moves_its_own_prediction_even_through_the_kernel():
+    named = [(name, torch.tensor(view).float()) for name, view in VIEWS.items()]
+
+    def left_out(shift):
+        torch.manual_seed(0)
+        targets = torch.tensor(TARGETS).float()
+        targets[0] += shift
+        labelled = torch.arange(18), targets, torch.tensor(WEIGHT).float()
+        return model.Process.fit(iter(named), *labelled)[1].left_out.mean
+
+    moves = (left_out(5) - left_out(0)).abs().amax(dim=1)
+    assert moves[0] < 1e-4 < 0.01 < moves[1:].median()

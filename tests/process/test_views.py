@@ -41,7 +41,7 @@ def test_ranks_ignore_units_and_outliers():
     feat = torch.tensor(_random.normal(size=(N, 3)))
     changed = 1e9 + 60 * feat
     changed[feat[:, 0].argmax(), 0] = 1e15
-    first, second = (Profile.of(table).ranks(table) for table in (feat, changed))
+    first, second = (Profile.of(table).describe(table).ranks for table in (feat, changed))
     torch.testing.assert_close(first, second)
     assert first.argsort(dim=0).equal(feat.argsort(dim=0))
 
@@ -50,6 +50,7 @@ def test_ranks_ignore_units_and_outliers():
 def test_a_profile_is_the_same_for_sparse_features_and_for_any_few_rows(width):
     feat = torch.tensor(_random.random((N, width)) < 0.1).float()
     profile = Profile.of(feat)
-    for describe in (profile.ranks, profile.directions):
-        torch.testing.assert_close(describe(feat.to_sparse_csr()), describe(feat))
-        torch.testing.assert_close(describe(feat[:3]), describe(feat)[:3])
+    whole = profile.describe(feat)
+    torch.testing.assert_close(profile.describe(feat.to_sparse_csr()), whole)
+    torch.testing.assert_close(profile.describe(feat[:3]), [part[:3] for part in whole])
+    assert whole.plain.any() == (width > 256)

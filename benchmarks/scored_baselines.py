@@ -30,6 +30,7 @@ from benchmarks.datasets import Dataset, Split
 from benchmarks.rows import merit
 from dgl_bayes_gsl.data import FeatureScaler, list_edges
 from dgl_bayes_gsl.nn.hop import degree_scale, hop
+from dgl_bayes_gsl.nn.residual import ResidualSage
 from dgl_bayes_gsl.ops.noise import scale_some
 from dgl_bayes_gsl.ops.sparse import compress, multiply, with_values
 
@@ -87,32 +88,6 @@ class TwoLayers(nn.Module):
         return spread(hidden.relu_() @ self.last_weight * (1 + self.training)) + self.last_bias
 
 
-class ResidualSage(nn.Module):
-    """Blocks that add a function of a node's normalised state and of its neighbours' mean."""
-
-    def __init__(
-        self, graph: dgl.DGLGraph, in_feats: int, n_classes: int, n_blocks: int, dropout: float
-    ) -> None:
-        super().__init__()
-        edges, width, self.dropout = list_edges(graph.remove_self_loop(), None), 64, dropout
-        self.edges = edges.with_weight(degree_scale(edges, torch.ones(edges.n_edges), "right"))
-        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(in_feats, width)))
-        self.blocks = nn.ModuleList(nn.Linear(2 * width, width) for _ in range(n_blocks))
-        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, n_classes))
-
-    def forward(self, graph: dgl.DGLGraph, feat: Tensor) -> Tensor:
-        state = self._activate(multiply(feat, self.weight))
-        for block in self.blocks:
-            normal = F.layer_norm(state, state.shape[1:])
-            state = state + self._activate(block(torch.cat([normal, hop(self.edges, normal)], 1)))
-        return self.head(state)
-
-    def _activate(self, state: Tensor) -> Tensor:
-        if self.training:
-            scale_some(state, self.dropout, 0.0)
-        return state.relu_() / (1 - self.dropout * self.training)
-
-
 def mlp(data: Dataset, split: Split) -> Fit:
     return _best(_networks(data, None, split), data, split)
 
@@ -123,10 +98,10 @@ def gcn(data: Dataset, split: Split) -> Fit:
 
 def sage(data: Dataset, split: Split) -> Fit:
     def fits() -> Iterator[Fit]:
-        graph, feat = _graph(data), _inputs(data)[-1]
+        graph, feat = list_edges(_graph(data).remove_self_loop(), None), _inputs(data)[-1]
         feat = FeatureScaler(feat.shape[1])(_as_tensor(feat))
         for blocks, dropout, decay in SAGE_SEARCH:
-            model = ResidualSage(graph, feat.shape[1], data.n_classes, blocks, dropout)
+            model = ResidualSage(feat.shape[1], data.n_classes, blocks, dropout)
             predictions = _train(model, graph, feat, data, split, decay)
             yield Fit(predictions, {"blocks": blocks})
 

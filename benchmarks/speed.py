@@ -23,7 +23,7 @@ from benchmarks.depth_accuracy import split_of
 from benchmarks.depth_scope import planted
 from benchmarks.records import RESULTS, Records, print_table
 from benchmarks.scored_baselines import TwoLayers
-from dgl_bayes_gsl import LAG, DepthGNN
+from dgl_bayes_gsl import LAG, DepthGNN, NodeClassifier
 from dgl_bayes_gsl.ops.sparse import compress
 
 Step = Callable[[], Any]
@@ -116,10 +116,14 @@ def lag_fit(path: Path) -> dict[str, float]:
         model = LAG(sizes[0], data.n_classes)
         model.fit(data.graph, data.feat, data.labels, split.train, progress=False)
 
+    def estimator() -> None:
+        NodeClassifier(progress=False).fit(data.graph, data.feat, data.labels, split.train)
+
     fits = {
         "GCN of `GraphConv` layers": lambda: gcn(baselines.StockGCN(*sizes), data.feat),
         "GCN on LAG's kernels": lambda: gcn(TwoLayers(graph, sizes, False), compress(data.feat)),
         "LAG": lag,
+        "NodeClassifier": estimator,
     }
     return interleave(fits, 3)
 
@@ -147,7 +151,7 @@ def main() -> None:
     cases["particles, Cora"] = partial(by_particles, cora)
     cases["edges"] = by_edges
     cases["fit, Cora, depth 10"] = partial(depth_fit, cora)
-    cases["fit, Cora, LAG"] = partial(lag_fit, cora)
+    cases["fit, Cora"] = partial(lag_fit, cora)
     for case, measure in cases.items():
         torch.manual_seed(0)
         records.ensure(measure, case=case)

@@ -55,6 +55,7 @@ TABLES = {
     "depth_scope": Table("depth_scope", ()),
     "speed": Table("speed"),
     "neighbours": Table("neighbour_recall", (), keeps_log=False),
+    "estimator_scale": Table("estimator_scale", ()),
     "scale": Table("scale"),
     "pictures": Table("pictures"),
 }

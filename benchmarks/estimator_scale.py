@@ -1,0 +1,61 @@
+"""The default NodeClassifier's time and peak memory on planted graphs with 3 % of their labels.
+
+python -m benchmarks.estimator_scale
+"""
+
+import argparse
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks.planted import planted_edges
+from benchmarks.records import RESULTS, Records, print_table
+from benchmarks.scale import in_new_process, peak_gib
+from dgl_bayes_gsl import NodeClassifier
+
+SIZES, LABELLED_SHARE, WARM_UP_NODES = (20_000, 200_000, 1_000_000), 0.03, 1000
+
+
+def fit(n_nodes: int) -> dict[str, Any]:
+    graph, feat, labels, *_ = planted_edges(n_nodes)
+    train = torch.arange(n_nodes) < LABELLED_SHARE * n_nodes
+    start = time.process_time()
+    model = NodeClassifier(random_state=0, progress=False).fit(graph, feat, labels, train)
+    accuracy = 100 * model.score(graph, feat, labels, ~train)
+    seconds, members = time.process_time() - start, list(model.report().members)
+    return {"seconds": seconds, "peak": peak_gib(), "accuracy": accuracy, "members": members}
+
+
+def measure(n_nodes: int) -> dict[str, Any]:
+    # Weight decay drives unused weights into the denormal range, where arithmetic crawls.
+    torch.set_flush_denormal(True)
+    fit(WARM_UP_NODES)  # Loads the compiled loops.
+    return fit(n_nodes)
+
+
+def report(records: Records) -> None:
+    runs, rows = records.select(), []
+    for run in runs:
+        cells = f"{run['seconds']:.0f}", f"{run['seconds'] / runs[0]['seconds']:.1f}"
+        cells += f"{run['peak']:.2f}", f"{run['accuracy']:.1f}", ", ".join(run["members"])
+        rows.append([f"{run['nodes']:,}", *cells])
+    header = "CPU seconds", "Ratio to the first", "Peak GiB", "Accuracy, %", "Members with a weight"
+    print_table(["Nodes", *header], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, nargs="*", default=SIZES)
+    parser.add_argument("--results", type=Path, default=RESULTS, help="the log's folder")
+    arguments = parser.parse_args()
+    records = Records(arguments.results / "estimator_scale.jsonl")
+    for n_nodes in arguments.nodes:
+        records.ensure(partial(in_new_process, measure, n_nodes), nodes=n_nodes)
+    report(records)
+
+
+if __name__ == "__main__":
+    main()

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import pkgutil
 import re
 import runpy
 import sys
@@ -122,6 +123,13 @@ def test_the_api_pages_have_every_export(module):
 
 def test_the_manual_names_every_member():
     assert all(f"`{name}`" in text_of("classify.md") for name in MEMBERS)
+
+
+@pytest.mark.parametrize("folder", ["", "curvature"])
+def test_the_architecture_names_every_module(folder):
+    modules = pkgutil.iter_modules([ROOT / "dgl_bayes_gsl" / folder])
+    named = re.findall(r"`(\w+)/?`", text_of("architecture.md"))
+    assert {module.name for module in modules} <= set(named)
 
 
 def test_the_manual_stays_short():

@@ -16,45 +16,12 @@ from dgl_bayes_gsl.estimators.problem import Piece, Problem
 from dgl_bayes_gsl.estimators.report import Report
 from dgl_bayes_gsl.estimators.scene import Scene
 from dgl_bayes_gsl.estimators.tasks import fit_members, own_state
+from dgl_bayes_gsl.estimators.trial import Trial
 from dgl_bayes_gsl.estimators.unlike import Unlikeness, unlikeness
 from dgl_bayes_gsl.estimators.warn import warn
-from dgl_bayes_gsl.inference.pooling import Pool
 
-# A pool is fitted on at most this many outputs of each member.
-_MAX_ENTRIES = 2**19
 # Validation labels replace held-out training labels that are unlike the rest, given this many.
 _ENOUGH_VALIDATION = 30
-
-
-class Trial(NamedTuple):
-    """The members' outputs for every known label, the training labels first.
-
-    Attributes:
-        outputs: NaN where a member has seen the label.
-        portable: The same on an unrelated graph, of the members that work there.
-        variance: ``(n, 1)``, what the process expects of its errors.
-        is_tried: Which labels every member has predicted.
-    """
-
-    known: Labelled
-    outputs: dict[str, Tensor]
-    portable: dict[str, Tensor]
-    variance: Tensor
-    is_tried: Tensor
-    base: Tensor
-
-    def verdict(self, outputs: dict[str, Tensor], names: Sequence[str], kind: Kind) -> Verdict:
-        ids, labels, weight = self.known.where(self.is_tried)
-        tried = {name: outputs[name][self.is_tried] for name in names if name in outputs}
-        some = slice(None, None, 1 + len(ids) * kind.n_outputs // _MAX_ENTRIES)
-        pool = Pool.fit(
-            {name: part[some] for name, part in tried.items()},
-            self.base,
-            lambda pooled: weight[some] * kind.losses(pooled, labels[some]),
-            [name for name in tried if MEMBERS[name].on_folds and MEMBERS[name].on_all],
-        )
-        pooled = pool(tried).expand(len(ids), -1)
-        return Verdict(pool, ids, labels, pooled, self.variance[self.is_tried])
 
 
 class Outcome(NamedTuple):
@@ -118,15 +85,16 @@ def _conclude(
         # Members that take the edges on trust do well on the labels, and only there.
         voters = [name for name in voters if not MEMBERS[name].trusts_edges] or voters
     if any(unlike):
+        trial = trial._replace(is_unlike=True)
         where = "place in the graph" if unlike.in_graph else "features"
         warn(
             f"The labelled nodes are unlike the rest in their {where}, so the expected score and "
             "the coverage of sets and intervals are not to be trusted. Label some nodes at random."
         )
 
-    verdict = trial.verdict(trial.outputs, voters, kind)
+    verdict = trial.blind_verdict(trial.outputs, voters, kind)
     carried = [name for name in voters if name in trial.portable] or ["process"]
-    portable = trial.verdict(trial.portable, carried, kind)
+    portable = trial.blind_verdict(trial.portable, carried, kind)
     needed = {"process", "lag", *verdict.pool.weights, *portable.pool.weights}
     kept = {name: found for name, found in models.items() if name in needed}
     second = _second_opinions(trial, verdict, voters, kind)

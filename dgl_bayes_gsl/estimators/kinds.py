@@ -47,6 +47,10 @@ class Kind(ABC):
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return -self.likelihood.log_prob(outputs, labels)
 
+    def decision_losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """The part of ``losses`` that concerns what is decided."""
+        return self.losses(outputs, labels)
+
     def merits(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """One number a node, whose mean is the score and whose spread gives its error."""
         return (self.decide(outputs) == labels).view(len(labels), -1).all(dim=1).double()
@@ -81,6 +85,11 @@ class OneClass(Kind):
 
     def decide(self, outputs: Tensor) -> Tensor:
         return outputs.argmax(dim=-1)
+
+    def decision_losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        choices = self.decide(outputs)
+        against = self.doubt(outputs, choices)
+        return F.softplus(against.where(choices == labels, -against))
 
     def doubt(self, outputs: Tensor, labels: Tensor) -> Tensor:
         others = outputs.scatter(1, labels[:, None], -torch.inf)

@@ -13,6 +13,8 @@ from dgl_bayes_gsl.estimators.kinds import Kind
 from dgl_bayes_gsl.estimators.report import Estimate
 
 _LEVEL = 0.9
+# Held-out errors share their training labels, so their mean varies more than if they did not.
+_DEPENDENCE = 1.6
 # Classes are unbalanced if one has under this share of an even split.
 _UNBALANCED = 0.5
 
@@ -29,7 +31,8 @@ def expected(kind: Kind, verdict: Verdict, unlabelled: Tensor) -> Estimate:
     if len(unlabelled):
         merits = merits - kind.confidence(verdict.outputs) + kind.confidence(unlabelled).mean()
     # The nodes that will be scored are a sample too.
-    return _estimate(merits, 0, 1 + len(merits) / max(len(unlabelled), len(merits) / 4))
+    inflation = _DEPENDENCE + len(merits) / max(len(unlabelled), len(merits) / 4)
+    return _estimate(merits, 0, inflation)
 
 
 def gain(kind: Kind, with_graph: Verdict, without: Verdict) -> Estimate:

@@ -1,7 +1,7 @@
 """Weigh several models by their held-out predictions."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -14,11 +14,13 @@ Loss = Callable[[Tensor], Tensor]
 
 # The deviations of normal priors: on a member's log temperature, on the share of the base outputs,
 # on a weight's logarithm, and on the log of the pool's own temperature.
-_TEMPERATURE_WIDTH, _BASE_WIDTH, _WEIGHT_WIDTH, _SCALE_WIDTH = 0.7, 0.3, 0.5, 0.15
+_TEMPERATURE_WIDTH, _BASE_WIDTH, _WEIGHT_WIDTH, _SCALE_WIDTH = 0.7, 0.3, 0.8, 0.15
 # A member's weight starts lower by this much for each standard error that it is behind the best.
-_START_SLOPE = 0.3
+_START_SLOPE = 0.5
 # One that was tried with fewer labels than it predicts with counts as so many errors better.
-_HANDICAP = 4
+_HANDICAP = 1
+# Labels that are unlike the rest move weights and temperatures by this share of the usual.
+_SWAY_OF_UNLIKE = 0.15
 _LEAST_WEIGHT = 0.03
 
 
@@ -45,6 +47,7 @@ class Pool:
         base: Tensor,
         losses: Callable[[Tensor], Tensor],
         handicapped: Collection[str] = (),
+        is_unlike: bool = False,
     ) -> Self:
         """``losses`` gives each label's negative log likelihood, for ``(n, C)`` outputs."""
         names, base = list(held_out), base.double()
@@ -55,18 +58,18 @@ class Pool:
         def loss(outputs: Tensor) -> Tensor:
             return losses(base + outputs).sum()
 
+        sway = _SWAY_OF_UNLIKE if is_unlike else 1.0
         evidence = torch.stack([held_out[name].double() - base for name in names])
-        temperatures, shares = torch.stack([_calibrated(part, base, loss) for part in evidence]).T
+        temperatures, shares = torch.stack([_calibrated(e, base, loss, sway) for e in evidence]).T
         members = temperatures[:, None, None] * evidence + shares[:, None, None] * base
         behind = _errors_behind(torch.stack([losses(base + member) for member in members]))
-        start = _START_SLOPE * (
-            _HANDICAP * torch.tensor([n in handicapped for n in names]) - behind
-        )
+        ahead = _HANDICAP * torch.tensor([name in handicapped for name in names]) - behind
+        start = sway * _START_SLOPE * ahead
         kept = torch.arange(len(names))
-        weights, scale = _weighed(members, start, loss)
+        weights, scale = _weighed(members, start, loss, sway)
         if (weights < _LEAST_WEIGHT).any():
             kept = kept[weights >= _LEAST_WEIGHT]
-            weights, scale = _weighed(members[kept], start[kept], loss)
+            weights, scale = _weighed(members[kept], start[kept], loss, sway)
         names = [names[place] for place in kept]
         return cls(
             dict(zip(names, weights.tolist(), strict=True)),
@@ -74,6 +77,16 @@ class Pool:
             base.float(),
             (scale * (weights @ shares[kept]) * base).float(),
         )
+
+    def tempered(self, held_out: Mapping[str, Tensor], losses: Loss) -> Self:
+        """With the whole of its outputs scaled to suit these ``losses``."""
+        outputs, width = self(held_out).double(), torch.tensor([_SCALE_WIDTH]).double()
+        if outputs.ndim < 2 or len(outputs) < 2:
+            return self
+        scale = float(_most_probable(lambda x: losses(x.exp() * outputs).sum(), width).exp())
+        temperatures = {name: scale * value for name, value in self.temperatures.items()}
+        shift = scale * (self.base + self.shift) - self.base
+        return replace(self, temperatures=temperatures, shift=shift)
 
     def __call__(self, outputs: Mapping[str, Tensor]) -> Tensor:
         """``(n, C)``, or ``(C,)`` if the pool is empty."""
@@ -90,14 +103,14 @@ class Pool:
         return self.temperatures[name] * (outputs[name] - self.base)
 
 
-def _calibrated(evidence: Tensor, base: Tensor, loss: Loss) -> Tensor:
+def _calibrated(evidence: Tensor, base: Tensor, loss: Loss, sway: float) -> Tensor:
     """One member's temperature, and the share of ``base`` that it should add."""
-    widths = torch.tensor([_TEMPERATURE_WIDTH, _BASE_WIDTH]).double()
+    widths = torch.tensor([sway * _TEMPERATURE_WIDTH, _BASE_WIDTH]).double()
     moves = _most_probable(lambda x: loss(x[0].exp() * evidence + x[1] * base), widths)
     return torch.stack([moves[0].exp(), moves[1]])
 
 
-def _weighed(members: Tensor, start: Tensor, loss: Loss) -> tuple[Tensor, Tensor]:
+def _weighed(members: Tensor, start: Tensor, loss: Loss, sway: float) -> tuple[Tensor, Tensor]:
     def unpack(moves: Tensor) -> tuple[Tensor, Tensor]:
         return (start + moves[:-1]).softmax(dim=0), moves[-1].exp()
 
@@ -105,7 +118,7 @@ def _weighed(members: Tensor, start: Tensor, loss: Loss) -> tuple[Tensor, Tensor
         weights, scale = unpack(moves)
         return loss(torch.tensordot(scale * weights, members, 1))
 
-    widths = torch.tensor([_WEIGHT_WIDTH] * len(members) + [_SCALE_WIDTH]).double()
+    widths = torch.tensor([sway * _WEIGHT_WIDTH] * len(members) + [_SCALE_WIDTH]).double()
     return unpack(_most_probable(pooled_loss, widths))
 
 

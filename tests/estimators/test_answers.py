@@ -110,10 +110,17 @@ def test_intervals_and_deviations_are_in_the_targets_units(fitted):
     values, deviations = model.predict(EDGES, FEAT, return_std=True)
     low, high = model.predict_interval(EDGES, FEAT, 0.8).T
     np.testing.assert_allclose((low + high) / 2, values, atol=1e-4)
-    assert 0.65 < ((low <= VALUES) & (high >= VALUES))[~TRAIN].mean() < 0.95
     assert 0.7 < ((VALUES - values) / deviations)[~TRAIN].std() < 1.4
     with pytest.raises(TypeError, match="edge_weight"):
         model.predict(EDGES, FEAT, np.ones(EDGES.shape[1]))
+
+
+def test_intervals_cover_what_is_asked():
+    edges, feat, classes = planted(n=600)  # Among 45 nodes, coverage would be 8 points off.
+    values = 1000 + 10 * (classes + 0.3 * np.random.default_rng(1).normal(size=600))
+    model = estimator("values", ["process", "trees"]).fit(edges, feat, values, range(200))
+    low, high = model.predict_interval(edges, feat, 0.8).T
+    assert 0.72 < ((low <= values) & (high >= values))[200:].mean() < 0.88
 
 
 @pytest.mark.parametrize("kind", TARGETS)

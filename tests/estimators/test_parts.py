@@ -1,5 +1,7 @@
 """The forest, the pool, the conformal quantiles and the choice of nodes, against references."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -7,10 +9,12 @@ import torch.nn.functional as F
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.metrics import r2_score
 
+from dgl_bayes_gsl.data import Labelled
 from dgl_bayes_gsl.estimators import acquisition, conformal
 from dgl_bayes_gsl.estimators.fitted import Verdict
-from dgl_bayes_gsl.estimators.kinds import KINDS
+from dgl_bayes_gsl.estimators.kinds import KINDS, OneClass
 from dgl_bayes_gsl.estimators.members import forest
+from dgl_bayes_gsl.estimators.trial import Trial
 from dgl_bayes_gsl.inference.pooling import Pool
 
 
@@ -45,6 +49,45 @@ def test_the_pool_drops_noise_and_undoes_overconfidence(random):
     pool = Pool.fit(outputs, torch.zeros(3), lambda x: F.cross_entropy(x, labels, reduction="none"))
     assert pool.weights == {"too sure": 1}
     assert pool.temperatures["too sure"] == pytest.approx(1 / 3, rel=0.15)
+
+
+def test_labels_that_are_unlike_the_rest_hardly_sway_the_pool(random):
+    logits, labels = draw(random, 100)
+    outputs = {"sharp": logits, "blurred": logits + 2 * draw(random, 100)[0]}
+
+    def weight(is_unlike):
+        losses = functools.partial(F.cross_entropy, target=labels, reduction="none")
+        return Pool.fit(outputs, torch.zeros(3), losses, (), is_unlike).weights["sharp"]
+
+    assert 0.5 < weight(True) < 0.7 < 0.8 < weight(False)
+
+
+def test_a_tempered_pool_is_as_sure_of_its_choices_as_they_are_right(random):
+    logits, labels = draw(random, 2000)
+    outputs, kind = {"too sure": 1.5 * logits.float()}, OneClass("classification", 3)
+    sure, choices = outputs["too sure"].double().softmax(dim=1).max(dim=1)
+    losses = functools.partial(kind.decision_losses, labels=labels)
+    expected = -sure.where(choices == labels, 1 - sure).log()
+    torch.testing.assert_close(losses(outputs["too sure"].double()), expected)
+    pool = Pool({"too sure": 1}, {"too sure": 1}, torch.tensor([0.3, 0, -0.3]), torch.zeros(3))
+    torch.testing.assert_close(
+        pool.tempered(outputs, losses)(outputs), logits.float(), rtol=0.1, atol=1e-5
+    )
+
+
+def test_no_label_moves_its_own_pooled_prediction(random):
+    logits, labels = draw(random, 40)
+    outputs = {"process": logits.float(), "trees": draw(random, 40)[0].float()}
+
+    def pooled(labels):
+        torch.manual_seed(0)
+        known, ones = Labelled(torch.arange(40), labels, torch.ones(40)), torch.ones(40, 1)
+        trial = Trial(known, outputs, outputs, ones, ones[:, 0].bool(), torch.zeros(3))
+        return trial.blind_verdict(outputs, [*outputs], OneClass("classification", 3)).outputs
+
+    changed = labels.index_fill(0, torch.tensor(0), (labels[0] + 1) % 3)
+    moves = (pooled(changed) - pooled(labels)).abs().amax(dim=1)
+    assert moves[0] == 0 < moves.median()
 
 
 @pytest.mark.parametrize(("count", "percent"), [(9, 90), (19, 90), (20, 90), (24, 80), (1, 50)])

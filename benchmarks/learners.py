@@ -83,8 +83,7 @@ def pending(records: Records, arguments: argparse.Namespace) -> list[dict[str, A
     """The keys of the runs to make, those that add the most to what is known first."""
     logged = {(line["row"], line["method"], line["seed"]) for line in records.select()}
     new, uncached = [], []
-    # scored_accuracy's log has figures for its rows already.
-    for row in sorted(dict.fromkeys(arguments.rows), key=lambda row: row in SCORED_ROWS):
+    for row in dict.fromkeys(arguments.rows):
         data = load(arguments.data, ROWS[row])
         for method in dict.fromkeys(arguments.methods):
             if KINDS.get(method, data.kind) != data.kind:

@@ -188,7 +188,7 @@ class DepthGNN(Learner[Options]):
             labels: ``(N,)`` classes, or ``(N, n_classes)`` flags or values; read under the masks.
             train_mask: A boolean mask or node ids.
             val_mask: Nodes that choose the epoch to keep, and calibrate the predictions.
-            edge_weight: ``(E,)`` weights, none negative; each self-loop weighs 1.
+            edge_weight: ``(E,)`` weights, none negative; each self-loop weighs their median.
             sample_weight: ``(N,)`` weights of the labels, of which only the ratios matter.
             class_weight: A weight for each class, as a list or a dict, or ``"balanced"``.
             epochs: Passes over the training labels; 300 by default. Without a ``sampler``, each is

@@ -14,8 +14,8 @@ from dgl_bayes_gsl.structure.network import WeightedModel
 _TRIAL_NODES = 256
 _REMEDY = (
     "LAG needs an edge of weight 0 to act as no edge. Pass edge_weight to every graph layer, and "
-    'use layers that all divide by degree alike (GraphConv, SAGEConv("mean")) or not at all. To '
-    "mix kinds, give each layer reweight_for_norm(graph, edge_weight, norm) inside forward."
+    'use layers that all divide by degree alike (DGL\'s GraphConv, SAGEConv("mean")) or not at '
+    "all. To mix kinds, give each layer reweight_for_norm(graph, edge_weight, norm) inside forward."
 )
 
 

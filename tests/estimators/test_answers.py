@@ -115,7 +115,8 @@ def test_intervals_and_deviations_are_in_the_targets_units(fitted):
         model.predict(EDGES, FEAT, np.ones(EDGES.shape[1]))
 
 
-def test_intervals_cover_what_is_asked():
+def test_intervals_cover_what_is_asked(monkeypatch):
+    monkeypatch.setattr("dgl_bayes_gsl.estimators.unlike._N_TREES", 40)
     edges, feat, classes = planted(n=600)  # Among 45 nodes, coverage would be 8 points off.
     values = 1000 + 10 * (classes + 0.3 * np.random.default_rng(1).normal(size=600))
     model = estimator("values", ["process", "trees"]).fit(edges, feat, values, range(200))

@@ -15,7 +15,7 @@ from dgl_bayes_gsl.inference.pooling import Pool
 
 # A pool is fitted on at most this many outputs of each member.
 _MAX_ENTRIES = 2**19
-# From this many labels on, a pool's few numbers cannot flatter them.
+# From this many labels on, a pool's few numbers cannot flatter them, and one more is safe.
 _MANY_LABELS, _N_FOLDS = 500, 4
 
 
@@ -49,7 +49,11 @@ class Trial(NamedTuple):
             lambda pooled: weight[some] * kind.losses(pooled, labels[some]),
             [name for name in tried if MEMBERS[name].on_folds and MEMBERS[name].on_all],
             self.is_unlike,
-        ).tempered(sample, lambda pooled: weight[some] * kind.decision_losses(pooled, labels[some]))
+        )
+        if sample and len(ids) >= _MANY_LABELS:
+            pool = pool.tempered(
+                sample, lambda pooled: weight[some] * kind.decision_losses(pooled, labels[some])
+            )
         pooled = pool(tried).expand(len(ids), -1)
         return Verdict(pool, ids, labels, pooled, self.variance[self.is_tried])
 

@@ -14,11 +14,12 @@ Loss = Callable[[Tensor], Tensor]
 
 # The deviations of normal priors: on a member's log temperature, on the share of the base outputs,
 # on a weight's logarithm, and on the log of the pool's own temperature.
-_TEMPERATURE_WIDTH, _BASE_WIDTH, _WEIGHT_WIDTH, _SCALE_WIDTH = 0.7, 0.3, 0.8, 0.15
+_TEMPERATURE_WIDTH, _BASE_WIDTH, _WEIGHT_WIDTH, _SCALE_WIDTH = 0.7, 0.3, 0.5, 0.15
 # A member's weight starts lower by this much for each standard error that it is behind the best.
-_START_SLOPE = 0.5
+_START_SLOPE = 0.3
 # One that was tried with fewer labels than it predicts with counts as so many errors better.
-_HANDICAP = 1
+# Beyond so many labels, those that it lacked matter ever less.
+_HANDICAP, _FEW_LABELS = 4, 100
 # Labels that are unlike the rest move weights and temperatures by this share of the usual.
 _SWAY_OF_UNLIKE = 0.15
 _LEAST_WEIGHT = 0.03
@@ -63,7 +64,8 @@ class Pool:
         temperatures, shares = torch.stack([_calibrated(e, base, loss, sway) for e in evidence]).T
         members = temperatures[:, None, None] * evidence + shares[:, None, None] * base
         behind = _errors_behind(torch.stack([losses(base + member) for member in members]))
-        ahead = _HANDICAP * torch.tensor([name in handicapped for name in names]) - behind
+        handicap = _HANDICAP * min(1, _FEW_LABELS / evidence.shape[1]) ** 0.5
+        ahead = handicap * torch.tensor([name in handicapped for name in names]) - behind
         start = sway * _START_SLOPE * ahead
         kept = torch.arange(len(names))
         weights, scale = _weighed(members, start, loss, sway)
@@ -81,8 +83,6 @@ class Pool:
     def tempered(self, held_out: Mapping[str, Tensor], losses: Loss) -> Self:
         """With the whole of its outputs scaled to suit these ``losses``."""
         outputs, width = self(held_out).double(), torch.tensor([_SCALE_WIDTH]).double()
-        if outputs.ndim < 2 or len(outputs) < 2:
-            return self
         scale = float(_most_probable(lambda x: losses(x.exp() * outputs).sum(), width).exp())
         temperatures = {name: scale * value for name, value in self.temperatures.items()}
         shift = scale * (self.base + self.shift) - self.base

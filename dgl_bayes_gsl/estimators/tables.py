@@ -67,6 +67,10 @@ def networkx_by_row(graph: Any, keys: pd.Index | None, weight: Any) -> tuple[Any
 
 def as_given(learned: Any, graph: Any, nodes: Nodes) -> Any:
     """What ``LAG`` learned on a graph by row, as the kind that ``graph`` is."""
+    if graph is None and nodes.keys is not None:  # Only a table can name the nodes.
+        edges = list_edges(learned, nodes.count, adapter_for(learned).written_weight(learned))
+        learned = adapter("edge_index").write(edges, torch.zeros(edges.n_edges, dtype=torch.bool))
+        graph = pd.DataFrame(columns=["source", "target"])
     if isinstance(graph, pd.DataFrame):
         ends = (as_index(nodes.at(end)) for end in learned)
         columns = [*ends, learned.edge_weight.numpy(), learned.observed.numpy()]

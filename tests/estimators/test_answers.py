@@ -23,6 +23,7 @@ from tests.estimators.data import (
     VALUES,
     N,
     estimator,
+    few_epochs,
     planted,
     shuffled,
 )
@@ -200,3 +201,12 @@ def test_edges_come_back_under_the_tables_names(fitted):
 def test_edges_cannot_be_judged_without_lag(plain):
     with pytest.raises(ValueError, match='member "lag"'):
         plain.suspicious_edges(EDGES, FEAT)
+
+
+def test_a_graph_learned_from_a_table_alone_names_its_nodes():
+    with few_epochs():
+        model = estimator(members=["lag"]).fit(None, TABLE, NAMES[TRAIN])
+    learned = model.learned_graph(None, TABLE).query("source != target")
+    assert not learned.observed.any()
+    is_alike = NAMES[learned.source].to_numpy() == NAMES[learned.target].to_numpy()
+    assert np.average(is_alike, weights=learned.weight) > 0.5

@@ -32,9 +32,14 @@ def score_with(data: Dataset, train: Tensor, test: Tensor, seed: int) -> float:
 
 
 def random_edges(data: Dataset, split: Split, seed: int) -> Figures:
-    """As many edges, between random nodes."""
+    """As many edges, between random nodes. Only the members that the gain rests on are fitted."""
     data = data._replace(graph=torch.randint(len(data.labels), data.graph.shape))
-    gain = fitted(data, split.train, seed)[0].report().graph_gain
+    members = ["process", "trees", "process_no_graph", "trees_no_graph"]
+    gain = (
+        fitted(data, split.train, seed, members[: 2 if data.feat is None else 4])[0]
+        .report()
+        .graph_gain
+    )
     return {"gain": 100 * gain.value, "% above 0": 100.0 * (gain.low > 0)}
 
 

@@ -27,10 +27,10 @@ from dgl_bayes_gsl.estimators.members import MEMBERS
 MARGIN = 2
 
 
-def fitted(data: Dataset, train: Tensor, seed: int) -> tuple[Any, Any]:
-    """The default estimator, and the members' outputs that its fit leaves over."""
+def fitted(data: Dataset, train: Tensor, seed: int, members: Any = None) -> tuple[Any, Any]:
+    """The estimator, and the members' outputs that its fit leaves over."""
     cls = NodeRegressor if data.kind == "regression" else NodeClassifier
-    model = cls(random_state=seed, progress=False)
+    model = cls(members, random_state=seed, progress=False)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The labelled nodes are unlike")
         inputs = data.graph, data.feat, data.labels

@@ -9,9 +9,9 @@ import argparse
 import math
 from collections.abc import Callable
 from pathlib import Path
-from statistics import mean
 from typing import Any
 
+import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
@@ -133,15 +133,18 @@ TRIALS: dict[str, tuple[Callable[[Dataset, Split, int], Figures], tuple[str, ...
 
 
 def report(records: Records) -> None:
-    table = []
-    for row, runs in by_row(Records(records.path.with_name("estimators.jsonl"))).items():
-        columns = zip(*map(_truthfulness, runs), strict=True)
-        table.append([row, str(len(runs)), *(f"{mean(column):.1f}" for column in columns)])
+    rows = by_row(Records(records.path.with_name("estimators.jsonl")))
+    means = {row: np.mean([*map(_truthfulness, runs)], axis=0) for row, runs in rows.items()}
+    table = [[row, str(len(rows[row])), *(f"{x:.1f}" for x in means[row])] for row in rows]
+    for name, is_attacked in {"clean": False, "attacked": True}.items():
+        if group := [means[row] for row in rows if ("attacked" in row) == is_attacked]:
+            *first, _, gain, unlike = (f"{x:.1f}" for x in np.mean(group, axis=0))
+            table.append([f"Mean of the {name} rows", "", *first, "", gain, unlike])
     header = "Expected score's error", "% in its interval", "% covered", "Size", "% gain above 0"
     print_table(["", "Runs", *header, "% unlike"], table)
     table = []
-    for trial, (_, rows) in TRIALS.items():
-        for row in rows:
+    for trial, (_, names) in TRIALS.items():
+        for row in names:
             if runs := [run["figures"] for run in records.select(trial=trial, row=row)]:
                 cells = (
                     f"{name} {mean_and_error([run[name] for run in runs])}" for name in runs[0]

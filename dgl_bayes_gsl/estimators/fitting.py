@@ -12,6 +12,7 @@ from dgl_bayes_gsl.estimators.fitted import Fitted, Opinions, Verdict
 from dgl_bayes_gsl.estimators.kinds import Kind
 from dgl_bayes_gsl.estimators.members import MEMBERS, default_members
 from dgl_bayes_gsl.estimators.members.learners import LearnerModel
+from dgl_bayes_gsl.estimators.mistakes import with_mistakes_lightened
 from dgl_bayes_gsl.estimators.problem import Piece, Problem
 from dgl_bayes_gsl.estimators.report import Report
 from dgl_bayes_gsl.estimators.scene import Scene
@@ -50,13 +51,16 @@ def fit(
     aides = ["process", "process_no_graph"][: 1 + scene.has_graph_and_features]
     with own_state(seed):
         folds = problem.folds()
+        problem = problem._replace(train=with_mistakes_lightened(problem))
     names = list(dict.fromkeys(chosen + aides))
     pieces, problem = fit_members(problem, names, folds, seed, n_jobs, progress)
     voters = [name for name in chosen if name in pieces]
     if not voters:
         raise RuntimeError("Every member failed. The warnings say why.")
-    with own_state(seed):
-        return _conclude(problem, targets, pieces, voters, label_names)
+    with own_state(seed):  # The members are judged by the labels as they were given.
+        return _conclude(
+            problem._replace(train=targets.train), targets, pieces, voters, label_names
+        )
 
 
 def _conclude(

@@ -1,6 +1,7 @@
 """Each kind of target and of graph, few labels, weights, and graphs that have changed."""
 
 from collections import ChainMap
+from unittest import mock
 
 import dgl
 import networkx as nx
@@ -12,6 +13,7 @@ import torch
 from sklearn.metrics import accuracy_score, r2_score
 from torch_geometric.data import Data
 
+from dgl_bayes_gsl.estimators import fitting
 from tests.estimators import data
 from tests.estimators.data import (
     CLASSES,
@@ -291,3 +293,18 @@ def test_an_unrelated_graph_is_answered_from_what_carries_over(fitted):
     moved = model.predict_proba(order.argsort()[edges], feat[order])
     np.testing.assert_allclose(moved, model.predict_proba(edges, feat)[order], atol=1e-4)
     assert model.predict(np.zeros((2, 0), int), FEAT[:1]).shape == (1,)
+
+
+def test_many_wrong_labels_are_lightened_and_sound_ones_left_alone():
+    edges, feat, classes = planted(n=150)
+    is_wrong = np.arange(150) % 4 == 0
+
+    def weights(labels):
+        with mock.patch.object(fitting, "fit_members", wraps=fitting.fit_members) as spy:
+            estimator().fit(edges, feat, labels)
+        return spy.call_args.args[0].train.weight
+
+    assert (weights(classes) == 1).all()
+    lightened = weights(noisy := (classes + is_wrong) % 3)
+    assert lightened[is_wrong].mean() < 0.5 * lightened[~is_wrong].mean()
+    np.testing.assert_allclose(np.bincount(noisy, lightened), np.bincount(noisy), rtol=1e-5)

@@ -14,6 +14,7 @@ from dgl_bayes_gsl.estimators import acquisition, conformal
 from dgl_bayes_gsl.estimators.fitted import Verdict
 from dgl_bayes_gsl.estimators.kinds import KINDS, OneClass
 from dgl_bayes_gsl.estimators.members import forest
+from dgl_bayes_gsl.estimators.mistakes import mistakes
 from dgl_bayes_gsl.estimators.trial import Trial
 from dgl_bayes_gsl.inference.pooling import Pool
 
@@ -153,3 +154,17 @@ def test_each_pick_most_lowers_the_variance_that_the_earlier_ones_leave(random):
     for _ in range(6):
         picks.append(min(set(range(12)) - set(picks), key=lambda node: left([*picks, node])))
     assert acquisition._greedy(torch.tensor(prior), torch.tensor(need), 0.3, 6).tolist() == picks
+
+
+@pytest.mark.parametrize("rate", [0, 0.2])
+def test_the_rate_of_mistakes_is_found_and_bayes_rule_gives_each_labels_chance(rate, random):
+    logits = 4 * torch.tensor(random.normal(size=(3000, 3))).float()
+    labels = torch.multinomial(logits.softmax(dim=1), 1, generator=torch.Generator())[:, 0]
+    moves = random.choice(3, 3000, p=[1 - rate, rate / 2, rate / 2])
+    labels = (labels + torch.tensor(moves)) % 3
+    found, soundness = mistakes(logits, torch.zeros(3), labels)
+    assert found == pytest.approx(rate, abs=0.025)
+    channel = np.where(np.eye(3), 1 - rate, rate / 2)
+    joint = logits.double().softmax(dim=1).numpy() * channel[labels]
+    expected = joint[range(3000), labels] / joint.sum(axis=1)
+    assert np.abs(soundness.numpy() - expected).mean() < 0.02

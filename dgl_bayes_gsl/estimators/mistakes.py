@@ -1,0 +1,45 @@
+"""Lighten the labels that are likely wrong, if many are: the networks would learn them by heart."""
+
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl.data import Labelled
+from dgl_bayes_gsl.estimators.members import process
+from dgl_bayes_gsl.estimators.problem import Problem
+
+# Fewer labels cannot show a rate of mistakes, and among more the mistakes average out.
+_LEAST_LABELS, _MOST_LABELS = 30, 500
+# Lower rates are also found among sound labels, some of which are just hard.
+_LEAST_RATE = 0.095
+_LEAST_WEIGHT, _TEMPERATURE_WIDTH = 0.05, 0.7
+
+
+def with_mistakes_lightened(problem: Problem) -> Labelled:
+    """The training labels. Each class keeps its total weight, so that a rare one is not starved."""
+    train, kind = problem.train, problem.kind
+    # Between two classes, a mistake cannot be told from a hard node.
+    has_classes = kind.name == "classification" and kind.n_outputs > 2
+    if not (has_classes and _LEAST_LABELS <= len(train.ids) <= _MOST_LABELS):
+        return train
+    left_out, base = process.fit(problem, None).held_out, kind.outputs_for(problem.average)
+    rate, soundness = mistakes(left_out, base, train.labels)
+    if rate < _LEAST_RATE:
+        return train
+    weight = train.weight * soundness.clamp(min=_LEAST_WEIGHT)
+    before, after = (train.labels.bincount(part)[train.labels] for part in (train.weight, weight))
+    return train._replace(weight=weight * before / after)
+
+
+def mistakes(logits: Tensor, base: Tensor, labels: Tensor) -> tuple[float, Tensor]:
+    """The likeliest share of labels with a random other class, and each one's chance to be sound.
+
+    The ``logits`` have not seen their labels. Their temperature around ``base`` is fitted too.
+    """
+    rates, logs = torch.linspace(0, 0.4, 21)[:, None, None], torch.linspace(-1, 1.4, 25)
+    probs = (base + logs.exp()[:, None, None] * (logits - base)).softmax(dim=2)
+    right = probs[:, torch.arange(len(labels)), labels]
+    sound = (1 - rates) * right
+    either = sound + rates * (1 - right) / (logits.shape[1] - 1)
+    merits = either.log().sum(dim=2) - (logs / _TEMPERATURE_WIDTH).square() / 2
+    rate, temperature = divmod(int(merits.argmax()), len(logs))
+    return float(rates[rate]), (sound / either)[rate, temperature]

@@ -20,8 +20,9 @@ from dgl_bayes_gsl import DepthGNN
 from dgl_bayes_gsl.likelihoods import Classes
 from dgl_bayes_gsl.metrics import calibration_error
 
+SEEDS = {"cora": 10, "citeseer": 10, "coauthor_cs": 3, "coauthor_physics": 3}
 CITATIONS = ["cora", "citeseer"]
-GRAPHS, N_SEEDS = [*CITATIONS, "coauthor_cs", "coauthor_physics"], 3
+VARIANT_SEEDS = 3
 TRUNCATIONS = [8, 16, 32]
 
 PAPER = {"hop": "convolution", "truncation": 2, "hidden": 16, "dropout": 0.5}
@@ -36,7 +37,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 VARIANTS |= {f"printed, {name}": PAPER | options for name, options in VARIANTS.items()}
 VARIANTS["no consistency"] = {"consistency": 0.0}
-# The paper's figures, in the order of GRAPHS.
+# The paper's figures, in the order of SEEDS.
 PUBLISHED = {"accuracy": ["83.2", "71.5", "91.1", "93.1"], "ece": ["6.5", "14.6", "", ""]}
 
 
@@ -85,21 +86,21 @@ def run_gcn(data: Dataset, seed: int, depth: int = 2) -> dict[str, float]:
 def run_all(records: Records, folder: Path) -> None:
     dataset = cache(lambda name: load(folder / f"{name}.npz"))
 
-    def ensure(graph: str, model: str, run: Any, **options: Any) -> None:
-        for seed in range(N_SEEDS):
+    def ensure(graph: str, model: str, n_seeds: int, run: Any, **options: Any) -> None:
+        for seed in range(n_seeds):
             job = partial(run, dataset(graph), seed, **options)
             records.ensure(job, graph=graph, model=model, seed=seed)
 
-    for graph in GRAPHS:
-        ensure(graph, "default", run_depth)
-        ensure(graph, "GCN", run_gcn)
+    for graph, n_seeds in SEEDS.items():
+        ensure(graph, "default", n_seeds, run_depth)
+        ensure(graph, "GCN", n_seeds, run_gcn)
     for depth in TRUNCATIONS:
-        ensure("cora", f"default {depth}", run_depth, truncation=depth)
-        ensure("cora", f"GCN {depth}", run_gcn, depth=depth)
+        ensure("cora", f"default {depth}", VARIANT_SEEDS, run_depth, truncation=depth)
+        ensure("cora", f"GCN {depth}", VARIANT_SEEDS, run_gcn, depth=depth)
     for graph in CITATIONS:
-        ensure(graph, "printed, default", run_depth, **PAPER)
+        ensure(graph, "printed, default", SEEDS[graph], run_depth, **PAPER)
     for name, options in VARIANTS.items():
-        ensure("cora", name, run_depth, **options)
+        ensure("cora", name, VARIANT_SEEDS, run_depth, **options)
 
 
 def figures(records: Records, graph: str, model: str, figure: str = "accuracy") -> list[float]:
@@ -107,8 +108,8 @@ def figures(records: Records, graph: str, model: str, figure: str = "accuracy") 
 
 
 def report(records: Records) -> None:
-    def cell(graph: str, model: str, figure: str = "accuracy") -> str:
-        values = figures(records, graph, model, figure)
+    def cell(graph: str, model: str, figure: str = "accuracy", n_seeds: int | None = None) -> str:
+        values = figures(records, graph, model, figure)[:n_seeds]
         return mean_and_error(values) if values else ""
 
     models = {
@@ -121,14 +122,12 @@ def report(records: Records) -> None:
     }
     for figure, title in {"accuracy": "Accuracy", "ece": "Calibration error"}.items():
         rows = [
-            [name, *(cell(graph, model, figure + suffix) for graph in GRAPHS)]
+            [name, *(cell(graph, model, figure + suffix) for graph in SEEDS)]
             for name, (model, suffix) in models.items()
             if figure == "ece" or suffix != "_uncalibrated"
         ]
-        print_table([title, *GRAPHS], [*rows, ["The paper", *PUBLISHED[figure]]])
-    print_table(
-        ["", *GRAPHS], [["`scope`", *(cell(graph, "default", "scope") for graph in GRAPHS)]]
-    )
+        print_table([title, *SEEDS], [*rows, ["The paper", *PUBLISHED[figure]]])
+    print_table(["", *SEEDS], [["`scope`", *(cell(graph, "default", "scope") for graph in SEEDS)]])
     lines = {
         "`DepthGNN`'s accuracy": ("default", "accuracy"),
         "Its `scope`": ("default", "scope"),
@@ -140,7 +139,7 @@ def report(records: Records) -> None:
     ]
     print_table(["Truncation, on Cora", *map(str, TRUNCATIONS)], rows)
     rows = [
-        [name, *(cell("cora", m) for m in (name, f"printed, {name}"))]
+        [name, *(cell("cora", m, n_seeds=VARIANT_SEEDS) for m in (name, f"printed, {name}"))]
         for name in VARIANTS
         if not name.startswith("printed")
     ]

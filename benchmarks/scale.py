@@ -1,4 +1,4 @@
-"""Time, peak memory and accuracy of the learners and the GGN on large graphs, beside a GCN.
+"""Time, peak memory and accuracy from ten thousand to a million nodes, beside a GCN.
 
 python -m benchmarks.scale DATA_DIR
 """
@@ -24,8 +24,8 @@ from benchmarks.planted import Planted, planted
 from benchmarks.records import RESULTS, Records, print_table
 from dgl_bayes_gsl import LAG, DepthGNN, GraphGGN, NodeModel
 
-SIZES = ("10000", "100000")
-GRAPHS = (*SIZES, "hub", "coauthor_cs")
+SIZES = ("10000", "100000", "1000000")
+GRAPHS = (*SIZES, "hub", "coauthor_cs", "coauthor_physics")
 LEARNERS, GGNS = ("LAG", "DepthGNN"), ("diagonal GGN, blocks", "diagonal GGN, whole graph")
 METHODS = ("GCN", *LEARNERS, *GGNS)
 EPOCHS, HUB_DEGREE, BATCH_SIZE = 100, 100_000, 1024

@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import datasets
 from benchmarks.records import RESULTS, Records, mean_and_error, print_table
-from benchmarks.rows import ROWS, Row, figures, load, split_of
+from benchmarks.rows import ROWS, SCORED_ROWS, Row, figures, load, split_of
 from dgl_bayes_gsl import LAG, DepthGNN
 from dgl_bayes_gsl.structure.tempering import tempered_evidence
 
@@ -24,11 +24,8 @@ METHODS = ("likelihood only", "LAG")
 PRIORS = {f"prior {precision}": precision for precision in (0.03, 0.3, 1.0)}
 UNTRAINED = "untrained scorer"
 DEPTHS = ("DepthGNN, given", "DepthGNN, learned")
-ATTACKED = [name for name in ROWS if "attacked" in name]
-MAIN_ROWS = ("cora public", "citeseer public", "citeseer knn", "wisconsin given", *ATTACKED)
-N_SEEDS = 3
-# The priors and DepthGNN run on these rows.
-SIDE_ROWS = ("cora public", "cora attacked 25", "citeseer knn", "wisconsin given")
+# All but METHODS have fewer seeds. The priors and DepthGNN run on these rows.
+SIDE_ROWS, SIDE_SEEDS = ("cora public", "cora attacked 25", "citeseer knn", "wisconsin given"), 3
 DEPTH_ROWS = ("cora public", "cora attacked 25", "wisconsin given")
 
 
@@ -82,23 +79,27 @@ def report(records: Records) -> None:
     cells = {
         name: [gaps(column(name, "LAG"), column(name, other)) for other in ablations]
         + [column(name, "LAG", "ece")]
-        for name in MAIN_ROWS
+        for name in SCORED_ROWS
     }
     table = [[name, *map(mean_and_error, row)] for name, row in cells.items()]
     table.append(["Average", *map(average, zip(*cells.values(), strict=True))])
     print_table(["", *(f"LAG − {other}" for other in ablations), "LAG's calibration error"], table)
 
+    attacked = [name for name in SCORED_ROWS if "attacked" in name]
     aucs = [
-        [m, *(mean_and_error(column(n, m, "edge_auc"), 3) for n in ATTACKED)]
+        [m, *(mean_and_error(column(n, m, "edge_auc"), 3) for n in attacked)]
         for m in (UNTRAINED, *METHODS)
     ]
-    print_table(["ROC AUC for inserted edges", *ATTACKED], aucs)
+    print_table(["ROC AUC for inserted edges", *attacked], aucs)
     for names, methods, figure in (
         (SIDE_ROWS, ("LAG", *PRIORS), "test"),
         (SIDE_ROWS, ("LAG", *PRIORS), "ece"),
         (DEPTH_ROWS, ("LAG", *DEPTHS), "test"),
     ):
-        cells = [[m, *(mean_and_error(column(n, m, figure)) for n in names)] for m in methods]
+        cells = [
+            [m, *(mean_and_error(column(n, m, figure)[:SIDE_SEEDS]) for n in names)]
+            for m in methods
+        ]
         print_table(["Accuracy" if figure == "test" else "Calibration error", *names], cells)
 
 
@@ -108,7 +109,7 @@ def main() -> None:
     parser.add_argument(
         "--methods", nargs="*", default=[*METHODS, NO_OCCAM, UNTRAINED, *PRIORS, *DEPTHS]
     )
-    parser.add_argument("--rows", nargs="*", default=list(MAIN_ROWS))
+    parser.add_argument("--rows", nargs="*", default=list(SCORED_ROWS))
     parser.add_argument("--results", type=Path, default=RESULTS)
     arguments = parser.parse_args()
     # Weight decay drives unused weights into the denormal range, where arithmetic crawls.
@@ -116,8 +117,11 @@ def main() -> None:
     records = Records(arguments.results / "scored_accuracy.jsonl")
     for name in arguments.rows:
         for method in arguments.methods:
-            names = SIDE_ROWS if method in PRIORS else DEPTH_ROWS if method in DEPTHS else ROWS
-            for seed in range(N_SEEDS * (name in names)):
+            n_seeds = 3 if name == "coauthor_cs" else 10
+            if method not in METHODS:
+                names = SIDE_ROWS if method in PRIORS else DEPTH_ROWS if method in DEPTHS else ROWS
+                n_seeds = SIDE_SEEDS * (name in names)
+            for seed in range(n_seeds):
                 work = partial(run, arguments.data, ROWS[name], method, seed)
                 records.ensure(work, row=name, method=method, seed=seed)
     report(records)

@@ -61,9 +61,9 @@ def test_new_runs_come_before_baselines_whose_predictions_are_lost(harness, tmp_
         assert cached["predictions"].shape == (1797, 10)
 
 
-def test_rows_that_no_other_log_has_come_first(harness):
+def test_a_small_graph_gets_more_seeds(harness):
     runs = harness("--rows", "digits", "county_election", "--methods", "GCN")
-    assert [row for row, _, _ in runs] == ["county_election"] * 10 + ["digits"] * 3
+    assert [row for row, _, _ in runs] == ["digits"] * 3 + ["county_election"] * 10
 
 
 def test_an_unknown_target_is_in_no_mask(harness, tmp_path):

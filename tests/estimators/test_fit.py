@@ -296,8 +296,9 @@ def test_an_unrelated_graph_is_answered_from_what_carries_over(fitted):
 
 
 def test_many_wrong_labels_are_lightened_and_sound_ones_left_alone():
-    edges, feat, classes = planted(n=150)
-    is_wrong = np.arange(150) % 4 == 0
+    edges, feat, classes = planted(n=240)
+    shifts = np.resize([1, 0, 0, 0, 2, 0, 0, 0], 240)
+    is_wrong = shifts > 0
 
     def weights(labels):
         with mock.patch.object(fitting, "fit_members", wraps=fitting.fit_members) as spy:
@@ -305,6 +306,6 @@ def test_many_wrong_labels_are_lightened_and_sound_ones_left_alone():
         return spy.call_args.args[0].train.weight
 
     assert (weights(classes) == 1).all()
-    lightened = weights(noisy := (classes + is_wrong) % 3)
+    lightened = weights(noisy := (classes + shifts) % 3)
     assert lightened[is_wrong].mean() < 0.5 * lightened[~is_wrong].mean()
     np.testing.assert_allclose(np.bincount(noisy, lightened), np.bincount(noisy), rtol=1e-5)

@@ -85,6 +85,8 @@ def _conclude(
     if any(unlike) and _can_stand_in(targets.validation, scene, others):
         is_validation = torch.arange(len(trial.is_tried)) >= len(targets.train.ids)
         trial, unlike = trial._replace(is_tried=is_validation), Unlikeness(False, False)
+    from_folds = trial.is_tried[: len(targets.train.ids)]
+    trial = trial._replace(is_from_folds=bool(2 * from_folds.sum() > trial.is_tried.sum()))
     if unlike.in_graph:
         # Members that take the edges on trust do well on the labels, and only there.
         voters = [name for name in voters if not MEMBERS[name].trusts_edges] or voters

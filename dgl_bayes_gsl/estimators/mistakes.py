@@ -17,20 +17,23 @@ _LEAST_WEIGHT, _TEMPERATURE_WIDTH = 0.05, 0.7
 def with_mistakes_lightened(problem: Problem) -> Labelled:
     """The training labels. Each class keeps its total weight, so that a rare one is not starved."""
     train, kind = problem.train, problem.kind
-    # Between two classes, a mistake cannot be told from a hard node.
-    has_classes = kind.name == "classification" and kind.n_outputs > 2
-    if not (has_classes and _LEAST_LABELS <= len(train.ids) <= _MOST_LABELS):
+    if kind.name != "classification" or not _LEAST_LABELS <= len(train.ids) <= _MOST_LABELS:
+        return train
+    # The only label of its class cannot be predicted, and would pass for a mistake.
+    is_judged = kind.can_spare(train.labels)
+    _, labels, weight = train.where(is_judged)
+    if len(labels.unique()) < 3:  # Between two classes, a mistake looks like a hard node.
         return train
     left_out, base = process.fit(problem, None).held_out, kind.outputs_for(problem.average)
-    rate, soundness = mistakes(left_out, base, train.labels)
+    rate, soundness = mistakes(left_out[is_judged], base, labels, weight)
     if rate < _LEAST_RATE:
         return train
-    weight = train.weight * soundness.clamp(min=_LEAST_WEIGHT)
+    weight = train.weight.index_put((is_judged,), weight * soundness.clamp(min=_LEAST_WEIGHT))
     before, after = (train.labels.bincount(part)[train.labels] for part in (train.weight, weight))
     return train._replace(weight=weight * before / after)
 
 
-def mistakes(logits: Tensor, base: Tensor, labels: Tensor) -> tuple[float, Tensor]:
+def mistakes(logits: Tensor, base: Tensor, labels: Tensor, weight: Tensor) -> tuple[float, Tensor]:
     """The likeliest share of labels with a random other class, and each one's chance to be sound.
 
     The ``logits`` have not seen their labels. Their temperature around ``base`` is fitted too.
@@ -40,6 +43,6 @@ def mistakes(logits: Tensor, base: Tensor, labels: Tensor) -> tuple[float, Tenso
     right = probs[:, torch.arange(len(labels)), labels]
     sound = (1 - rates) * right
     either = sound + rates * (1 - right) / (logits.shape[1] - 1)
-    merits = either.log().sum(dim=2) - (logs / _TEMPERATURE_WIDTH).square() / 2
+    merits = (weight * either.log()).sum(dim=2) - (logs / _TEMPERATURE_WIDTH).square() / 2
     rate, temperature = divmod(int(merits.argmax()), len(logs))
     return float(rates[rate]), (sound / either)[rate, temperature]

@@ -28,6 +28,7 @@ class Trial(NamedTuple):
         variance: ``(n, 1)``, what the process expects of its errors.
         is_tried: Which labels every member has predicted.
         is_unlike: Whether those are unlike the nodes that are to be predicted.
+        is_from_folds: Whether most are training labels, which fits on fewer labels predicted.
     """
 
     known: Labelled
@@ -37,17 +38,19 @@ class Trial(NamedTuple):
     is_tried: Tensor
     base: Tensor
     is_unlike: bool = False
+    is_from_folds: bool = True
 
     def verdict(self, outputs: dict[str, Tensor], names: Sequence[str], kind: Kind) -> Verdict:
         ids, labels, weight = self.known.where(self.is_tried)
         tried = {name: outputs[name][self.is_tried] for name in names if name in outputs}
         some = slice(None, None, 1 + len(ids) * kind.n_outputs // _MAX_ENTRIES)
         sample = {name: part[some] for name, part in tried.items()}
+        refitted = [name for name in tried if MEMBERS[name].on_folds and MEMBERS[name].on_all]
         pool = Pool.fit(
             sample,
             self.base,
             lambda pooled: weight[some] * kind.losses(pooled, labels[some]),
-            [name for name in tried if MEMBERS[name].on_folds and MEMBERS[name].on_all],
+            refitted if self.is_from_folds else [],
             self.is_unlike,
         )
         if sample and len(ids) >= _MANY_LABELS:

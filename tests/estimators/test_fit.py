@@ -305,7 +305,9 @@ def test_many_wrong_labels_are_lightened_and_sound_ones_left_alone():
             estimator().fit(edges, feat, labels)
         return spy.call_args.args[0].train.weight
 
+    with_lone_classes = np.where(np.arange(240) < 30, 3 + np.arange(240), classes % 2)
     assert (weights(classes) == 1).all()
+    assert (weights(with_lone_classes) == 1).all()
     lightened = weights(noisy := (classes + shifts) % 3)
     assert lightened[is_wrong].mean() < 0.5 * lightened[~is_wrong].mean()
     np.testing.assert_allclose(np.bincount(noisy, lightened), np.bincount(noisy), rtol=1e-5)

@@ -162,7 +162,7 @@ def test_the_rate_of_mistakes_is_found_and_bayes_rule_gives_each_labels_chance(r
     labels = torch.multinomial(logits.softmax(dim=1), 1, generator=torch.Generator())[:, 0]
     moves = random.choice(3, 3000, p=[1 - rate, rate / 2, rate / 2])
     labels = (labels + torch.tensor(moves)) % 3
-    found, soundness = mistakes(logits, torch.zeros(3), labels)
+    found, soundness = mistakes(logits, torch.zeros(3), labels, torch.ones(3000))
     assert found == pytest.approx(rate, abs=0.025)
     channel = np.where(np.eye(3), 1 - rate, rate / 2)
     joint = logits.double().softmax(dim=1).numpy() * channel[labels]

@@ -12,9 +12,14 @@ from tests.estimators.data import EDGES, FEAT, LINKS, NAMES, TABLE, TARGETS, TRA
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _few_trees():
-    """On so few nodes, making the trees would take most of the time."""
-    with mock.patch.object(unlike, "_N_TREES", 20), mock.patch.object(forest, "_N_TREES", 30):
+def _few_trees_and_kernels():
+    """On so few nodes, making them would take most of the time."""
+    with (
+        mock.patch.object(unlike, "_N_TREES", 20),
+        mock.patch.object(forest, "_N_TREES", 30),
+        mock.patch("dgl_bayes_gsl.process.model._N_FOLDS", 2),
+        mock.patch("dgl_bayes_gsl.estimators.mistakes._LEAST_LABELS", 200),
+    ):
         yield
 
 

@@ -113,14 +113,14 @@ def test_no_seed_is_a_new_one_that_no_global_generator_gave():
     assert (first.predict_proba(None, FEAT) != second.predict_proba(None, FEAT)).any()
 
 
-def test_two_processes_give_what_one_gives(plain, monkeypatch):
+def test_two_processes_give_what_one_gives(monkeypatch):
     # Other processes do not see what conftest patches.
     monkeypatch.setattr("dgl_bayes_gsl.process.model._N_FOLDS", 5)
     try:
         model = estimator(n_jobs=2).fit(*INPUTS)
     finally:
         get_reusable_executor().shutdown()
-    expected = plain.predict_proba(EDGES, FEAT)
+    expected = estimator().fit(*INPUTS).predict_proba(EDGES, FEAT)
     np.testing.assert_allclose(model.predict_proba(EDGES, FEAT), expected, atol=1e-5)
 
 

@@ -15,18 +15,22 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import datasets
 from benchmarks.records import RESULTS, Records, mean_and_error, print_table
-from benchmarks.rows import ROWS, SCORED_ROWS, Row, figures, load, split_of
+from benchmarks.rows import ROWS, SCORED_ROWS, Row, figures, load, seeds_of, split_of
 from dgl_bayes_gsl import LAG, DepthGNN
 from dgl_bayes_gsl.structure.tempering import tempered_evidence
 
-NO_OCCAM = "no Occam term"
-METHODS = ("likelihood only", "LAG")
+ABLATIONS = NO_EVIDENCE, NO_OCCAM, UNTRAINED = (
+    "likelihood only",
+    "no Occam term",
+    "untrained scorer",
+)
 PRIORS = {f"prior {precision}": precision for precision in (0.03, 0.3, 1.0)}
-UNTRAINED = "untrained scorer"
 DEPTHS = ("DepthGNN, given", "DepthGNN, learned")
-# All but METHODS have fewer seeds. The priors and DepthGNN run on these rows.
-SIDE_ROWS, SIDE_SEEDS = ("cora public", "cora attacked 25", "citeseer knn", "wisconsin given"), 3
+PRIOR_ROWS = ("cora public", "cora attacked 25", "citeseer knn", "wisconsin given")
 DEPTH_ROWS = ("cora public", "cora attacked 25", "wisconsin given")
+# Each method, and the rows that it runs on.
+METHODS = dict.fromkeys(("LAG", *ABLATIONS), SCORED_ROWS)
+METHODS |= dict.fromkeys(PRIORS, PRIOR_ROWS) | dict.fromkeys(DEPTHS, DEPTH_ROWS)
 
 
 def without_occam_term(laplace: Any, scale: float) -> torch.Tensor:
@@ -38,9 +42,9 @@ def run(folder: Path, row: Row, method: str, seed: int) -> dict[str, Any]:
     data = load(folder, row)
     split, sizes = split_of(row, data, seed), (data.feat.shape[1], data.n_classes)
     torch.manual_seed(seed)
-    data = datasets.for_dgl(data)
+    data = datasets.for_dgl(data, dense=False)
     graph, feat, weight = data.graph, data.feat, None
-    objective = "likelihood" if method == "likelihood only" else "evidence"
+    objective = "likelihood" if method == NO_EVIDENCE else "evidence"
     model = LAG(*sizes, objective=objective, prior_precision=PRIORS.get(method))
     if method != "DepthGNN, given":
         cut_off = 0 if method == UNTRAINED else None
@@ -73,42 +77,36 @@ def report(records: Records) -> None:
         return [run[figure] for run in runs]
 
     def gaps(first: list[float], second: list[float]) -> list[float]:
-        return [a - b for a, b in zip(first, second, strict=False)]
+        return [a - b for a, b in zip(first, second, strict=True)]
 
-    ablations = "likelihood only", NO_OCCAM, UNTRAINED
     cells = {
-        name: [gaps(column(name, "LAG"), column(name, other)) for other in ablations]
+        name: [gaps(column(name, "LAG"), column(name, other)) for other in ABLATIONS]
         + [column(name, "LAG", "ece")]
         for name in SCORED_ROWS
     }
     table = [[name, *map(mean_and_error, row)] for name, row in cells.items()]
     table.append(["Average", *map(average, zip(*cells.values(), strict=True))])
-    print_table(["", *(f"LAG − {other}" for other in ablations), "LAG's calibration error"], table)
+    print_table(["", *(f"LAG − {other}" for other in ABLATIONS), "LAG's calibration error"], table)
 
     attacked = [name for name in SCORED_ROWS if "attacked" in name]
     aucs = [
         [m, *(mean_and_error(column(n, m, "edge_auc"), 3) for n in attacked)]
-        for m in (UNTRAINED, *METHODS)
+        for m in (UNTRAINED, NO_EVIDENCE, "LAG")
     ]
     print_table(["ROC AUC for inserted edges", *attacked], aucs)
     for names, methods, figure in (
-        (SIDE_ROWS, ("LAG", *PRIORS), "test"),
-        (SIDE_ROWS, ("LAG", *PRIORS), "ece"),
+        (PRIOR_ROWS, ("LAG", *PRIORS), "test"),
+        (PRIOR_ROWS, ("LAG", *PRIORS), "ece"),
         (DEPTH_ROWS, ("LAG", *DEPTHS), "test"),
     ):
-        cells = [
-            [m, *(mean_and_error(column(n, m, figure)[:SIDE_SEEDS]) for n in names)]
-            for m in methods
-        ]
+        cells = [[m, *(mean_and_error(column(n, m, figure)) for n in names)] for m in methods]
         print_table(["Accuracy" if figure == "test" else "Calibration error", *names], cells)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of npz graphs")
-    parser.add_argument(
-        "--methods", nargs="*", default=[*METHODS, NO_OCCAM, UNTRAINED, *PRIORS, *DEPTHS]
-    )
+    parser.add_argument("--methods", nargs="*", choices=METHODS, default=list(METHODS))
     parser.add_argument("--rows", nargs="*", default=list(SCORED_ROWS))
     parser.add_argument("--results", type=Path, default=RESULTS)
     arguments = parser.parse_args()
@@ -116,12 +114,8 @@ def main() -> None:
     torch.set_flush_denormal(True)
     records = Records(arguments.results / "scored_accuracy.jsonl")
     for name in arguments.rows:
-        for method in arguments.methods:
-            n_seeds = 3 if name == "coauthor_cs" else 10
-            if method not in METHODS:
-                names = SIDE_ROWS if method in PRIORS else DEPTH_ROWS if method in DEPTHS else ROWS
-                n_seeds = SIDE_SEEDS * (name in names)
-            for seed in range(n_seeds):
+        for method in (method for method in arguments.methods if name in METHODS[method]):
+            for seed in seeds_of(load(arguments.data, ROWS[name])):
                 work = partial(run, arguments.data, ROWS[name], method, seed)
                 records.ensure(work, row=name, method=method, seed=seed)
     report(records)

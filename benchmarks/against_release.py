@@ -74,9 +74,10 @@ def use_package(folder: Path) -> None:
         raise RuntimeError(f"Wanted the package in {folder}, but imported {found}.")
     import torch
 
+    from benchmarks.script import flush_denormals
+
     torch.set_num_threads(1)
-    # Weight decay drives unused weights into the denormal range, where arithmetic crawls.
-    torch.set_flush_denormal(True)
+    flush_denormals()
 
 
 def run_learner(folder: Path, case: Case, seed: int, warming: bool) -> Figures:

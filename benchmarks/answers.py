@@ -5,10 +5,8 @@ python -m benchmarks.answers DATA_DIR [--trials ...] [--seeds N]
 Scores, sets and the guard on unchanged data come from the log of ``benchmarks.estimators``.
 """
 
-import argparse
 import math
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,10 +14,11 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
+from benchmarks import script
 from benchmarks.datasets import Dataset, Split, random_split
 from benchmarks.estimators import by_row, fitted, predictions, report_figures, rounded
 from benchmarks.learners import baseline
-from benchmarks.records import RESULTS, Records, mean_and_error, print_table
+from benchmarks.records import Records, mean_and_error, print_table
 from benchmarks.rows import ROWS, load, merit, split_of
 
 CORA, ACM, DBLP, LASTFM = "cora public", "acm:20", "dblp:20", "lastfm_asia_bare"
@@ -169,15 +168,11 @@ def _shuffled(mask: Tensor) -> Tensor:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder of npz graphs")
+    parser = script.start(__doc__)
     parser.add_argument("--trials", nargs="*", choices=TRIALS, default=list(TRIALS))
     parser.add_argument("--rows", nargs="*", choices=SIX, default=SIX, metavar="ROW")
     parser.add_argument("--seeds", type=int, default=3, metavar="N")
-    parser.add_argument("--results", type=Path, default=RESULTS, help="the log's folder")
     arguments = parser.parse_args()
-    # Weight decay drives unused weights into the denormal range, where arithmetic crawls.
-    torch.set_flush_denormal(True)
     records = Records(arguments.results / "answers.jsonl")
     for seed in range(arguments.seeds):
         for trial in arguments.trials:

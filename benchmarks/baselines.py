@@ -1,182 +1,256 @@
-"""Plain networks, trained with Adam and stopped on the validation labels."""
+"""Baselines that are tuned on the validation labels. The networks run on LAG's own fast kernels.
 
-import copy
-import math
-from collections.abc import Callable
+Each takes a ``Dataset`` as ``rows.load`` gives it, and predicts for every node.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import dgl
+import numpy as np
+import scipy.sparse
+import scipy.sparse.linalg
 import torch
 import torch.nn.functional as F
-from dgl.nn import GraphConv
+from sklearn.decomposition import TruncatedSVD
+from sklearn.ensemble import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    HistGradientBoostingRegressor,
+)
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.neighbors import kneighbors_graph
+from sklearn.preprocessing import normalize, scale
 from torch import Tensor, nn
 
-from benchmarks.datasets import Split
-from dgl_bayes_gsl.nn.encoder import initial_weight
-from dgl_bayes_gsl.ops.sparse import compress, multiply, with_values
+from benchmarks import networks
+from benchmarks.datasets import Dataset, Split
+from benchmarks.rows import merit
+from dgl_bayes_gsl.data import FeatureScaler, list_edges
+from dgl_bayes_gsl.nn.hop import hop
+from dgl_bayes_gsl.nn.residual import ResidualSage
+from dgl_bayes_gsl.ops.sparse import compress
+
+# The features, the weight decay and the width. All but raw features are dropped in training.
+SEARCH = [
+    ("raw", 5e-4, 16),
+    ("raw", 5e-4, 64),
+    ("raw", 5e-3, 64),
+    ("as LAG's", 5e-5, 64),
+    ("as LAG's", 5e-4, 16),
+    ("as LAG's", 5e-4, 64),
+    ("unit length", 5e-4, 64),
+]
+# Measurements, which have hardly a zero, come in any units and are too few to drop.
+DENSE_SEARCH = [("standardised", 5e-4, 64), ("standardised", 5e-3, 64)]
+N_EIGENVECTORS = 128
+# The blocks, the dropout and the weight decay.
+SAGE_SEARCH = [(1, 0.5, 5e-3), (2, 0.5, 5e-4), (4, 0.2, 0.0)]
+# Trees get this many leading directions of wider features.
+TREE_WIDTH = 64
 
 
-class MLP(nn.Module):
-    """Two layers that ignore the graph."""
-
-    def __init__(self, in_feats: int, hidden: int, n_classes: int) -> None:
-        super().__init__()
-        self.layers = nn.Sequential(
-            nn.Linear(in_feats, hidden), nn.ReLU(), nn.Dropout(), nn.Linear(hidden, n_classes)
-        )
-
-    def forward(self, graph: dgl.DGLGraph, feat: Tensor) -> Tensor:
-        return self.layers(feat)
+class Fit(NamedTuple):
+    predictions: Tensor
+    setting: dict[str, Any]
 
 
-class StockGCN(nn.Module):
-    """Two of DGL's ``GraphConv`` layers on dense features, as its tutorials have it."""
-
-    def __init__(self, in_feats: int, hidden: int, n_classes: int) -> None:
-        super().__init__()
-        self.first, self.second = GraphConv(in_feats, hidden), GraphConv(hidden, n_classes)
-
-    def forward(
-        self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None
-    ) -> Tensor:
-        hidden = F.relu(self.first(graph, feat, edge_weight=edge_weight))
-        hidden = F.dropout(hidden, training=self.training)
-        return self.second(graph, hidden, edge_weight=edge_weight)
+def mlp(data: Dataset, split: Split) -> Fit:
+    return _best(_networks(data, None, split), data, split)
 
 
-class BlockGCN(StockGCN):
-    """The same network on a sampler's two blocks."""
-
-    def forward(self, blocks: list[dgl.DGLGraph], feat: Tensor) -> Tensor:
-        hidden = F.dropout(F.relu(self.first(blocks[0], feat)), training=self.training)
-        return self.second(blocks[1], hidden)
+def gcn(data: Dataset, split: Split) -> Fit:
+    return _best(_networks(data, _graph(data), split), data, split)
 
 
-class PaperGCN(nn.Module):
-    """Binary LAG's network on a fixed graph: two ``GraphConv`` layers, on dense or CSR features.
+def sage(data: Dataset, split: Split) -> Fit:
+    def fits() -> Iterator[Fit]:
+        graph, feat = list_edges(_graph(data).remove_self_loop(), None), _inputs(data)[-1]
+        feat = FeatureScaler(feat.shape[1])(_as_tensor(feat))
+        for blocks, dropout, decay in SAGE_SEARCH:
+            model = ResidualSage(feat.shape[1], data.n_classes, blocks, dropout)
+            predictions = _train(model, graph, feat, data, split, decay)
+            yield Fit(predictions, {"blocks": blocks})
 
-    The residual is a linear map of the input, added to the first layer before its LayerNorm.
-    """
-
-    def __init__(
-        self,
-        in_feats: int,
-        hidden: int,
-        n_classes: int,
-        residual: bool = False,
-        layer_norm: bool = False,
-    ) -> None:
-        super().__init__()
-        self.convolve = GraphConv(1, 1, weight=False, bias=False)
-        self.first_weight = initial_weight(in_feats, hidden)
-        self.first_bias = nn.Parameter(torch.zeros(hidden))
-        self.residual_weight = initial_weight(in_feats, hidden) if residual else None
-        self.norm = nn.LayerNorm(hidden) if layer_norm else nn.Identity()
-        self.dropout = nn.Dropout()
-        self.second_weight = initial_weight(hidden, n_classes)
-        self.second_bias = nn.Parameter(torch.zeros(n_classes))
-
-    def forward(self, graph: dgl.DGLGraph, feat: Tensor) -> Tensor:
-        hidden = self.convolve(graph, multiply(feat, self.first_weight)) + self.first_bias
-        if self.residual_weight is not None:
-            hidden = hidden + multiply(feat, self.residual_weight)
-        hidden = self.dropout(self.norm(hidden).relu())
-        return self.convolve(graph, hidden @ self.second_weight) + self.second_bias
+    return _best(fits(), data, split)
 
 
-class Input(nn.Module):
-    """A linear map of fixed features, by DepthGNN's own sparse product, so that times compare."""
+def propagation(data: Dataset, split: Split) -> Fit:
+    """Zhou et al.'s label propagation, for classes."""
 
-    def __init__(self, feat: Tensor, hidden: int, dropout: float) -> None:
-        super().__init__()
-        self.feat, self.dropout = compress(feat), dropout
-        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(feat.shape[1], hidden)))
+    def fits() -> Iterator[Fit]:
+        edges = networks.normalised(_graph(data).remove_self_loop())
+        known = F.one_hot(data.labels).float() * split.train[:, None]
+        for reach in (0.1, 0.5, 0.8, 0.9, 0.99):
+            scores = known
+            for _ in range(50):
+                scores = known.lerp(hop(edges, scores), reach)
+            yield Fit(F.normalize(scores + 1e-12, p=1), {"reach": reach})
 
-    def forward(self) -> Tensor:
-        feat = self.feat
-        if feat.is_sparse_csr:
-            feat = with_values(feat, F.dropout(feat.values(), self.dropout, self.training))
-        return multiply(feat, self.weight)
-
-
-class DeepGCN(nn.Module):
-    """Kipf and Welling's network, with ``depth`` convolutions."""
-
-    def __init__(self, feat: Tensor, n_classes: int, depth: int = 2, hidden: int = 64) -> None:
-        super().__init__()
-        self.input = Input(feat, hidden, dropout=0.5)
-        self.first = GraphConv(hidden, hidden, weight=False)
-        widths = [hidden] * (depth - 2) + [n_classes]
-        self.convs = nn.ModuleList(GraphConv(hidden, width) for width in widths)
-
-    def forward(self, graph: dgl.DGLGraph, feat: Tensor) -> Tensor:
-        state = self.first(graph, self.input())
-        for conv in self.convs:
-            state = conv(graph, F.dropout(state.relu(), 0.5, self.training))
-        return state
+    return _best(fits(), data, split)
 
 
-class ResidualGCN(nn.Module):
-    """Equation 1 without masks, between a linear map and a linear head."""
-
-    def __init__(
-        self, feat: Tensor, n_classes: int, depth: int, dropout: float, hidden: int = 64
-    ) -> None:
-        super().__init__()
-        self.input = Input(feat, hidden, dropout=0.0)
-        self.convs = nn.ModuleList(GraphConv(hidden, hidden) for _ in range(depth))
-        self.dropout = nn.Dropout(dropout)
-        self.head = nn.Linear(hidden, n_classes)
-
-    def forward(self, graph: dgl.DGLGraph, feat: Tensor) -> Tensor:
-        state = self.input().relu()
-        for conv in self.convs:
-            state = state + conv(graph, self.dropout(state)).relu()
-        return self.head(state)
+def trees(data: Dataset, split: Split) -> Fit:
+    """Extra trees on own and neighbours' features and degrees."""
+    kind = ExtraTreesRegressor if data.kind == "regression" else ExtraTreesClassifier
+    models = (
+        kind(200, min_samples_leaf=leaf, max_features=share, random_state=0)
+        for leaf, share in ((1, "sqrt"), (5, "sqrt"), (3, 0.3))
+    )
+    return _best(_on_table(models, data, split), data, split)
 
 
-def undirected_with_loops(graph: dgl.DGLGraph) -> dgl.DGLGraph:
-    return dgl.to_bidirected(graph).remove_self_loop().add_self_loop()
+def boosting(data: Dataset, split: Split) -> Fit:
+    """Boosted trees on the same columns, for values."""
+    models = (
+        HistGradientBoostingRegressor(learning_rate=rate, max_depth=depth, random_state=0)
+        for rate in (0.05, 0.15)
+        for depth in (3, None)
+    )
+    return _best(_on_table(models, data, split), data, split)
 
 
-def accuracy(scores: Tensor, labels: Tensor, mask: Tensor) -> float:
-    """In percent."""
-    return 100 * float((scores[mask].argmax(dim=1) == labels[mask]).double().mean())
+def ridge(data: Dataset, split: Split) -> Fit:
+    """Ridge regression on the features."""
+
+    def fits() -> Iterator[Fit]:
+        raw = data.feat.toarray().astype(float)
+        for features, feat in {"raw": raw, "standardised": scale(raw)}.items():
+            for alpha in np.logspace(-2, 5, 15):
+                model = Ridge(alpha).fit(feat[split.train], data.labels[split.train].numpy())
+                predictions = torch.as_tensor(model.predict(feat))
+                yield Fit(predictions, {"features": features, "alpha": alpha})
+
+    return _best(fits(), data, split)
 
 
-def train(
-    model: nn.Module,
-    graph: dgl.DGLGraph,
-    feat: Tensor,
-    labels: Tensor,
-    split: Split,
-    epochs: int = 200,
-    lr: float = 0.01,
-    weight_decay: float = 5e-4,
-    patience: int = 50,
-    every: int = 1,
-    loss: Callable[[Tensor, Tensor], Tensor] = F.cross_entropy,
-    score: Callable[[Tensor, Tensor, Tensor], float] = accuracy,
+def eigenvectors(data: Dataset, split: Split) -> Fit:
+    """A logistic regression for each label, on the graph's leading eigenvectors."""
+
+    def fits() -> Iterator[Fit]:
+        vectors, _ = _spectrum(data)
+        for features, feat in {"raw": vectors, "unit length": normalize(vectors)}.items():
+            for strength in np.logspace(-1, 2, 7):
+                model = OneVsRestClassifier(LogisticRegression(C=strength, max_iter=1000))
+                model.fit(feat[split.train], data.labels[split.train].numpy())
+                predictions = torch.as_tensor(model.predict_proba(feat))
+                yield Fit(predictions, {"features": features, "C": strength})
+
+    return _best(fits(), data, split)
+
+
+def _best(fits: Iterable[Fit], data: Dataset, split: Split) -> Fit:
+    return max(fits, key=lambda fit: merit(fit.predictions, data.labels, split.val))
+
+
+def _networks(data: Dataset, graph: dgl.DGLGraph | None, split: Split) -> Iterator[Fit]:
+    for feat in _inputs(data):
+        layouts = {
+            "raw": _as_tensor(feat),
+            "as LAG's": FeatureScaler(feat.shape[1])(_as_tensor(feat)),
+            "unit length": _as_tensor(normalize(feat)),
+        }
+        search = SEARCH
+        if feat is data.feat and feat.nnz > 0.9 * np.prod(feat.shape):
+            layouts["standardised"] = torch.as_tensor(scale(feat.toarray().astype(float))).float()
+            search = SEARCH + DENSE_SEARCH
+        for features, decay, width in search:
+            drops_features = features not in ("raw", "standardised")
+            model = networks.TwoLayers(
+                graph, (feat.shape[1], width, data.n_classes), drops_features
+            )
+            setting = {"features": features, "weight_decay": decay, "width": width}
+            yield Fit(_train(model, graph, layouts[features], data, split, decay), setting)
+
+
+def _train(
+    model: nn.Module, graph: Any, feat: Tensor, data: Dataset, split: Split, decay: float
 ) -> Tensor:
-    """Leave ``model`` in eval mode at its best validation ``score``, and return its logits.
+    loss, link = _loss_and_link(data, split)
 
-    That score is measured after ``every`` so many epochs.
-    """
-    optimiser = torch.optim.Adam(model.parameters(), lr, weight_decay=weight_decay)
-    best, best_epoch, best_state = (-math.inf, 0.0), 0, model.state_dict()
-    for epoch in range(epochs):
-        optimiser.zero_grad()
-        loss(model.train()(graph, feat)[split.train], labels[split.train]).backward()
-        optimiser.step()
-        if (epoch + 1) % every:
-            continue
-        with torch.no_grad():
-            logits = model.eval()(graph, feat)
-        val_loss = float(loss(logits[split.val], labels[split.val]))
-        merit = score(logits, labels, split.val), -val_loss
-        if merit > best:
-            best, best_epoch, best_state = merit, epoch, copy.deepcopy(model.state_dict())
-        elif epoch - best_epoch >= patience:
-            break
-    model.load_state_dict(best_state)
-    with torch.no_grad():
-        return model(graph, feat)
+    def score(outputs: Tensor, labels: Tensor, mask: Tensor) -> float:
+        return merit(link(outputs), labels, mask)
+
+    options = {"weight_decay": decay, "loss": loss, "score": score}
+    return link(networks.train(model, graph, feat, data.labels, split, **options))
+
+
+def _on_table(models: Iterable[Any], data: Dataset, split: Split) -> Iterator[Fit]:
+    adjacency = _graph(data).remove_self_loop().adj_external(scipy_fmt="csr").astype(float)
+    own = np.log1p(adjacency.sum(axis=1).A)
+    if data.feat is not None and data.feat.shape[1] > TREE_WIDTH:
+        directions = TruncatedSVD(TREE_WIDTH, random_state=0).fit_transform(normalize(data.feat))
+        own = np.hstack([own, directions])
+    elif data.feat is not None:
+        own = np.hstack([own, data.feat.toarray()])
+    mean = normalize(adjacency, "l1")
+    tables = [np.hstack([own, mean @ own, mean @ (mean @ own)])]
+    if data.feat is not None and data.feat.shape[1] > TREE_WIDTH:  # Single words may tell more.
+        tables.append(scipy.sparse.hstack([data.feat, tables[0]], "csr", "float32"))
+    for model in models:
+        for table in tables if getattr(model, "max_features", None) == "sqrt" else tables[:1]:
+            model.fit(table[split.train.numpy()], data.labels[split.train].numpy())
+            if data.kind == "regression":
+                predictions = model.predict(table)
+            else:
+                predictions = np.zeros((len(own), data.n_classes))
+                predictions[:, model.classes_] = model.predict_proba(table)
+            yield Fit(torch.as_tensor(predictions), {"columns": table.shape[1]})
+
+
+def _loss_and_link(
+    data: Dataset, split: Split
+) -> tuple[Callable[[Tensor, Tensor], Tensor], Callable[[Tensor], Tensor]]:
+    """The loss of a network's outputs, and what turns them into predictions."""
+    if data.kind == "classes":
+        return F.cross_entropy, partial(torch.softmax, dim=1)
+    if data.kind == "multilabel":
+        # Summed over a node's labels: against their mean, weight decay would prevail.
+        total = partial(F.binary_cross_entropy_with_logits, reduction="sum")
+        return lambda logits, flags: total(logits, flags.float()) / len(flags), torch.sigmoid
+    std, mean = torch.std_mean(data.labels[split.train])
+    return (
+        lambda outputs, values: F.mse_loss(outputs[:, 0], (values - mean) / std),
+        lambda outputs: mean + std * outputs[:, 0],
+    )
+
+
+def _inputs(data: Dataset) -> list[scipy.sparse.csr_matrix]:
+    """The features. In their absence, one-hot node ids, and eigenvectors with the degree."""
+    if data.feat is not None:
+        return [data.feat]
+    vectors, degree = _spectrum(data)
+    spectral = np.column_stack([vectors, scale(np.log1p(degree))])
+    return [scipy.sparse.identity(len(degree), format="csr"), scipy.sparse.csr_matrix(spectral)]
+
+
+def _spectrum(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """The normalised adjacency's leading eigenvectors, at mean square row length 1, and degrees."""
+    adjacency = _graph(data).remove_self_loop().adj_external(scipy_fmt="csr").astype(float)
+    degree = adjacency.sum(axis=1).A1
+    # Adding the mean degree keeps the vectors from settling on small, loosely attached parts.
+    factor = scipy.sparse.diags((degree + degree.mean()) ** -0.5)
+    start = np.random.default_rng(0).random(len(degree))
+    _, vectors = scipy.sparse.linalg.eigsh(
+        factor @ adjacency @ factor, N_EIGENVECTORS, which="LA", v0=start
+    )
+    return vectors * (len(degree) / N_EIGENVECTORS) ** 0.5, degree
+
+
+def _graph(data: Dataset) -> dgl.DGLGraph:
+    edges = data.graph
+    if edges is None:
+        feat = data.feat.toarray()
+        edges = np.stack(kneighbors_graph(feat, data.k, metric="cosine").nonzero())
+        # A row of zeros has no direction, and so no neighbours.
+        edges = torch.as_tensor(edges[:, feat.any(axis=1)[edges].all(axis=0)]).long()
+    return networks.undirected_with_loops(dgl.graph(tuple(edges), num_nodes=len(data.labels)))
+
+
+def _as_tensor(feat: scipy.sparse.csr_matrix) -> Tensor:
+    feat = feat.sorted_indices()
+    places = (torch.as_tensor(part).long() for part in (feat.indptr, feat.indices))
+    values = torch.as_tensor(feat.data).float()
+    return compress(torch.sparse_csr_tensor(*places, values, feat.shape, check_invariants=True))

@@ -20,7 +20,7 @@ from laplace import Laplace
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from benchmarks import baselines, datasets
+from benchmarks import datasets, networks, script
 from benchmarks import paper_settings as paper
 from benchmarks.records import print_table
 from dgl_bayes_gsl import LAG, GraphGGN, NodeModel, log_evidence, node_predictive, reweight_for_norm
@@ -29,7 +29,7 @@ from dgl_bayes_gsl import LAG, GraphGGN, NodeModel, log_evidence, node_predictiv
 class DenseCopy(nn.Module):
     """The same GCN on a dense adjacency. Its first aggregation is done once, to favour it."""
 
-    def __init__(self, gnn: baselines.StockGCN, adjacency: Tensor, feat: Tensor) -> None:
+    def __init__(self, gnn: networks.StockGCN, adjacency: Tensor, feat: Tensor) -> None:
         super().__init__()
         self.gnn = gnn
         self.adjacency = adjacency / (adjacency.sum(0) * adjacency.sum(1)[:, None]).sqrt()
@@ -108,11 +108,11 @@ class Workload:
 
     def __init__(self, data: datasets.Dataset, seed: int = 0, name: str | None = None) -> None:
         torch.manual_seed(seed)
-        self.graph, self.feat = baselines.undirected_with_loops(data.graph), data.feat
+        self.graph, self.feat = networks.undirected_with_loops(data.graph), data.feat
         self.ids = datasets.random_split(len(data.feat), seed).train.nonzero()[:, 0]
         self.labels = data.labels[self.ids]
         sizes = data.feat.shape[1], data.n_classes
-        self.gnn = NETWORKS[name](*sizes) if name else baselines.StockGCN(sizes[0], 64, sizes[1])
+        self.gnn = NETWORKS[name](*sizes) if name else networks.StockGCN(sizes[0], 64, sizes[1])
         self.nodes = NodeModel(self.gnn, self.graph, self.feat)
         self.optimiser = torch.optim.Adam(self.gnn.parameters(), 0.01, weight_decay=5e-4)
 
@@ -162,7 +162,7 @@ def main() -> None:
     parser.add_argument("--layers", nargs="*", choices=NETWORKS, help="compare kinds of layer")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
+    script.flush_denormals()
     data = datasets.load(arguments.data / "cora.npz")
     if arguments.layers is not None:
         labels = [f"{n} labels: {unit}" for n in ("60 %", FEW_LABELS) for unit in ("s", "speed-up")]

@@ -3,7 +3,6 @@
 Usage: python -m benchmarks.depth_accuracy DATA_FOLDER
 """
 
-import argparse
 import copy
 from functools import cache, partial
 from pathlib import Path
@@ -13,9 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from benchmarks import baselines
+from benchmarks import networks, script
 from benchmarks.datasets import Dataset, Split, load, per_class_split
-from benchmarks.records import RESULTS, Records, mean_and_error, print_table
+from benchmarks.records import Records, mean_and_error, print_table
 from dgl_bayes_gsl import DepthGNN
 from dgl_bayes_gsl.likelihoods import Classes
 from dgl_bayes_gsl.metrics import calibration_error
@@ -47,7 +46,7 @@ def split_of(data: Dataset, seed: int) -> Split:
 
 def score(probs: Tensor, data: Dataset, split: Split, suffix: str = "") -> dict[str, float]:
     error = 100 * calibration_error(probs[split.test], data.labels[split.test])
-    accuracy = baselines.accuracy(probs, data.labels, split.test)
+    accuracy = networks.accuracy(probs, data.labels, split.test)
     return {f"accuracy{suffix}": round(accuracy, 2), f"ece{suffix}": round(error, 2)}
 
 
@@ -74,9 +73,9 @@ def run_depth(data: Dataset, seed: int, **options: Any) -> dict[str, float]:
 def run_gcn(data: Dataset, seed: int, depth: int = 2) -> dict[str, float]:
     """A GCN, stopped and calibrated on the same validation labels."""
     torch.manual_seed(seed)
-    split, graph = split_of(data, seed), baselines.undirected_with_loops(data.graph)
-    model = baselines.DeepGCN(F.normalize(data.feat), data.n_classes, depth)
-    logits = baselines.train(model, graph, data.feat, data.labels, split)
+    split, graph = split_of(data, seed), networks.undirected_with_loops(data.graph)
+    model = networks.DeepGCN(F.normalize(data.feat), data.n_classes, depth)
+    logits = networks.train(model, graph, data.feat, data.labels, split)
     likelihood, held_out = Classes(data.n_classes), data.labels[split.val]
     likelihood.calibrate(logits[None, split.val], held_out, torch.ones(len(held_out)))
     uncalibrated = score(logits.softmax(dim=1), data, split, "_uncalibrated")
@@ -147,10 +146,9 @@ def report(records: Records) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of npz graphs")
-    records = Records(RESULTS / "depth_accuracy.jsonl")
-    run_all(records, parser.parse_args().data)
+    arguments = script.start(__doc__).parse_args()
+    records = Records(arguments.results / "depth_accuracy.jsonl")
+    run_all(records, arguments.data)
     report(records)
 
 

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from dgl.nn import GraphConv
 
-from benchmarks import baselines
+from benchmarks import networks, script
 from benchmarks.datasets import Dataset, random_split
-from benchmarks.records import RESULTS, Records, mean_and_error, print_table
+from benchmarks.records import Records, mean_and_error, print_table
 from dgl_bayes_gsl import DepthGNN
 
 PLANTED_DEPTHS, PLANTED_SEEDS = [0, 1, 2, 4], 10
@@ -32,7 +32,7 @@ def planted(depth: int, n_nodes: int = 2000, degree: int = 4, n_feats: int = 8) 
     feat = torch.randn(n_nodes, n_feats)
     hop, signal = GraphConv(1, 1, weight=False, bias=False), feat[:, :1]
     for _ in range(depth):
-        signal = hop(baselines.undirected_with_loops(graph), signal)
+        signal = hop(networks.undirected_with_loops(graph), signal)
     return Dataset(graph, feat, (signal[:, 0] > 0).long(), [])
 
 
@@ -55,7 +55,7 @@ def run(name: str | int, seed: int, **options: Any) -> dict[str, Any]:
     return {
         "scope": model.scope(*inputs),
         "equation_10": int(model.active_hops(*inputs).median()),
-        "accuracy": round(baselines.accuracy(model.predict(*inputs), data.labels, split.test), 2),
+        "accuracy": round(networks.accuracy(model.predict(*inputs), data.labels, split.test), 2),
         "majority": round(100 * int(test_labels.bincount().max()) / len(test_labels), 2),
         "pi": [round(pi, 3) for pi in model.hop_probabilities().tolist()],
     }
@@ -73,7 +73,8 @@ def report(records: Records) -> None:
 
 
 def main() -> None:
-    records = Records(RESULTS / "depth_scope.jsonl")
+    arguments = script.start(__doc__, reads_data=False).parse_args()
+    records = Records(arguments.results / "depth_scope.jsonl")
     for name, hop, truncation, n_seeds in CASES:
         for seed in range(n_seeds):
             job = partial(run, name, seed, hop=hop, truncation=truncation)

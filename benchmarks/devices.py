@@ -15,6 +15,7 @@ from laplace import Laplace
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
+from benchmarks import script
 from benchmarks.planted import Planted, planted_edges
 from benchmarks.records import print_table
 from dgl_bayes_gsl import LAG, DepthGNN, GraphGGN, NodeModel
@@ -103,8 +104,7 @@ def main() -> None:
             parser.error(f"{device} is not a CUDA device of this machine")
         print(f"{device}: {torch.cuda.get_device_name(device)}, torch {torch.__version__}\n")
     torch.set_num_threads(1)
-    # Weight decay drives unused weights into the denormal range, where arithmetic crawls.
-    torch.set_flush_denormal(True)
+    script.flush_denormals()
     rows = []
     for n_nodes, method in itertools.product(arguments.nodes, arguments.methods):
         data = planted_edges(n_nodes)

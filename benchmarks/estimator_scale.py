@@ -3,16 +3,15 @@
 python -m benchmarks.estimator_scale
 """
 
-import argparse
 import time
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 
+from benchmarks import script
 from benchmarks.planted import planted_edges
-from benchmarks.records import RESULTS, Records, print_table
+from benchmarks.records import Records, print_table
 from benchmarks.scale import in_new_process, peak_gib
 from dgl_bayes_gsl import NodeClassifier
 
@@ -30,8 +29,7 @@ def fit(n_nodes: int) -> dict[str, Any]:
 
 
 def measure(n_nodes: int) -> dict[str, Any]:
-    # Weight decay drives unused weights into the denormal range, where arithmetic crawls.
-    torch.set_flush_denormal(True)
+    script.flush_denormals()
     fit(WARM_UP_NODES)  # Loads the compiled loops.
     return fit(n_nodes)
 
@@ -47,9 +45,8 @@ def report(records: Records) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = script.start(__doc__, reads_data=False)
     parser.add_argument("--nodes", type=int, nargs="*", default=SIZES)
-    parser.add_argument("--results", type=Path, default=RESULTS, help="the log's folder")
     arguments = parser.parse_args()
     records = Records(arguments.results / "estimator_scale.jsonl")
     for n_nodes in arguments.nodes:

@@ -5,20 +5,19 @@ python -m benchmarks.estimators DATA_DIR [--rows ...] [--seeds N]
 One fit gives the pool, each member alone, the pool without each, and the figures of its report.
 """
 
-import argparse
 import warnings
 from collections import defaultdict
-from pathlib import Path
+from functools import partial
 from statistics import mean, median
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from benchmarks import script
 from benchmarks.datasets import Dataset, Split
-from benchmarks.learners import BASELINES, CACHE, cache_path, gap
-from benchmarks.records import RESULTS, Records, mean_and_error, print_table
+from benchmarks.learners import BASELINES, gap
+from benchmarks.records import Records, mean_and_error, print_table
 from benchmarks.rows import DESIGN_ROWS, ROWS, figures, load, merit, seeds_of, split_of
 from dgl_bayes_gsl import NodeClassifier, NodeRegressor
 from dgl_bayes_gsl.estimators.members import MEMBERS
@@ -67,7 +66,7 @@ def report_figures(model: Any, data: Dataset, test: Tensor) -> dict[str, Any]:
     }
 
 
-def run(data: Dataset, split: Split, seed: int, path: Path) -> dict[str, Any]:
+def run(data: Dataset, split: Split, seed: int) -> dict[str, Any]:
     model, outcome = fitted(data, split.train, seed)
     trial, voters, kind = outcome.trial, outcome.voters, model._kind
 
@@ -83,10 +82,6 @@ def run(data: Dataset, split: Split, seed: int, path: Path) -> dict[str, Any]:
         alone = {name: score_of([name]) for name in trial.outputs}
         without = {name: score_of([other for other in voters if other != name]) for name in voters}
     pooled = predictions(model, data)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    members = {name: outcome.opinions[name].numpy() for name in trial.outputs}
-    members |= {f"{name} held out": outputs.numpy() for name, outputs in trial.outputs.items()}
-    np.savez_compressed(path, predictions=pooled.float().numpy(), base=trial.base, **members)
     parts = {"alone": alone, "without": without, "weights": outcome.report.members}
     own = report_figures(model, data, split.test)
     return figures(pooled, data.labels, split) | rounded(parts | own)
@@ -153,24 +148,18 @@ def _for_all_classes(model: Any, data: Dataset, columns: Tensor) -> Tensor:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder of npz graphs")
+    parser = script.start(__doc__)
     rows = list(dict.fromkeys([*DESIGN_ROWS, *ROWS]))
     parser.add_argument("--rows", nargs="*", choices=ROWS, default=rows, metavar="ROW")
     parser.add_argument("--seeds", type=int, default=10, metavar="N", help="only the first N")
-    parser.add_argument("--results", type=Path, default=RESULTS, help="the log's folder")
-    parser.add_argument("--cache", type=Path, default=CACHE, help="the predictions' folder")
     arguments = parser.parse_args()
-    # Weight decay drives unused weights into the denormal range, where arithmetic crawls.
-    torch.set_flush_denormal(True)
     records = Records(arguments.results / "estimators.jsonl")
     for seed in range(arguments.seeds):
         for row in arguments.rows:
             data = load(arguments.data, ROWS[row])
-            if seed in seeds_of(data) and not records.select(row=row, seed=seed):
-                path = cache_path(arguments.cache, row, "estimator", seed)
-                result = run(data, split_of(ROWS[row], data, seed), seed, path)
-                records.append({"row": row, "seed": seed} | result)
+            if seed in seeds_of(data):
+                work = partial(run, data, split_of(ROWS[row], data, seed), seed)
+                records.ensure(work, row=row, seed=seed)
     report(records)
 
 

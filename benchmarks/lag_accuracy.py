@@ -3,13 +3,11 @@
 python -m benchmarks.lag_accuracy DATA_DIR
 """
 
-import argparse
 import copy
 import itertools
 import math
 import statistics
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import dgl
@@ -17,10 +15,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from benchmarks import baselines, datasets
+from benchmarks import datasets, networks, script
 from benchmarks import paper_settings as paper
 from benchmarks.datasets import Dataset, Split
-from benchmarks.records import RESULTS, Records, mean_and_error, print_table
+from benchmarks.records import Records, mean_and_error, print_table
 from dgl_bayes_gsl import LAG
 from dgl_bayes_gsl.data import list_edges
 from dgl_bayes_gsl.data.neighbours import nearest_neighbours
@@ -36,7 +34,7 @@ SPLITS_AT_THE_AUTHORS_DECAY = 3
 
 def figures(scores: Tensor, data: Dataset, split: Split) -> dict[str, float]:
     masks = {"val": split.val, "test": split.test}
-    return {key: round(baselines.accuracy(scores, data.labels, m), 2) for key, m in masks.items()}
+    return {key: round(networks.accuracy(scores, data.labels, m), 2) for key, m in masks.items()}
 
 
 def share_of_pairs(data: Dataset, start: str, options: dict[str, Any]) -> float:
@@ -87,14 +85,12 @@ def run_baseline(data: Dataset, split: Split, start: str, name: str, method: str
     if start == "knn":
         near = nearest_neighbours(data.feat, 3, options["metric"])
         graph = dgl.graph(near, num_nodes=len(data.feat))
-    graph = baselines.undirected_with_loops(graph)
+    graph = networks.undirected_with_loops(graph)
     if method == "MLP":
-        model = baselines.MLP(*sizes)
+        model = networks.TwoLayers(None, sizes)
     else:
-        model = baselines.PaperGCN(
-            *sizes, residual=options["residual"], layer_norm=options["layer_norm"]
-        )
-    logits = baselines.train(model, graph, compress(data.feat), data.labels, split)
+        model = networks.TwoLayers(graph, sizes, False, options["residual"], options["layer_norm"])
+    logits = networks.train(model, graph, compress(data.feat), data.labels, split)
     return {"validation": figures(logits, data, split)}
 
 
@@ -140,14 +136,10 @@ def report(records: Records) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder of npz graphs")
+    parser = script.start(__doc__)
     parser.add_argument("--splits", type=int, nargs="*", default=range(10))
     parser.add_argument("--graphs", nargs="*", default=paper.GRAPHS)
-    parser.add_argument("--results", type=Path, default=RESULTS)
     arguments = parser.parse_args()
-    # Weight decay drives unused weights into the denormal range, where arithmetic crawls.
-    torch.set_flush_denormal(True)
     records = Records(arguments.results / "lag_accuracy.jsonl")
     decays = Records(arguments.results / "lag_edge_decay.jsonl")
     data = {name: datasets.load(arguments.data / f"{name}.npz") for name in arguments.graphs}

@@ -3,7 +3,6 @@
 python -m benchmarks.laplace_gnn DATA_DIR
 """
 
-import argparse
 import time
 from functools import partial
 from pathlib import Path
@@ -12,8 +11,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from benchmarks import baselines, datasets, rows
-from benchmarks.records import RESULTS, Records, mean_and_error, print_table
+from benchmarks import datasets, networks, rows, script
+from benchmarks.records import Records, mean_and_error, print_table
 from benchmarks.user_networks import NETWORKS, STOPS, trained
 from dgl_bayes_gsl import LaplaceGNN
 from dgl_bayes_gsl.likelihoods.base import best_scale
@@ -26,7 +25,7 @@ METHODS = "Plain", "LaplaceGNN", "Temperature, validation", "LaplaceGNN, validat
 
 def run(folder: Path, cache: Path, row: str, network: str, seed: int, stop: str) -> dict[str, Any]:
     data = rows.load(folder, rows.ROWS[row])
-    graph = baselines.undirected_with_loops(datasets.for_dgl(data, dense=False).graph)
+    graph = networks.undirected_with_loops(datasets.for_dgl(data, dense=False).graph)
     feat, labels = compress(from_scipy(data.feat).float()), data.labels
     split = rows.split_of(rows.ROWS[row], data, seed)
     torch.manual_seed(seed)
@@ -45,7 +44,7 @@ def run(folder: Path, cache: Path, row: str, network: str, seed: int, stop: str)
     )
     for method, p in zip(METHODS, probs, strict=True):
         result[method] = {
-            "accuracy": round(baselines.accuracy(p, labels, split.test), 2),
+            "accuracy": round(networks.accuracy(p, labels, split.test), 2),
             "ece": round(100 * calibration_error(p[split.test], labels[split.test]), 2),
             "val_ece": round(100 * calibration_error(p[split.val], labels[split.val]), 2),
         }
@@ -55,10 +54,10 @@ def run(folder: Path, cache: Path, row: str, network: str, seed: int, stop: str)
 def report(records: Records, names: list[str], stop: str) -> None:
     """The errors are over seeds, each of which is a mean over the graphs and networks shown."""
 
-    def cell(graphs: list[str], networks: list[str], *keys: str) -> str:
+    def cell(graphs: list[str], kinds: list[str], *keys: str) -> str:
         by_seed: dict[int, list[float]] = {}
         for record in records.select(stop=stop):
-            if record["row"] in graphs and record["network"] in networks:
+            if record["row"] in graphs and record["network"] in kinds:
                 value: Any = record
                 for key in keys:
                     value = value[key]
@@ -74,15 +73,13 @@ def report(records: Records, names: list[str], stop: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder of npz graphs")
+    parser = script.start(__doc__)
     parser.add_argument("--rows", nargs="+", default=list(ROWS), choices=rows.ROWS)
     parser.add_argument("--stop", choices=STOPS, default="last", help="the epoch that is kept")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--cache", type=Path, default=Path(__file__).parent / "cache" / "networks")
     arguments = parser.parse_args()
-    torch.set_flush_denormal(True)
-    records = Records(RESULTS / "laplace_gnn.jsonl")
+    records = Records(arguments.results / "laplace_gnn.jsonl")
     for seed in range(arguments.seeds):
         for row in arguments.rows:
             for network in NETWORKS:

@@ -5,7 +5,6 @@ python -m benchmarks.pictures DATA_DIR
 Only missing pictures are drawn, so delete one along with the log that it shows.
 """
 
-import argparse
 import math
 import statistics
 from pathlib import Path
@@ -15,9 +14,9 @@ import matplotlib.pyplot as plt
 import torch
 from scipy.stats import spearmanr
 
-from benchmarks import baselines, datasets, depth_accuracy, scale
+from benchmarks import datasets, depth_accuracy, networks, scale, script
 from benchmarks import paper_settings as paper
-from benchmarks.records import RESULTS, Records, print_table
+from benchmarks.records import Records, print_table
 from dgl_bayes_gsl import DepthGNN, plots
 from dgl_bayes_gsl.ops.sparse import compress
 
@@ -41,9 +40,9 @@ def follow_evidence(folder: Path) -> dict[str, Any]:
 
     def fresh_accuracy(graph: Any, seed: int) -> float:
         torch.manual_seed(seed)
-        gcn = baselines.PaperGCN(data.feat.shape[1], 64, data.n_classes)
-        logits = baselines.train(gcn, graph, compress(data.feat), data.labels, split)
-        return baselines.accuracy(logits, data.labels, split.test)
+        gcn = networks.TwoLayers(graph, (data.feat.shape[1], 64, data.n_classes))
+        logits = networks.train(gcn, graph, compress(data.feat), data.labels, split)
+        return networks.accuracy(logits, data.labels, split.test)
 
     columns = {key: [r[key] for r, _ in checkpoints] for key in ("epoch", "evidence", "val_loss")}
     fresh = [
@@ -130,13 +129,11 @@ def report(records: Records) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder of npz graphs")
-    folder, records = parser.parse_args().data, Records(RESULTS / "pictures.jsonl")
-    torch.set_flush_denormal(True)
+    arguments = script.start(__doc__).parse_args()
+    folder, records = arguments.data, Records(arguments.results / "pictures.jsonl")
     records.ensure(lambda: follow_evidence(folder), graph="texas")
     for name, (log, draw) in PICTURES.items():
-        image, shown = IMAGES / f"{name}.png", Records(RESULTS / f"{log}.jsonl")
+        image, shown = IMAGES / f"{name}.png", Records(arguments.results / f"{log}.jsonl")
         if not image.exists():
             draw(shown, folder).savefig(image, dpi=100)
     report(records)

@@ -3,7 +3,6 @@
 python -m benchmarks.scale DATA_DIR
 """
 
-import argparse
 import itertools
 import multiprocessing
 import resource
@@ -19,9 +18,9 @@ from dgl.dataloading import MultiLayerFullNeighborSampler
 from laplace import Laplace
 from torch.utils.data import DataLoader, TensorDataset
 
-from benchmarks import baselines, datasets
+from benchmarks import datasets, networks, script
 from benchmarks.planted import Planted, planted
-from benchmarks.records import RESULTS, Records, print_table
+from benchmarks.records import Records, print_table
 from dgl_bayes_gsl import LAG, DepthGNN, GraphGGN, NodeModel
 
 SIZES = ("10000", "100000", "1000000")
@@ -46,10 +45,10 @@ def work(method: str, data: Any, split: datasets.Split, epochs: int) -> torch.Te
         model.fit(graph, feat, labels, split.train, epochs=epochs, progress=False)
         return model.predict(graph, feat)
     in_blocks, graph = method.endswith("blocks"), graph.add_self_loop()
-    network = baselines.BlockGCN if in_blocks else baselines.StockGCN
+    network = networks.BlockGCN if in_blocks else networks.StockGCN
     gcn = network(feat.shape[1], 64, data.n_classes)
     if method == "GCN":
-        return baselines.train(gcn, graph, feat, labels, split, epochs, patience=epochs, every=5)
+        return networks.train(gcn, graph, feat, labels, split, epochs, patience=epochs, every=5)
     sampler = MultiLayerFullNeighborSampler(2) if in_blocks else None
     nodes, ids = NodeModel(gcn, graph, feat, sampler=sampler), split.train.nonzero().flatten()
     la = Laplace(nodes, "classification", "all", "diag", backend=GraphGGN)
@@ -69,8 +68,7 @@ def peak_gib() -> float:
 
 
 def measure(folder: Path, graph: str, method: str) -> dict[str, Any]:
-    # Weight decay drives unused weights into the denormal range, where arithmetic crawls.
-    torch.set_flush_denormal(True)
+    script.flush_denormals()
     small = planted(500)
     work(method, small, small.standard_splits[0], 15)  # Loads the compiled loops.
     idle = peak_gib()
@@ -84,13 +82,13 @@ def measure(folder: Path, graph: str, method: str) -> dict[str, Any]:
     start = time.process_time()
     scores = work(method, data, split, EPOCHS)
     seconds = time.process_time() - start
-    accuracy = None if scores is None else baselines.accuracy(scores, data.labels, split.test)
+    accuracy = None if scores is None else networks.accuracy(scores, data.labels, split.test)
     return {"seconds": seconds, "peak": peak_gib(), "idle": idle, "accuracy": accuracy}
 
 
 def measure_many_classes(method: str) -> dict[str, Any]:
     """A short fit, which has the peak of a long one, with ``predict`` and ``uncertainty``."""
-    torch.set_flush_denormal(True)
+    script.flush_denormals()
     torch.manual_seed(0)
     n_nodes, n_classes, n_labels = MANY_CLASSES
     labels, (src, dst) = torch.arange(n_nodes) % n_classes, torch.randint(n_nodes, (2, 5 * n_nodes))
@@ -139,11 +137,9 @@ def report(records: Records) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder of npz graphs")
+    parser = script.start(__doc__)
     parser.add_argument("--graphs", nargs="*", default=GRAPHS)
     parser.add_argument("--methods", nargs="*", default=METHODS)
-    parser.add_argument("--results", type=Path, default=RESULTS)
     arguments = parser.parse_args()
     records = Records(arguments.results / "scale.jsonl")
     for graph, method in itertools.product(arguments.graphs, arguments.methods):

@@ -3,7 +3,6 @@
 python -m benchmarks.scored_accuracy DATA_DIR
 """
 
-import argparse
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,8 @@ import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 
-from benchmarks import datasets
-from benchmarks.records import RESULTS, Records, mean_and_error, print_table
+from benchmarks import datasets, script
+from benchmarks.records import Records, mean_and_error, print_table
 from benchmarks.rows import ROWS, SCORED_ROWS, Row, figures, load, seeds_of, split_of
 from dgl_bayes_gsl import LAG, DepthGNN
 from dgl_bayes_gsl.structure.tempering import tempered_evidence
@@ -104,14 +103,10 @@ def report(records: Records) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder of npz graphs")
+    parser = script.start(__doc__)
     parser.add_argument("--methods", nargs="*", choices=METHODS, default=list(METHODS))
     parser.add_argument("--rows", nargs="*", default=list(SCORED_ROWS))
-    parser.add_argument("--results", type=Path, default=RESULTS)
     arguments = parser.parse_args()
-    # Weight decay drives unused weights into the denormal range, where arithmetic crawls.
-    torch.set_flush_denormal(True)
     records = Records(arguments.results / "scored_accuracy.jsonl")
     for name in arguments.rows:
         for method in (method for method in arguments.methods if name in METHODS[method]):

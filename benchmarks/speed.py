@@ -3,7 +3,6 @@
 python -m benchmarks.speed DATA_DIR
 """
 
-import argparse
 import statistics
 import time
 from collections.abc import Callable
@@ -17,12 +16,11 @@ from pyro.infer import SVI, Trace_ELBO
 from pyro.optim import Adam
 from torch import Tensor
 
-from benchmarks import baselines
+from benchmarks import networks, script
 from benchmarks.datasets import Dataset, load
 from benchmarks.depth_accuracy import split_of
 from benchmarks.depth_scope import planted
-from benchmarks.records import RESULTS, Records, print_table
-from benchmarks.scored_baselines import TwoLayers
+from benchmarks.records import Records, print_table
 from dgl_bayes_gsl import LAG, DepthGNN, NodeClassifier
 from dgl_bayes_gsl.ops.sparse import compress
 
@@ -35,8 +33,8 @@ def svi_step(data: Dataset, train: Tensor, model: DepthGNN, n_particles: int = 1
 
 
 def gcn_step(data: Dataset, train: Tensor, depth: int, dropout: float) -> Step:
-    model = baselines.ResidualGCN(F.normalize(data.feat), data.n_classes, depth, dropout)
-    graph = baselines.undirected_with_loops(data.graph)
+    model = networks.ResidualGCN(F.normalize(data.feat), data.n_classes, depth, dropout)
+    graph = networks.undirected_with_loops(data.graph)
     optimiser = torch.optim.Adam(model.parameters(), 0.01)
 
     def step() -> None:
@@ -92,11 +90,11 @@ def by_edges() -> dict[str, float]:
 
 def depth_fit(path: Path) -> dict[str, float]:
     data = load(path)
-    split, graph = split_of(data, 0), baselines.undirected_with_loops(data.graph)
+    split, graph = split_of(data, 0), networks.undirected_with_loops(data.graph)
 
     def fit_gcn() -> None:
-        model = baselines.ResidualGCN(F.normalize(data.feat), data.n_classes, depth=10, dropout=0.5)
-        baselines.train(model, graph, data.feat, data.labels, split, patience=200)
+        model = networks.ResidualGCN(F.normalize(data.feat), data.n_classes, depth=10, dropout=0.5)
+        networks.train(model, graph, data.feat, data.labels, split, patience=200)
 
     def fit() -> None:
         new_model(data).fit(data.graph, data.feat, data.labels, *split[:2], progress=False)
@@ -106,11 +104,11 @@ def depth_fit(path: Path) -> dict[str, float]:
 
 def lag_fit(path: Path) -> dict[str, float]:
     data = load(path)
-    split, graph = split_of(data, 0), baselines.undirected_with_loops(data.graph)
+    split, graph = split_of(data, 0), networks.undirected_with_loops(data.graph)
     sizes = data.feat.shape[1], 64, data.n_classes
 
     def gcn(model: torch.nn.Module, feat: Tensor) -> None:
-        baselines.train(model, graph, feat, data.labels, split, epochs=200, every=200)
+        networks.train(model, graph, feat, data.labels, split, epochs=200, every=200)
 
     def lag() -> None:
         model = LAG(sizes[0], data.n_classes)
@@ -120,8 +118,8 @@ def lag_fit(path: Path) -> dict[str, float]:
         NodeClassifier(progress=False).fit(data.graph, data.feat, data.labels, split.train)
 
     fits = {
-        "GCN of `GraphConv` layers": lambda: gcn(baselines.StockGCN(*sizes), data.feat),
-        "GCN on LAG's kernels": lambda: gcn(TwoLayers(graph, sizes, False), compress(data.feat)),
+        "GCN of `GraphConv` layers": lambda: gcn(networks.StockGCN(*sizes), data.feat),
+        "GCN on LAG's kernels": lambda: gcn(networks.TwoLayers(graph, sizes), compress(data.feat)),
         "LAG": lag,
         "NodeClassifier": estimator,
     }
@@ -140,11 +138,8 @@ def report(records: Records) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of npz graphs")
-    folder, records = parser.parse_args().data, Records(RESULTS / "speed.jsonl")
-    # Weight decay drives unused weights into the denormal range, where arithmetic crawls.
-    torch.set_flush_denormal(True)
+    arguments = script.start(__doc__).parse_args()
+    folder, records = arguments.data, Records(arguments.results / "speed.jsonl")
     cora, physics = folder / "cora.npz", folder / "coauthor_physics.npz"
     cases = {f"step, Cora, depth {t}": partial(against_gcn, cora, t, 20) for t in (2, 10, 32)}
     cases["step, Coauthor Physics, depth 10"] = partial(against_gcn, physics, 10, 3)

@@ -3,9 +3,7 @@
 python -m benchmarks.uncertainty DATA_DIR
 """
 
-import argparse
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,8 +14,8 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
 
-from benchmarks import baselines, datasets
-from benchmarks.records import RESULTS, Records, mean_and_error, print_table
+from benchmarks import datasets, networks, script
+from benchmarks.records import Records, mean_and_error, print_table
 from dgl_bayes_gsl import GraphGGN, NodeModel, node_predictive
 from dgl_bayes_gsl.metrics import calibration_error
 from dgl_bayes_gsl.ops.sparse import compress
@@ -30,14 +28,13 @@ WIDTH, ENSEMBLE = 16, 5
 def run(data: datasets.Dataset, seed: int) -> dict[str, Any]:
     """The public split, with the last class taken out of the training and validation labels."""
     torch.manual_seed(seed)
-    graph, feat = baselines.undirected_with_loops(data.graph), compress(data.feat)
+    graph, feat = networks.undirected_with_loops(data.graph), compress(data.feat)
     labels, public = data.labels, data.standard_splits[0]
     is_seen = labels < data.n_classes - 1
     split = datasets.Split(*(mask & is_seen for mask in public))
-    members = [
-        baselines.PaperGCN(feat.shape[1], WIDTH, data.n_classes - 1) for _ in range(ENSEMBLE)
-    ]
-    logits = [baselines.train(member, graph, feat, labels, split) for member in members]
+    sizes = feat.shape[1], WIDTH, data.n_classes - 1
+    members = [networks.TwoLayers(graph, sizes) for _ in range(ENSEMBLE)]
+    logits = [networks.train(member, graph, feat, labels, split) for member in members]
 
     def val_loss(probs: Tensor) -> float:
         return float(F.nll_loss(probs[split.val].log(), labels[split.val]))
@@ -72,7 +69,7 @@ def run(data: datasets.Dataset, seed: int) -> dict[str, Any]:
         seen, truth = p[split.test], labels[split.test]
         entropy = torch.special.entr(p[public.test]).sum(1)
         values = (
-            baselines.accuracy(p, labels, split.test),
+            networks.accuracy(p, labels, split.test),
             100 * calibration_error(seen, truth),
             -float(F.nll_loss(seen.log(), truth)),
             100 * roc_auc_score(~is_seen[public.test], entropy),
@@ -93,12 +90,10 @@ def report(records: Records) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder of npz graphs")
+    parser = script.start(__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
-    torch.set_flush_denormal(True)
-    records = Records(RESULTS / "uncertainty.jsonl")
+    records = Records(arguments.results / "uncertainty.jsonl")
     for name in GRAPHS:
         data = datasets.load(arguments.data / f"{name}.npz")
         for seed in range(arguments.seeds):

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import benchmarks
-from benchmarks import against_release, learners, tables
+from benchmarks import against_release, learners, networks, tables
 from benchmarks.__main__ import main
 from benchmarks.planted import planted
 from benchmarks.records import Records, current_commit
@@ -36,7 +36,7 @@ def harness(monkeypatch, tmp_path):
     records = Records(tmp_path / "learners.jsonl")
 
     def run(*flags):
-        folders = [tmp_path, "--results", tmp_path, "--cache", tmp_path]
+        folders = [tmp_path, "--results", tmp_path]
         monkeypatch.setattr(sys, "argv", ["learners", *map(str, [*folders, *flags])])
         n_before = len(records.select())
         learners.main()
@@ -50,15 +50,11 @@ def test_the_rows_are_all_there():
     assert len(ROWS.keys() & DESIGN_ROWS) == 15
 
 
-def test_new_runs_come_before_baselines_whose_predictions_are_lost(harness, tmp_path):
+def test_only_the_runs_that_the_log_lacks_are_made(harness):
     flags = "--rows", "digits", "--methods", "MLP", "LAG", "ridge", "--seeds"
     assert harness(*flags, 1) == [("digits", "MLP", 0), ("digits", "LAG", 0)]
     assert harness(*flags, 1) == []
-    for method in "MLP", "LAG":
-        learners.cache_path(tmp_path, "digits", method, 0).unlink()
-    assert harness(*flags, 2) == [("digits", "MLP", 1), ("digits", "LAG", 1), ("digits", "MLP", 0)]
-    with np.load(learners.cache_path(tmp_path, "digits", "MLP", 0)) as cached:
-        assert cached["predictions"].shape == (1797, 10)
+    assert harness(*flags, 2) == [("digits", "MLP", 1), ("digits", "LAG", 1)]
 
 
 def test_a_small_graph_gets_more_seeds(harness):
@@ -136,17 +132,17 @@ def test_the_commit_is_marked_once_the_package_has_changed(other):
     assert current_commit(other) == commit + "+"
 
 
-def test_the_baselines_on_the_package_s_operations_agree_with_dgl_s_layers():
-    from benchmarks import baselines, scored_baselines
-
+@pytest.mark.parametrize("is_paper_s", [False, True])
+def test_the_baselines_on_the_package_s_operations_agree_with_dgl_s_layers(is_paper_s):
     torch.manual_seed(0)
     data, sizes = planted(100), (64, 5, 8)
-    graph, stock = baselines.undirected_with_loops(data.graph), baselines.StockGCN(*sizes).eval()
-    fast, paper = scored_baselines.TwoLayers(graph, sizes, False), baselines.PaperGCN(*sizes)
+    graph, stock = networks.undirected_with_loops(data.graph), networks.StockGCN(*sizes)
+    fast = networks.TwoLayers(graph, sizes, residual=is_paper_s, layer_norm=is_paper_s).eval()
     fast.weight, fast.last_weight = stock.first.weight, stock.second.weight
-    paper.first_weight, paper.second_weight = stock.first.weight, stock.second.weight
-    for model in fast, paper:
-        torch.testing.assert_close(model.eval()(graph, data.feat), stock(graph, data.feat))
+    hidden = stock.first(graph, data.feat)
+    if is_paper_s:
+        hidden = torch.layer_norm(hidden + data.feat @ fast.residual_weight, [5])
+    torch.testing.assert_close(fast(graph, data.feat), stock.second(graph, hidden.relu()))
 
 
 @pytest.fixture

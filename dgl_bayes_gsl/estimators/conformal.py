@@ -45,9 +45,10 @@ def deviations(verdict: Verdict, variance: Tensor) -> Tensor:
 
 def quantile(scores: Tensor, coverage: float, whose: str = "") -> Tensor:
     """What a new score, exchangeable with these, stays within with probability ``coverage``."""
-    if not (isinstance(coverage, numbers.Real) and 0 < round(float(coverage), 7) < 1):
+    if isinstance(coverage, numbers.Real):
+        coverage = round(float(coverage), 7)  # In float32, 0.8 is a little more than that.
+    if not (isinstance(coverage, float) and 0 < coverage < 1):
         raise ValueError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage!r}.")
-    coverage = round(float(coverage), 7)  # In float32, 0.8 is a little more than that.
     rank = max(1, math.ceil((len(scores) + 1) * coverage - _ROUNDING))
     if rank > len(scores):
         needed = math.ceil(coverage / (1 - coverage) - _ROUNDING)

@@ -6,12 +6,13 @@ from torch import Tensor
 from dgl_bayes_gsl.data import Labelled
 from dgl_bayes_gsl.estimators.members import process
 from dgl_bayes_gsl.estimators.problem import Problem
+from dgl_bayes_gsl.inference.pooling import TEMPERATURE_WIDTH
 
 # Fewer labels cannot show a rate of mistakes, and among more the mistakes average out.
 _LEAST_LABELS, _MOST_LABELS = 30, 500
 # Lower rates are also found among sound labels, some of which are just hard.
 _LEAST_RATE = 0.095
-_LEAST_WEIGHT, _TEMPERATURE_WIDTH = 0.05, 0.7
+_LEAST_WEIGHT = 0.05
 
 
 def with_mistakes_lightened(problem: Problem) -> Labelled:
@@ -43,6 +44,6 @@ def mistakes(logits: Tensor, base: Tensor, labels: Tensor, weight: Tensor) -> tu
     right = probs[:, torch.arange(len(labels)), labels]
     sound = (1 - rates) * right
     either = sound + rates * (1 - right) / (logits.shape[1] - 1)
-    merits = (weight * either.log()).sum(dim=2) - (logs / _TEMPERATURE_WIDTH).square() / 2
+    merits = (weight * either.log()).sum(dim=2) - (logs / TEMPERATURE_WIDTH).square() / 2
     rate, temperature = divmod(int(merits.argmax()), len(logs))
     return float(rates[rate]), (sound / either)[rate, temperature]

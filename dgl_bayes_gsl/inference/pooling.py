@@ -14,7 +14,7 @@ Loss = Callable[[Tensor], Tensor]
 
 # The deviations of normal priors: on a member's log temperature, on the share of the base outputs,
 # on a weight's logarithm, and on the log of the pool's own temperature.
-_TEMPERATURE_WIDTH, _BASE_WIDTH, _WEIGHT_WIDTH, _SCALE_WIDTH = 0.7, 0.3, 0.5, 0.15
+TEMPERATURE_WIDTH, _BASE_WIDTH, _WEIGHT_WIDTH, _SCALE_WIDTH = 0.7, 0.3, 0.5, 0.15
 # A member's weight starts lower by this much for each standard error that it is behind the best.
 _START_SLOPE = 0.3
 # One that was tried with fewer labels than it predicts with counts as so many errors better.
@@ -105,7 +105,7 @@ class Pool:
 
 def _calibrated(evidence: Tensor, base: Tensor, loss: Loss, sway: float) -> Tensor:
     """One member's temperature, and the share of ``base`` that it should add."""
-    widths = torch.tensor([sway * _TEMPERATURE_WIDTH, _BASE_WIDTH]).double()
+    widths = torch.tensor([sway * TEMPERATURE_WIDTH, _BASE_WIDTH]).double()
     moves = _most_probable(lambda x: loss(x[0].exp() * evidence + x[1] * base), widths)
     return torch.stack([moves[0].exp(), moves[1]])
 

@@ -37,7 +37,7 @@ def test_the_report_foresees_the_score_and_credits_the_graph(kind, fitted):
     report, score = model.report(), model.score(EDGES, FEAT, TARGETS[kind], ~TRAIN)
     value, low, high = report.expected_score
     assert 0 <= low < value <= high <= 1
-    # An R² of 45 nodes hangs on two or three of them, so values are tried on a larger graph.
+    # A 90 % interval misses some draws, as it does these values. They are tried on 600 nodes below.
     assert kind == "values" or low <= score <= high
     assert report.graph_gain.low > 0
     assert (report.labels_unlike_rest, report.n_held_out) == (False, TRAIN.sum())
@@ -121,7 +121,8 @@ def test_intervals_cover_what_is_asked_and_the_report_foresees_the_r_squared(mon
     monkeypatch.setattr("dgl_bayes_gsl.estimators.unlike._N_TREES", 40)
     edges, feat, classes = planted(n=600)  # Among 45 nodes, coverage would be 8 points off.
     values = 1000 + 10 * (classes + 0.3 * np.random.default_rng(1).normal(size=600))
-    model = estimator("values", ["process", "trees"]).fit(edges, feat, values, range(200))
+    with few_epochs():
+        model = estimator("values", None).fit(edges, feat, values, range(200))
     low, high = model.predict_interval(edges, feat, 0.8).T
     assert 0.72 < ((low <= values) & (high >= values))[200:].mean() < 0.88
     _, low, high = model.report().expected_score

@@ -1,11 +1,9 @@
 """Two processes on loopback against the one-process brute force."""
 
-import datetime
+import contextlib
 import gc
-import os
+import io
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -20,6 +18,7 @@ from dgl_bayes_gsl.distributed import average_gradients, broadcast_parameters, o
 from tests import reference
 from tests.curvature.test_batches import on_blocks
 from tests.models import problem
+from tests.processes import on_two_processes
 from tests.reference import relative_error
 
 ROOT = Path(__file__).parents[2]
@@ -69,9 +68,7 @@ def check_helpers(rank):
     assert layer.bias.grad is None
 
 
-def worker(rank, store):
-    wait = datetime.timedelta(seconds=300)
-    dist.init_process_group("gloo", f"file://{store}", wait, world_size=2, rank=rank)
+def work(rank):
     for structure in ("diag", "kron", "full"):
         check_evidence(problem("paper"), structure, own_share, None)
         p = on_blocks("norm-both", likelihood="regression")
@@ -81,24 +78,14 @@ def worker(rank, store):
     gc.collect()  # A DistributedDataParallel left over would keep the group alive at exit.
     # The example joins this group, and ends it.
     dist.init_process_group = lambda backend: None
-    runpy.run_path(str(ROOT / "examples" / "distributed.py"))
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        runpy.run_path(str(ROOT / "examples" / "distributed.py"))
+    return printed.getvalue()
 
 
 def test_two_processes_give_the_one_process_evidence_and_gradient(tmp_path):
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, "-m", "tests.curvature.test_distributed", tmp_path / "store"]
-    processes = [
-        subprocess.Popen([*command, rank], cwd=ROOT, env=environment, stdout=subprocess.PIPE)
-        for rank in "01"
-    ]
-    try:
-        printed = [process.communicate(timeout=600)[0].decode() for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-    assert [process.returncode for process in processes] == [0, 0]
-    within, between = (float(line.split()[-1]) for line in printed[0].splitlines()[-2:])
+    printed, _ = on_two_processes(work, tmp_path)
+    within, between = (float(line.split()[-1]) for line in printed.splitlines()[-2:])
     assert within > between
 
 
@@ -107,7 +94,3 @@ def test_without_a_process_group():
     assert torch.equal(own_share(p.ids), p.ids)
     with pytest.raises(RuntimeError, match="init_process_group"):
         log_evidence(p.nodes, p.ids, p.targets, distributed=True)
-
-
-if __name__ == "__main__":
-    worker(int(sys.argv[2]), sys.argv[1])

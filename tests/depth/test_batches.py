@@ -1,8 +1,6 @@
 """Mini-batches and several processes, against the whole graph."""
 
-import datetime
-import os
-import sys
+from functools import partial
 from unittest import mock
 
 import dgl
@@ -19,6 +17,7 @@ from dgl_bayes_gsl.inference.fit import descend
 from tests import real_inputs
 from tests.depth import reference
 from tests.depth.reference import planted, scrambled, tiny, with_gradient
+from tests.processes import on_two_processes
 
 FULL = MultiLayerFullNeighborSampler(3)
 PROBLEM = tiny(n_nodes=30, n_edges=35)
@@ -154,10 +153,7 @@ def test_a_hub_with_100_000_neighbours(sampler):
     np.testing.assert_allclose(logits[0, 0], hub, rtol=2e-3, atol=1e-2)
 
 
-def _work(rank, folder):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    store, patience = f"file://{folder}/store", datetime.timedelta(seconds=120)
-    torch.distributed.init_process_group("gloo", store, patience, world_size=2, rank=rank)
+def _work(folder, rank):
     model = scrambled()
     (loss,) = step_losses(model, sampler=FULL, distributed=True)
     loss = descend(torch.optim.SGD(model.parameters(), 0), loss, True)
@@ -183,16 +179,10 @@ def _work(rank, folder):
     )
     with pytest.raises(ValueError, match="disagree"):
         model.fit(*PROBLEM[:3], [0, 2 + rank], **options)
-    torch.save((first, history, model.state_dict()), f"{folder}/{rank}")
-    torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
+    return first, history, model.state_dict()
 
 
 def test_two_processes_take_the_step_of_one_and_end_alike(tmp_path):
-    # Forking spares two imports of torch, but is safe only without its thread pools.
-    can_fork = sys.platform == "linux" and torch.get_num_threads() == 1
-    method = "fork" if can_fork and not torch.cuda.is_available() else "spawn"
-    torch.multiprocessing.start_processes(_work, (tmp_path,), nprocs=2, start_method=method)
-    results, model = [torch.load(tmp_path / str(rank)) for rank in range(2)], scrambled()
+    results, model = on_two_processes(partial(_work, tmp_path), tmp_path), scrambled()
     torch.testing.assert_close(*results, rtol=0, atol=0)
     torch.testing.assert_close(results[0][0], with_gradient(*step_losses(model), model))

@@ -1,17 +1,13 @@
 """LAG on sampled blocks, in one process and in two."""
 
-import datetime
-import os
-import sys
-
 import pytest
 import torch
-import torch.distributed as dist
 from dgl.dataloading import MultiLayerFullNeighborSampler, NeighborSampler
 from dgl.nn import GraphConv
 from torch import nn
 
 from dgl_bayes_gsl import LAG, GraphGGN
+from tests.processes import on_two_processes
 from tests.structure.data import C, D, fit, inputs, planted
 
 EXACT = {"backend": GraphGGN, "dropout": 0.0}
@@ -68,7 +64,7 @@ def test_a_sampler_of_another_depth_is_refused(sampler):
         fit(planted(), sampler=sampler)
 
 
-def fit_together(seed, distributed):
+def fit_together(seed, distributed=True):
     data = planted()
     torch.manual_seed(seed)
     model = LAG(D, C, hops=2, hidden=5, **EXACT).double()
@@ -77,18 +73,6 @@ def fit_together(seed, distributed):
     return model.predict(*inputs(data)), history[-1]["evidence"]
 
 
-def work(rank, folder):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    torch.set_num_threads(1)
-    wait = datetime.timedelta(seconds=120)
-    dist.init_process_group("gloo", f"file://{folder}/store", wait, world_size=2, rank=rank)
-    torch.save(fit_together(rank, True), folder / str(rank))
-    dist.barrier()
-    dist.destroy_process_group()
-
-
 def test_two_processes_give_the_fit_of_one(tmp_path):
-    torch.multiprocessing.spawn(work, (tmp_path,), nprocs=2)
-    expected = fit_together(0, False)
-    for rank in range(2):
-        torch.testing.assert_close(torch.load(tmp_path / str(rank)), expected)
+    expected = fit_together(0, distributed=False)
+    torch.testing.assert_close(on_two_processes(fit_together, tmp_path), [expected] * 2)

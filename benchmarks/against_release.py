@@ -4,6 +4,11 @@ python -m benchmarks.against_release DATA_DIR OTHER_DIR [--cases ...] [--splits 
 
 OTHER_DIR holds the other version's ``dgl_bayes_gsl`` folder. Each version runs in a warm process
 of its own, and they take turns. The log keeps finished pairs for as long as neither source changes.
+
+    mkdir ../release && git archive REVISION dgl_bayes_gsl | tar -x -C ../release
+
+It takes about 14 CPU minutes. It marks a time ratio above 1.15, and a loss beyond two standard
+errors and half a point. One pair can be 20 % off, so confirm a mark with more ``--splits``.
 """
 
 import argparse

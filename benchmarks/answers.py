@@ -31,8 +31,9 @@ def score_with(data: Dataset, train: Tensor, test: Tensor, seed: int) -> float:
 
 
 def random_edges(data: Dataset, split: Split, seed: int) -> Figures:
-    """As many edges, between random nodes. Only the members that the gain rests on are fitted."""
+    """As many edges, between random nodes, so the gain should be 0."""
     data = data._replace(graph=torch.randint(len(data.labels), data.graph.shape))
+    # Only those that the gain rests on.
     members = ["process", "trees", "process_no_graph", "trees_no_graph"]
     gain = (
         fitted(data, split.train, seed, members[: 2 if data.feat is None else 4])[0]
@@ -43,7 +44,7 @@ def random_edges(data: Dataset, split: Split, seed: int) -> Figures:
 
 
 def flipped_labels(data: Dataset, split: Split, seed: int) -> Figures:
-    """A fifth of the training labels get another class."""
+    """A fifth of the training labels get another class. ROC AUC is `doubtful_labels`'."""
     ids = _shuffled(split.train)[: int(split.train.sum()) // 5]
     noisy = data.labels.clone()
     noisy[ids] = (noisy[ids] + torch.randint(1, data.n_classes, ids.shape)) % data.n_classes
@@ -54,7 +55,7 @@ def flipped_labels(data: Dataset, split: Split, seed: int) -> Figures:
 
 
 def labelled_hubs(data: Dataset, split: Split, seed: int) -> Figures:
-    """The tenth of highest degree is labelled. The GCN has a random tenth to validate on."""
+    """The tenth of highest degree is labelled. The tuned GCN has a random tenth to validate on."""
     pairs = torch.cat([data.graph, data.graph.flip(0)], dim=1).unique(dim=1)
     degree = pairs[0].bincount(minlength=len(data.labels)) + torch.rand(len(data.labels))
     train = degree > degree.quantile(0.9)
@@ -65,7 +66,7 @@ def labelled_hubs(data: Dataset, split: Split, seed: int) -> Figures:
 
 
 def added_nodes(data: Dataset, split: Split, seed: int) -> Figures:
-    """The fit lacks a twentieth of the nodes. The others are scored without and with those."""
+    """The fit lacks an unlabelled twentieth. The rest is scored without and with those nodes."""
     n_nodes, new = len(data.labels), _shuffled(~split.train)[: len(data.labels) // 20]
     order = torch.isin(torch.arange(n_nodes), new).argsort(stable=True)
     edges, n_old = order.argsort()[data.graph], n_nodes - len(new)
@@ -81,7 +82,7 @@ def added_nodes(data: Dataset, split: Split, seed: int) -> Figures:
 
 
 def labelling(data: Dataset, split: Split, seed: int) -> Figures:
-    """From 5 labels a class, 10 more a class in one batch, as advised and at random."""
+    """From 5 labels a class, 10 more a class in one batch, by `next_to_label` or at random."""
     start, k = torch.zeros_like(split.train), 10 * data.n_classes
     for label in range(data.n_classes):
         start[_shuffled(data.labels == label)[:5]] = True
@@ -93,7 +94,7 @@ def labelling(data: Dataset, split: Split, seed: int) -> Figures:
 
 
 def unseen_classes(data: Dataset, split: Split, seed: int) -> Figures:
-    """The last three classes have no label. The figures are ROC AUCs for telling their nodes."""
+    """The last three classes have no label. The figures are ROC AUCs of `uncertainty` for them."""
     is_unseen = data.labels >= data.n_classes - 3
     model, _ = fitted(data, split.train & ~is_unseen, seed)
     parts = model.uncertainty(data.graph, data.feat)._asdict().items()
@@ -150,6 +151,7 @@ def report(records: Records) -> None:
                 )
                 table.append([trial, ROWS[row].source, str(len(runs)), "; ".join(cells)])
     print_table(["Trial", "Graph", "Runs", "Figures"], table)
+    print_table(["Trial", "Is"], [[trial, run.__doc__] for trial, (run, _) in TRIALS.items()])
 
 
 def _truthfulness(run: dict[str, Any]) -> list[float]:

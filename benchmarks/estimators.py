@@ -114,14 +114,14 @@ def report(records: Records) -> None:
         )
         cells = mean_and_error([*best.values()]), mean_and_error([*scores.values()])
         cells += gap(scores, best, MARGIN), mean_and_error(error) if error else ""
-        table.append([row, str(len(runs)), name, *cells])
+        table.append([row, ROWS[row].protocol, str(len(runs)), name, *cells])
         if row in DESIGN_ROWS:
             margins.append(mean(scores[seed] - best[seed] for seed in scores.keys() & best.keys()))
             errors.append(mean(error))
     summary = mean_and_error(margins), f"{median(errors):.1f}"
-    table.append([f"Mean and median of the first {len(margins)}", "", "", "", "", *summary])
+    table.append([f"Mean and median of the first {len(margins)}", *[""] * 5, *summary])
     header = "Runs", "Best baseline", "Its score", "Estimator", "Difference", "Calibration error"
-    print_table(["", *header], table)
+    print_table(["", "Split", *header], table)
     print(f"Bold: over {MARGIN} plus the standard error under the best baseline.\n")
 
     def against_pool(part: str, name: str) -> list[float]:

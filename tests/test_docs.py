@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import torch
 
-from dgl_bayes_gsl import LAG, DepthGNN, NodeClassifier
+from dgl_bayes_gsl import LAG, DepthGNN, NodeClassifier, curvature
 from dgl_bayes_gsl.estimators import fitting, saving
 from dgl_bayes_gsl.estimators.members import MEMBERS, Member
 
@@ -125,14 +125,14 @@ def test_the_manual_names_every_member():
     assert all(f"`{name}`" in text_of("classify.md") for name in MEMBERS)
 
 
-@pytest.mark.parametrize("folder", ["", "curvature"])
-def test_the_architecture_names_every_module(folder):
-    modules = pkgutil.iter_modules([ROOT / "dgl_bayes_gsl" / folder])
-    named = re.findall(r"`(\w+)/?`", text_of("architecture.md"))
-    assert {module.name for module in modules} <= set(named)
+def test_the_architecture_names_every_module():
+    for folder, text in ("", text_of("architecture.md")), ("curvature", curvature.__doc__):
+        modules = pkgutil.iter_modules([ROOT / "dgl_bayes_gsl" / folder])
+        assert {module.name for module in modules} <= set(re.findall(r"`(\w+)/?`", text))
 
 
 def test_the_manual_stays_short():
-    lines = (line for page in PAGES for line in page.read_text().splitlines())
-    prose = (line for line in lines if not line.startswith(("|", ":::", "<!--")))
-    assert sum(len(line.split()) for line in prose) <= MAX_WORDS
+    """Every word counts, in code and tables too, but for the generated ones."""
+    texts = (page.read_text() for page in PAGES if page.name != "reference.md")
+    written = (re.sub("<!-- table.*?<!-- end -->", "", text, flags=re.DOTALL) for text in texts)
+    assert sum(len(text.split()) for text in written) <= MAX_WORDS

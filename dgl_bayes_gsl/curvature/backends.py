@@ -229,6 +229,29 @@ class GraphGGN(GraphCurvature, CurvlinopsGGN):
 
     - ``memory_budget``: bytes for the intermediate arrays of one chunk of nodes; 1 GiB by default.
     - ``stochastic`` and ``num_samples``: an unbiased estimate from that many probes a node.
+      Under ``"kron"`` it is biased on the general route, and for a weight that is used twice.
+
+    The likelihood may be:
+
+    - ``"classification"``, for ``(N, C)`` logits and either classes or ``(S, C)`` probabilities.
+      ``nn.CrossEntropyLoss(...)`` adds class weights, ignored labels and label smoothing.
+    - ``"regression"``. Targets are ``(S, C)``: laplace-torch would count ``(S,)`` as one.
+    - ``"bernoulli"`` or ``nn.BCEWithLogitsLoss(...)``, for a logit a label and targets from 0 to 1.
+    - ``"heteroscedastic_gaussian"``, for a network that returns ``(mean, variance)``.
+    - ``"reward_modeling"``, for two rewards a pair, as from a ``LinkModel``, and the preferred one.
+    - Your own ``Likelihood``, whose ``output_hessian`` must be positive semidefinite.
+
+    For sample weights, load dicts of ``"input_ids"``, ``"labels"`` and ``"sample_weight"``, as
+    laplace-torch unpacks no third tensor. For regression give them mean 1, as it counts rows.
+
+    These limits are laplace-torch's:
+
+    - A subnetwork takes ``"diag"`` or ``"full"``. ``"lowrank"`` needs another backend.
+    - ``"full"`` factorises in the model's dtype. In float32, rounding can swamp the prior, with a
+      warning or an error: use ``.double()`` or ``log_evidence``. Beyond 20,000 parameters ``fit``
+      refuses it, but ``Laplace(...)`` has tried to allocate the matrix by then.
+    - ``"kron"`` refuses a 0-dimensional parameter, so give it shape ``(1,)``.
+    - A grid search calls ``la(ids)``, so give its ``val_loader`` a small ``batch_size``.
     """
 
     def __init__(
@@ -250,7 +273,7 @@ class GraphGGN(GraphCurvature, CurvlinopsGGN):
 
 
 class GraphEF(GraphCurvature, EFInterface):
-    """The empirical Fisher of a ``NodeModel``. Like ``GraphGGN``, it takes a ``memory_budget``."""
+    """The empirical Fisher, used like ``GraphGGN``. It takes a ``memory_budget``, and no "gp"."""
 
     def _root(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return gradient_root(self.likelihood, outputs, targets)

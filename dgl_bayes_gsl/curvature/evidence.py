@@ -43,7 +43,9 @@ def log_evidence(
     """laplace-torch's ``log_marginal_likelihood()``, with the exact gradient for the edge weights.
 
     Like ``Laplace.fit``, it runs the model in eval mode; unlike it, it leaves the model's mode and
-    gradients as they were.
+    gradients as they were. A model with a custom autograd Function that has no rule has an exact
+    evidence, but raises when asked for its gradient. The log evidence of an estimated curvature
+    is biased, as log det is not linear.
 
     Args:
         nodes: A ``NodeModel``, ``LinkModel`` or ``GraphModel``. If its ``edge_weight`` or ``feat``
@@ -52,11 +54,13 @@ def log_evidence(
         targets: Their classes, or their ``(S, C)`` or ``(S,)`` regression targets. With a mask,
             those of all nodes will do.
         prior_precision: One number, or one for each parameter tensor or each parameter.
-        hessian_structure: ``"diag"``, ``"kron"`` or ``"full"``.
+        hessian_structure: ``"diag"``; ``"kron"``, which costs an eigendecomposition as wide as the
+            input; or ``"full"``, which is in float64 and refused beyond 20,000 parameters.
         backend: ``GraphGGN``, ``GraphEF``, or your own that does not detach its results.
         likelihood: Any of laplace-torch's: a name, an object or a loss module.
         sigma_noise: The observation noise of a regression.
-        sample_weight: How many times each target counts.
+        sample_weight: How many times each target counts. Under ``"kron"`` a positive weight scales
+            only the factor of the gradients.
         class_weight: How many times a target of each class counts.
         backend_kwargs: The backend's options.
         batch_size: Labelled nodes a forward pass, or None for all. Only one batch is in memory at

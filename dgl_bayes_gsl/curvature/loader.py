@@ -14,7 +14,9 @@ class LabelledLoader:
     """Pairs the blocks of a ``dgl.dataloading.DataLoader`` with their labels.
 
     ``Laplace.fit`` wants ``(inputs, targets)`` and counts samples by ``len(loader.dataset)``,
-    where DGL's loader yields three things and counts batches.
+    where DGL's loader yields three things and counts batches. The loader keeps its sampler and
+    workers. ``drop_last`` and ``use_ddp`` are refused and, on an int32 graph, so is the fused
+    sampler, which makes wrong blocks in DGL 1.1.3.
 
     Args:
         loader: Over the graph of the ``NodeModel`` to be fitted, with a block sampler.

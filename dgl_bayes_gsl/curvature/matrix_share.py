@@ -87,7 +87,11 @@ class MatrixShare(Share):
         return self._as_stored(squares.unflatten(1, body.shape[1:]).sum(dim=1)).flatten()
 
     def kronecker(self, shape: torch.Size) -> list[Tensor]:
-        """Fit ``G[i, c, j] ≈ reach[i, j] · g_ic`` by least squares, for gradients of rank 1."""
+        """Fit ``G[i, c, j] ≈ reach[i, j] · g_ic`` by least squares, for gradients of rank 1.
+
+        A path through an attention score has no weight. Before such a layer the reach is the length
+        of ``G_ij`` along the largest of node i's, scaled so that its absolute values sum to 1.
+        """
         base, n_inputs = self._base, self._inputs.matrix.shape[1]
         if len(shape) != 2 or shape[1 if self._transposed else 0] != n_inputs:
             return super().kronecker(shape)

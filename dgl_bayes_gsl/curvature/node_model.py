@@ -25,7 +25,25 @@ class NodeModel(IdModel):
 
     Its parameters are those of ``gnn``. The graph, the features and the weights are used as given,
     on the device and in the dtype of those parameters. The last two are buffers, which follow
-    ``.to()`` and stay out of the posterior and of ``state_dict``.
+    ``.to()`` and stay out of the posterior and of ``state_dict``. Integer features stay integers if
+    ``gnn`` has an embedding. Ids may be unsorted, repeated or empty, or a mask.
+
+    Hooks that change gradients are ignored, and so is a layer's ``cached=True``. NaN, infinity and
+    ids out of range are refused, as are parameters that autograd does not see, such as those under
+    ``no_grad`` or in a reentrant checkpoint. Sparse features are made dense if ``gnn`` fails on
+    them: a batch's rows or, with a warning, the whole matrix.
+
+    Where a sampler draws k of a node's d edges uniformly:
+
+    - A built-in sum, plain or weighted, is scaled by d / k. It and a built-in mean are unbiased.
+    - A sum by weights that went through ``edge_softmax`` or ``EdgeWeightNorm``, or add up to 1 at
+      every node, is not scaled. Nor are maxima, minima, Python reducers and direct calls of
+      ``dgl.ops``, whose means divide by d. All these are biased.
+    - ``LaborSampler`` draws k edges on average, and none gives a mean of 0. Its importance
+      sampling is biased, as DGL normalises those weights on the sample.
+
+    ``torch.manual_seed`` repeats the samples, as each draw reseeds DGL's generator and runs on one
+    thread. Samplers with ``prob`` or ``mask`` are refused.
 
     Args:
         gnn: Called as ``gnn(graph, feat)`` or, if its second parameter is ``edge_index``, as
@@ -41,6 +59,8 @@ class NodeModel(IdModel):
             The blocks report the degrees of the whole graph.
         ntype: In a heterogeneous graph, the type of node that ids name. ``feat`` and
             ``edge_weight`` are then dicts by type, and ``gnn`` returns one, or that type's rows.
+            The graph is DGL's, a ``HeteroData`` or a dict of ``edge_index``, and takes no sampler.
+            PyG's networks are called as ``gnn(x_dict, edge_index_dict)`` or ``gnn(data)``.
     """
 
     feat: Any

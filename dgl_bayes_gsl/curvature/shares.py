@@ -39,7 +39,9 @@ class Share(ABC):
     def kronecker(self, shape: torch.Size) -> list[Tensor]:
         """A vector's whole block, or a matrix's two factors, each summed over the samples.
 
-        A matrix's block is the first factor times the *mean* of the second.
+        A matrix's block is the first factor times the *mean* of the second: for gradients ``T_ic``,
+        ``(Σ_ic T_ic T_icᵀ) ⊗ mean_i(Σ_c T_icᵀ T_ic / ‖T_i‖²)``. That is exact where the fitted form
+        of ``MatrixShare`` is, but is not linear in the root, so probes are biased for it.
         """
         gradients = self.gradients()
         if len(shape) == 1 or shape[0] == 1:

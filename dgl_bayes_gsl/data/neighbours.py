@@ -24,8 +24,8 @@ def nearest_neighbours(
     """The ends of edges into each node from its ``k`` nearest others, or all if they are fewer.
 
     The search is exact on small inputs and approximate on large ones; see ``search``. Many equal
-    rows share their edges evenly. Under ``"cosine"`` an all-zero row has no edges. The result
-    depends on the arguments alone.
+    rows are joined in a shuffled ring, and share other rows' edges evenly. Under ``"cosine"`` an
+    all-zero row has no edges. The result depends on the arguments alone.
 
     Args:
         feat: ``(N, D)``, dense or sparse.

@@ -33,6 +33,8 @@ def search(rows: Rows, k: int, metric: str) -> np.ndarray:
 
     ``"cosine"`` and ``"euclidean"`` are approximate beyond ``MAX_ROWS_FOR_EXACT`` rows, or beyond
     ``MAX_WIDE_ROWS_FOR_EXACT`` rows of over ``MAX_WIDTH`` columns. Any other metric is exact.
+    To approximate, rows are split into k-means cells, and each meets the rows of its nearest cells.
+    Wide rows meet on an SVD, and a shortlist of them is then ranked by the true distance.
     """
     n_rows, width = rows.shape
     is_wide = width > MAX_WIDTH

@@ -41,7 +41,9 @@ class DepthGNN(Learner[Options]):
     read as undirected, without repeats, with one self-loop a node.
 
     Samples depend on ``seed`` alone, and dropout is off in them. With a ``sampler``, a method
-    computes ``batch_size`` nodes at a time; with full neighbourhoods the result is the same.
+    computes ``batch_size`` nodes at a time; with full neighbourhoods the result is the same, as
+    masks depend on the seed, hop and edge alone, and degrees and the kernel's mean on the whole
+    graph. Beyond 16,384 edges that mean is then a histogram's, good to a millionth.
 
     Args:
         in_feats: The number of features a node, or 0 if ``feat`` will be None.
@@ -53,9 +55,11 @@ class DepthGNN(Learner[Options]):
         alpha: With ``beta``, the sticks' Beta prior (2, 1). A larger α / (α + β) favours more hops.
         beta: Unless you set either, ``fit`` also holds on the hops that help a linear model.
         temperature: The temperature of the relaxed masks.
-        kernel: What makes an edge likelier to be kept: ``"rbf"``, ``"polynomial"`` or ``"linear"``
-            similarity of its ends; ``"edge_weight"``; a symmetric function from two
-            ``(E, in_feats)`` tensors to ``(E,)`` values; or None.
+        kernel: What makes an edge between u and v likelier to be kept: ``"rbf"``; ``"polynomial"``,
+            ``(u·v)^n`` with n learned between 0 and 4; ``"linear"``, ``u·v``, which suits counts,
+            but would never keep half the edges of dense features, as those are centred;
+            ``"edge_weight"``, which then stays out of Â; a symmetric function from two
+            ``(E, in_feats)`` tensors of unscaled features to ``(E,)`` values; or None.
         n_samples: The posterior samples that predictions average over.
         prior_precision: The precision of the weights' Gaussian prior, or 0 for none (0.5, or less
             beyond 10 classes; for regression 3).
@@ -111,10 +115,15 @@ class DepthGNN(Learner[Options]):
     ) -> Tensor:
         """The Pyro model. It returns the ``(N, n_classes)`` logits, or values, of its sample.
 
-        Its sites are ``sticks``, ``mask_logits``, ``logits``, ``labels`` and the factor
-        ``weight_prior``. ``labels`` covers the nodes under ``train_mask``, or all without one, and
-        is sampled if no labels are given. Dropout and noise are on unless the module is in eval
-        mode.
+        Dropout and noise are on unless the module is in eval mode. The sites are:
+
+        - ``sticks``, in the plate ``hops``: ν, as ``(T, 1)``.
+        - ``mask_logits``, in ``hops`` and ``edges``: one for each undirected edge, sorted by its
+          ends, then with ``hop="convolution"`` one for each self-loop.
+        - ``logits``, in ``nodes``: the network's output, deterministic.
+        - ``labels``, in ``labelled_nodes``: those under ``train_mask``, or all without one. It is
+          sampled if no labels are given.
+        - ``weight_prior``: a factor, the log prior of the point estimates.
         """
         prepared, likelihood = self._for_step(graph, feat, edge_weight), self.likelihood
         seen = None

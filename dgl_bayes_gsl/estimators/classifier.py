@@ -67,11 +67,14 @@ class NodeClassifier(ClassifierMixin, NodeEstimator):
             feat: A dense or sparse matrix; a DataFrame, which may hold categories, dates and
                 missing values; or None.
             labels: One hashable label a node, or a column of 0 and 1 for each label. A Series is
-                aligned by its index, and may hold only the labelled nodes.
+                aligned by its index, and may hold only the labelled nodes. Fractions, such as half
+                stars, count as labels only if they are at most 20 values that recur.
             train_mask: Flags or node ids. By default, every node whose label is not missing. NaN,
-                None, an empty text, and -1 beside classes 0, 1, 2, … are missing.
+                None, an empty text, and -1 beside classes 0, 1, 2, … are missing. Where that is
+                ambiguous, as with one-hot rows beside rows of zeros, the error asks for a mask.
             val_mask: Nodes whose labels only weigh, calibrate and score the members.
-            edge_weight: One strength an edge, or the name of a column or attribute.
+            edge_weight: One strength an edge, or the name of a column or attribute. Pass it to
+                later calls too.
             sample_weight: One weight a node, of which only the ratios matter.
         """
         weights = sample_weight, self.class_weight

@@ -111,11 +111,13 @@ class LaplaceGNN:
 
     Each node gets a temperature that grows with its posterior variance, so the predicted classes
     stay the network's. ``fit`` works on a copy: ``gnn`` is left unchanged, and later changes to it
-    count from the next ``fit``.
+    count from the next ``fit``. ``predict`` costs 34 forward passes in eval mode, and
+    ``uncertainty`` twice that. ``torch.save`` stores a fitted model.
 
     Args:
         gnn: A DGL or PyG network, called as ``NodeModel`` calls it. It returns logits, log
-            probabilities or probabilities: a column for each class, or one for two classes.
+            probabilities or probabilities: a column for each class, or one for two classes. It
+            takes any edge features or types from the graph, as ``forward(data)`` or by ``edata``.
     """
 
     def __init__(self, gnn: nn.Module) -> None:

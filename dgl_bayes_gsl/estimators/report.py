@@ -22,15 +22,16 @@ class Report:
 
     Attributes:
         score_name: "accuracy" or "R²".
-        expected_score: At the unlabelled nodes, from 0 to 1.
+        expected_score: At the unlabelled nodes, from 0 to 1. Of several labels a node, all must be
+            right.
         graph_gain: The score of the process and the trees with the graph, less theirs without.
         labels_unlike_rest: Whether the labelled nodes differ from the others, so that these figures
             do not carry over to them.
-        scope: The hops that the predictions rest on.
+        scope: The hops that the predictions rest on: the process's further views add little.
         n_held_out: The labels behind the figures.
         by_class: The share of each class or label that is found, or each target's R².
-        roc_auc: With ``average_precision``, None unless the classes are unbalanced. They are of the
-            rarer of two classes, or else the mean over the classes.
+        roc_auc: With ``average_precision``, None unless a class has under half of an even share.
+            They are of the rarer of two classes, or else the mean over the classes.
         members: The weight of each member that earned any.
         views: The share of each view in the Gaussian process's kernel.
     """

@@ -147,7 +147,9 @@ class LAG(Learner[Options]):
     ) -> list[Record]:
         """Learn the network and the graph, and end in eval mode.
 
-        A second call goes on from the present network and scorer; binary edges start afresh.
+        A second call goes on from the present network, scorer and feature scale, and measures the
+        embedding and the signals' spread again. Binary edges start afresh. The candidates of the
+        last input are kept in memory.
 
         Args:
             graph: The graph to start from, or None to start from nearest neighbours.
@@ -188,7 +190,11 @@ class LAG(Learner[Options]):
         Returns:
             One flat record an epoch: ``epoch``, ``loss``, ``evidence`` (NaN where not measured),
             the ``probes`` behind it (0 if exact), ``edges_added``, ``edges_removed``, whether it
-            was ``kept`` and, with a ``val_mask``, ``val_loss`` and ``val_accuracy`` or ``val_r2``.
+            was ``kept`` and, with a ``val_mask``, ``val_loss`` and ``val_accuracy`` or ``val_r2``,
+            before calibration. The evidence is plain, not tempered, and leaves LayerNorm out. It is
+            measured at the last epoch and every 10th (binary: every ``update_every``). Edges are
+            counted by direction, against the given graph or the kNN start of binary edges, and a
+            scored one from a quarter of its strength.
         """
         settings = Settings.of_call(LAG.fit, locals(), self.options.edges)
         if keep == "val_loss" and val_mask is None:
@@ -241,7 +247,8 @@ class LAG(Learner[Options]):
         """The entropy of ``predict``, and the part of it that is doubt about the weights.
 
         That part comes from ``n_samples`` draws of the linearised Laplace posterior, which depend
-        on ``seed`` alone. For regression the result also has ``std``, in the targets' units.
+        on ``seed`` alone, and are shifted to average to ``predict``. It covers no doubt about the
+        scorer. For regression the result also has ``std``, in the targets' units.
         """
         check_count("n_samples", n_samples, low=2)
         with eval_mode(self):

@@ -21,7 +21,10 @@ class Pairs(NamedTuple):
         dst: ``(P,)`` nodes.
         observed: ``(P,)``, whether the given graph has the edge.
         signals: ``(P, 5)`` measures of likeness, standardised apart for observed and other
-            pairs. docs/structure.md lists them.
+            pairs. The first four are cosines: of the two nodes' embeddings; of the sums over their
+            neighbours, each without the other node; of each node and the other's sum, averaged;
+            and of their embeddings smoothed over two hops. The last is whether they have a
+            common neighbour.
         feat: ``(N, in_feats)`` features as the network gets them, dense or CSR.
     """
 

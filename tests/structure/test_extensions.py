@@ -16,7 +16,8 @@ from dgl_bayes_gsl.data import adapters
 from tests import models
 from tests.structure.data import C, D, fit, inputs, planted
 
-PAGE = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "architecture.md").read_text()
 
 
 def file_on_page(path):
@@ -46,7 +47,8 @@ def test_a_rule_is_one_file_and_one_entry(monkeypatch, caplog):
     general = log_evidence(nodes, data["train_mask"], data["labels"])
     assert "SinBackward0" in caplog.text
     caplog.clear()
-    rule = file_on_page("curvature/rules/periodic.py").sine
-    monkeypatch.setitem(rules._RULES, "SinBackward0", rule)
+    page, file = (DOCS / "extending.md").read_text(), {}
+    exec(re.search(r"def sine.*?\n\n", page, re.DOTALL)[0], file)
+    monkeypatch.setitem(rules._RULES, "SinBackward0", file["sine"])
     torch.testing.assert_close(log_evidence(nodes, data["train_mask"], data["labels"]), general)
     assert not caplog.text

@@ -80,10 +80,23 @@ def rule_for(op: Operation) -> Rule:
 def register_rule(operation: type[torch.autograd.Function] | str, rule: Rule) -> None:
     """Keep models that use ``operation`` on the fast route.
 
+    A rule's pullbacks take a factor, and make a new one:
+
+    - ``factor.scale(gate)`` multiplies by a tensor with N rows or one. With fewer than H columns,
+      each covers an equal run, such as a head.
+    - ``factor.widened(width)`` repeats each column, and ``factor.narrowed(width)`` sums runs.
+    - ``factor + other`` adds two branches.
+    - ``factor.map_columns(f)`` applies a linear ``f`` to the last dimension.
+    - ``factor.map_rows(f)`` applies a linear ``f(block, rows)`` to the ``(M, K, H)`` gradients of
+      the ``(M,)`` rows given.
+
     Args:
         operation: A layer's ``torch.autograd.Function``, or the name of one of torch's own
             autograd nodes, such as ``"SinBackward0"``.
-        rule: Called with an ``Operation`` for each use, to note what happens at each input.
+        rule: Called with an ``Operation`` for each use, to note what happens at each input. It is
+            called only for an operation's first result, and only where the nodes or edges lie
+            along the first dimension. Use ``op.backward`` instead of calling ``op.node``, which is
+            a Function's ``ctx``, and may skip inputs.
     """
     is_function = isinstance(operation, type) and issubclass(operation, torch.autograd.Function)
     if not (is_function or isinstance(operation, str)):

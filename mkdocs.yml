@@ -18,6 +18,7 @@ plugins:
       handlers:
         python:
           options:
+            docstring_options: {returns_multiple_items: false}
             heading_level: 3
             inherited_members: true
             merge_init_into_class: true

@@ -105,7 +105,7 @@ def unseen_classes(data: Dataset, split: Split, seed: int) -> Figures:
 
 
 def random_labels(data: Dataset, split: Split, seed: int) -> Figures:
-    """A random twentieth is labelled. Split conformal on a GCN gets another to calibrate on."""
+    """A random twentieth is labelled. A GCN gets another, to tune and conformalise on."""
     split = random_split(len(data.labels), seed, 0.05, 0.05)
     own = report_figures(fitted(data, split.train, seed)[0], data, split.test)
     probs = baseline("GCN", data, split, seed)

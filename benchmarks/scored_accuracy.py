@@ -3,6 +3,7 @@
 python -m benchmarks.scored_accuracy DATA_DIR
 """
 
+import itertools
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,8 @@ def run(folder: Path, row: Row, method: str, seed: int) -> dict[str, Any]:
 
 def average(cells: tuple[list[float], ...]) -> str:
     """The mean over the rows, with the standard error that their seeds leave in it."""
+    if min(map(len, cells)) < 2:
+        return "not run"
     variance = sum(np.var(cell, ddof=1) / len(cell) for cell in cells)
     return f"{np.mean(list(map(np.mean, cells))):.1f} ± {variance**0.5 / len(cells):.1f}"
 
@@ -75,12 +78,12 @@ def report(records: Records) -> None:
         runs = sorted(records.select(row=name, method=method), key=lambda run: run["seed"])
         return [run[figure] for run in runs]
 
-    def gaps(first: list[float], second: list[float]) -> list[float]:
-        return [a - b for a, b in zip(first, second, strict=True)]
+    def gaps(name: str, other: str) -> list[float]:
+        pairs = itertools.product(*(records.select(row=name, method=m) for m in ("LAG", other)))
+        return [a["test"] - b["test"] for a, b in pairs if a["seed"] == b["seed"]]
 
     cells = {
-        name: [gaps(column(name, "LAG"), column(name, other)) for other in ABLATIONS]
-        + [column(name, "LAG", "ece")]
+        name: [*(gaps(name, other) for other in ABLATIONS), column(name, "LAG", "ece")]
         for name in SCORED_ROWS
     }
     table = [[name, *map(mean_and_error, row)] for name, row in cells.items()]

@@ -80,7 +80,7 @@ def run(data: datasets.Dataset, seed: int) -> dict[str, Any]:
 
 
 def report(records: Records) -> None:
-    for name in GRAPHS:
+    for name in (name for name in GRAPHS if records.select(graph=name)):
         runs = [row["methods"] for row in records.select(graph=name)]
         rows = [
             [method, *(mean_and_error([r[method][f] for r in runs], n) for f, n in FIGURES.items())]

@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import shutil
 import subprocess
 import sys
 
@@ -96,6 +97,14 @@ def test_every_table_has_its_place_and_comes_from_its_log(name, tmp_path):
     table, _, rest = after.partition(start)[2].partition("<!-- end -->")
     assert before.endswith("<!-- end -->" + rest)
     assert ("| --- |" in table) == tables.log_of(name).path.exists()
+
+
+@pytest.mark.parametrize("name", tables.TABLES)
+def test_a_table_that_was_stopped_early_is_still_written(name, tmp_path, monkeypatch):
+    log = tables.log_of(name).path
+    monkeypatch.setattr(tables, "RESULTS", shutil.copytree(log.parent, tmp_path / "results"))
+    tables.log_of(name).path.write_text(log.read_text().splitlines()[0])
+    assert "| --- |" in tables.markdown(name)
 
 
 def test_the_command_measures_a_table_once_and_rewrites_without_measuring(tmp_path, monkeypatch):

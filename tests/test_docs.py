@@ -106,7 +106,7 @@ def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / name if name else page
         assert target.exists(), name
-        if anchor:
+        if anchor and not anchor.startswith("dgl_bayes_gsl."):  # The site's build checks those.
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
     for path in re.findall(r"\b(?:examples|benchmarks|scripts|tests)/[\w/.-]*\w", page.read_text()):

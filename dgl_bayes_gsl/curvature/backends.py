@@ -229,7 +229,8 @@ class GraphGGN(GraphCurvature, CurvlinopsGGN):
 
     - ``memory_budget``: bytes for the intermediate arrays of one chunk of nodes; 1 GiB by default.
     - ``stochastic`` and ``num_samples``: an unbiased estimate from that many probes a node.
-      Under ``"kron"`` it is biased on the general route, and for a weight that is used twice.
+      Under ``"kron"`` it is biased on the general route, and for a weight that is used twice or
+      computed from others.
 
     The likelihood may be:
 
@@ -244,7 +245,7 @@ class GraphGGN(GraphCurvature, CurvlinopsGGN):
     For sample weights, load dicts of ``"input_ids"``, ``"labels"`` and ``"sample_weight"``, as
     laplace-torch unpacks no third tensor. For regression give them mean 1, as it counts rows.
 
-    These limits are laplace-torch's:
+    laplace-torch's ``marglik_training``, ``state_dict`` and ``deepcopy`` work. Mind these limits:
 
     - A subnetwork takes ``"diag"`` or ``"full"``. ``"lowrank"`` needs another backend.
     - ``"full"`` factorises in the model's dtype. In float32, rounding can swamp the prior, with a

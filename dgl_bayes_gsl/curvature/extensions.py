@@ -37,9 +37,9 @@ def extend(module: Module, debug: bool = False, use_converter: bool = False) -> 
 
     The extensions are exact for ``CrossEntropyLoss``, ``BCEWithLogitsLoss`` and ``MSELoss`` with
     any options; for a weighted sum of such losses, or of the entries of ``reduction="none"``; and,
-    but for ``BatchGrad``, for several calls of a network that each have their own loss. They refuse
-    two calls that meet in one loss, outputs that were changed or sliced before it, and a term that
-    was not extended.
+    but for ``BatchGrad``, for several calls of a network that each have their own loss.
+    ``DiagGGNExact`` and ``DiagGGNMC`` refuse two calls that meet in one loss, outputs that were
+    changed or sliced before it, and a term that was not extended.
     """
     if not any(isinstance(part, IdModel) for part in module.modules()):
         if type(module) in LOSSES and _keep_arguments not in module._forward_hooks.values():

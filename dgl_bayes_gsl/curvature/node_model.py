@@ -54,9 +54,9 @@ class NodeModel(IdModel):
             graph for the other kinds.
         feat: ``(N, D)`` node features: a tensor, an array or a sparse matrix.
         edge_weight: One weight an edge, or None.
-        sampler: A list of fan-outs, or one of DGL's block samplers. ``gnn`` then gets a list of
-            DGL's blocks, the features of their input nodes, and a list with each block's weights.
-            The blocks report the degrees of the whole graph.
+        sampler: A list of fan-outs, where -1 takes all neighbours, or one of DGL's block samplers.
+            ``gnn`` then gets a list of DGL's blocks, the features of their input nodes, and a list
+            with each block's weights. The blocks report the degrees of the whole graph.
         ntype: In a heterogeneous graph, the type of node that ids name. ``feat`` and
             ``edge_weight`` are then dicts by type, and ``gnn`` returns one, or that type's rows.
             The graph is DGL's, a ``HeteroData`` or a dict of ``edge_index``, and takes no sampler.

@@ -106,8 +106,6 @@ def _attempt(job: _Job, problem: Problem, folds: list[Tensor], seed: int) -> Pie
         with own_state(_seed_of(seed, name, k)), warnings.catch_warnings():
             # A member that learns nothing just earns no weight.
             warnings.filterwarnings("ignore", "The fit is degenerate")
-            # From a library that laplace-torch imports, and nothing that a user could act on.
-            warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
             piece = member.task(problem._replace(scene=member.sees(problem.scene)), fold)
         if not piece.held_out.isfinite().all():
             raise FloatingPointError("Its predictions are not finite.")

@@ -20,7 +20,7 @@ class Consistency:
     The reward is the mean log-likelihood of a sharpened running average of the predictions, times
     ``strength × min(labelled nodes, unlabelled nodes / 20)``. It follows Feng et al.'s "Graph
     Random Neural Networks", with the running average in place of several samples a step. Use one
-    object for one run on one graph::
+    object for one run on one graph:
 
         consistency = Consistency(int(train_mask.sum()))
 

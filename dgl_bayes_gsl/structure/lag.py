@@ -1,5 +1,6 @@
 """LAG, the user's handle on structure learning."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, Literal, NamedTuple
@@ -294,7 +295,7 @@ class LAG(Learner[Options]):
     ) -> reports.SuspiciousEdges:
         """The ``k`` least trusted edges of ``graph``, by default all, with their ids in it.
 
-        Self-loops and edges of weight 0 are left out.
+        An edge that is listed both ways comes twice. Self-loops and those of weight 0 are left out.
         """
         if k is not None:
             check_count("k", k, low=0)
@@ -349,7 +350,10 @@ class LAG(Learner[Options]):
         return listed.cleaned(self.options.symmetric)
 
     def _begin(self, inputs: Inputs, targets: Targets, settings: Settings) -> Fit:
-        from dgl_bayes_gsl.structure.bilevel import Bilevel  # laplace-torch is slow to import.
+        # laplace-torch is slow to import, and a library under it warns of what no user can mend.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
+            from dgl_bayes_gsl.structure.bilevel import Bilevel
 
         given = inputs._replace(graph=inputs.graph.in_median_units())
         n_blocks = settings.batching.n_blocks

@@ -84,7 +84,7 @@ class Options(options.Options):
     # Up to this share of what was taken out of a sum, what is left is rounding.
     residue: float = 1e-5
     # A diagonal posterior ignores that the weights' errors cancel, and so overstates the outputs'.
-    # Draws are scaled by this one factor, chosen on validation labels: docs/benchmarks.md.
+    # Draws are scaled by this one factor, chosen on validation labels.
     cooling: float = 0.18
     # Only models of format 1 differ in these.
     scales_for_gcn: bool = True

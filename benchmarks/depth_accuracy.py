@@ -3,7 +3,6 @@
 Usage: python -m benchmarks.depth_accuracy DATA_FOLDER
 """
 
-import copy
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -50,24 +49,16 @@ def score(probs: Tensor, data: Dataset, split: Split, suffix: str = "") -> dict[
     return {f"accuracy{suffix}": round(accuracy, 2), f"ece{suffix}": round(error, 2)}
 
 
-def run_depth(data: Dataset, seed: int, **options: Any) -> dict[str, float]:
-    """One fit, scored as it ends, before calibration, and as it would end with no ``val_mask``."""
+def run_depth(data: Dataset, seed: int, validates: bool = True, **options: Any) -> dict[str, float]:
+    """One fit, scored as it ends and before calibration."""
     torch.manual_seed(seed)
-    split, last_state = split_of(data, seed), {}
+    split, inputs = split_of(data, seed), (data.graph, data.feat)
     fit_options = {key: options.pop(key) for key in ("consistency", "epochs") if key in options}
     model = DepthGNN(data.feat.shape[1], data.n_classes, **options)
-    inputs = data.graph, data.feat
-
-    def remember(record: dict[str, float]) -> None:
-        last_state.update(copy.deepcopy(model.state_dict()))
-
-    model.fit(*inputs, data.labels, *split[:2], progress=False, callback=remember, **fit_options)
+    model.fit(*inputs, data.labels, *split[: 1 + validates], progress=False, **fit_options)
     figures = score(model.predict(*inputs), data, split) | {"scope": model.scope(*inputs)}
     model.likelihood.scale.fill_(1)
-    figures |= score(model.predict(*inputs), data, split, "_uncalibrated")
-    # Validation draws no random numbers, so the last epoch is that of a fit without it.
-    model.load_state_dict(last_state)
-    return figures | score(model.predict(*inputs), data, split, "_no_validation")
+    return figures | score(model.predict(*inputs), data, split, "_uncalibrated")
 
 
 def run_gcn(data: Dataset, seed: int, depth: int = 2) -> dict[str, float]:
@@ -92,6 +83,7 @@ def run_all(records: Records, folder: Path) -> None:
 
     for graph, n_seeds in SEEDS.items():
         ensure(graph, "default", n_seeds, run_depth)
+        ensure(graph, "no validation", n_seeds, run_depth, validates=False)
         ensure(graph, "GCN", n_seeds, run_gcn)
     for depth in TRUNCATIONS:
         ensure("cora", f"default {depth}", VARIANT_SEEDS, run_depth, truncation=depth)
@@ -114,7 +106,7 @@ def report(records: Records) -> None:
     models = {
         "`DepthGNN`": ("default", ""),
         "`DepthGNN`, `calibrate=False`": ("default", "_uncalibrated"),
-        "`DepthGNN`, `val_mask=None`": ("default", "_no_validation"),
+        "`DepthGNN`, `val_mask=None`": ("no validation", ""),
         "GCN": ("GCN", ""),
         "GCN, uncalibrated": ("GCN", "_uncalibrated"),
         "The printed model": ("printed, default", ""),

@@ -55,7 +55,8 @@ def run_depth(data: Dataset, seed: int, validates: bool = True, **options: Any) 
     split, inputs = split_of(data, seed), (data.graph, data.feat)
     fit_options = {key: options.pop(key) for key in ("consistency", "epochs") if key in options}
     model = DepthGNN(data.feat.shape[1], data.n_classes, **options)
-    model.fit(*inputs, data.labels, *split[: 1 + validates], progress=False, **fit_options)
+    val_mask = split.val if validates else None
+    model.fit(*inputs, data.labels, split.train, val_mask, progress=False, **fit_options)
     figures = score(model.predict(*inputs), data, split) | {"scope": model.scope(*inputs)}
     model.likelihood.scale.fill_(1)
     return figures | score(model.predict(*inputs), data, split, "_uncalibrated")

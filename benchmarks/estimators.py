@@ -17,7 +17,7 @@ from torch import Tensor
 from benchmarks import script
 from benchmarks.datasets import Dataset, Split
 from benchmarks.learners import BASELINES, gap
-from benchmarks.records import Records, mean_and_error, print_table
+from benchmarks.records import Records, mean_and_error, paired_gaps, print_table
 from benchmarks.rows import DESIGN_ROWS, ROWS, figures, load, merit, seeds_of, split_of
 from dgl_bayes_gsl import NodeClassifier, NodeRegressor
 from dgl_bayes_gsl.estimators.members import MEMBERS
@@ -116,7 +116,7 @@ def report(records: Records) -> None:
         cells += gap(scores, best, MARGIN), mean_and_error(error) if error else ""
         table.append([row, ROWS[row].protocol, str(len(runs)), name, *cells])
         if row in DESIGN_ROWS:
-            margins.append(mean(scores[seed] - best[seed] for seed in scores.keys() & best.keys()))
+            margins.append(mean(paired_gaps(scores, best)))
             errors.append(mean(error))
     summary = mean_and_error(margins), f"{median(errors):.1f}"
     table.append([f"Mean and median of the first {len(margins)}", *[""] * 5, *summary])

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from benchmarks import script
 from benchmarks.datasets import Dataset, Split
-from benchmarks.records import Records, mean_and_error, print_table
+from benchmarks.records import Records, mean_and_error, paired_gaps, print_table
 from benchmarks.rows import ROWS, SCORED_ROWS, figures, load, seeds_of, split_of
 from dgl_bayes_gsl import LAG, DepthGNN
 
@@ -68,7 +68,7 @@ def run(method: Method, data: Dataset, split: Split, seed: int) -> dict[str, flo
 
 def gap(scores: dict[int, float], rival: dict[int, float], margin: float = MARGIN) -> str:
     """The difference over the seeds that both have, in bold if it is too far under."""
-    gaps = [scores[seed] - rival[seed] for seed in scores.keys() & rival.keys()]
+    gaps = paired_gaps(scores, rival)
     if not gaps:
         return ""
     error = stdev(gaps) / len(gaps) ** 0.5 if len(gaps) > 1 else 0

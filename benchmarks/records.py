@@ -47,6 +47,11 @@ class Records:
         print(line, flush=True)
 
 
+def paired_gaps(scores: dict[int, float], rival: dict[int, float]) -> list[float]:
+    """The differences at the seeds that both have."""
+    return [scores[seed] - rival[seed] for seed in scores.keys() & rival.keys()]
+
+
 def mean_and_error(values: list[float], digits: int = 1) -> str:
     """The mean and its standard error."""
     if len(values) < 2:

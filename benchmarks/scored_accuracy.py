@@ -3,7 +3,6 @@
 python -m benchmarks.scored_accuracy DATA_DIR
 """
 
-import itertools
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import datasets, script
-from benchmarks.records import Records, mean_and_error, print_table
+from benchmarks.records import Records, mean_and_error, paired_gaps, print_table
 from benchmarks.rows import ROWS, SCORED_ROWS, Row, figures, load, seeds_of, split_of
 from dgl_bayes_gsl import LAG, DepthGNN
 from dgl_bayes_gsl.structure.tempering import tempered_evidence
@@ -74,13 +73,14 @@ def average(cells: tuple[list[float], ...]) -> str:
 
 
 def report(records: Records) -> None:
-    def column(name: str, method: str, figure: str = "test") -> list[float]:
-        runs = sorted(records.select(row=name, method=method), key=lambda run: run["seed"])
-        return [run[figure] for run in runs]
+    def by_seed(name: str, method: str, figure: str = "test") -> dict[int, float]:
+        return {run["seed"]: run[figure] for run in records.select(row=name, method=method)}
+
+    def column(name: str, method: str, figure: str) -> list[float]:
+        return list(by_seed(name, method, figure).values())
 
     def gaps(name: str, other: str) -> list[float]:
-        pairs = itertools.product(*(records.select(row=name, method=m) for m in ("LAG", other)))
-        return [a["test"] - b["test"] for a, b in pairs if a["seed"] == b["seed"]]
+        return paired_gaps(by_seed(name, "LAG"), by_seed(name, other))
 
     cells = {
         name: [*(gaps(name, other) for other in ABLATIONS), column(name, "LAG", "ece")]

@@ -80,8 +80,10 @@ def run(data: datasets.Dataset, seed: int) -> dict[str, Any]:
 
 
 def report(records: Records) -> None:
-    for name in (name for name in GRAPHS if records.select(graph=name)):
+    for name in GRAPHS:
         runs = [row["methods"] for row in records.select(graph=name)]
+        if not runs:
+            continue
         rows = [
             [method, *(mean_and_error([r[method][f] for r in runs], n) for f, n in FIGURES.items())]
             for method in runs[0]

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -67,6 +67,9 @@ class Checked:
 @dataclass(frozen=True, kw_only=True)
 class Options(Checked):
     """Of any learner. A field that is no argument is a constant on which predictions depend."""
+
+    #: For each constant that older states lack, the value that they were fitted with.
+    earlier: ClassVar[dict[str, Any]] = {}
 
     in_feats: Whole
     n_classes: int

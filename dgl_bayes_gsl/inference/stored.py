@@ -106,7 +106,7 @@ class Stored(nn.Module, ABC, Generic[OwnOptions]):
 
     def _follow(self, defaults: dict[str, Any]) -> None:
         """Take up another model's defaults and constants, except where this one's user chose."""
-        present = self.options.unchosen
+        present, defaults = self.options.unchosen, self.options.earlier | defaults
         changes = {
             name: value for name, value in defaults.items() if present.get(name, value) != value
         }

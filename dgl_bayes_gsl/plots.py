@@ -64,7 +64,7 @@ def plot_graph_change(
     Heavier edges are darker and added ones green. ``labels`` colour the nodes: classes, values,
     or several of either a node, by their leading principal component. NaN leaves a node grey.
     """
-    weight = adapter_for(learned, "learned").written_weight(learned)
+    weight = adapter_for(learned, "learned").own_weight(learned)
     edges = read_graph(learned, None, weight, torch.zeros(()))
     if not edges.is_weighted and not scipy.sparse.issparse(learned):
         raise ValueError("learned lacks weights. Pass what learned_graph returned.")

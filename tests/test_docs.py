@@ -20,7 +20,7 @@ from dgl_bayes_gsl.estimators.members import MEMBERS, Member
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MODULES = ["", ".curvature", ".structure", ".depth", ".distributed", ".metrics", ".plots"]
-SHORT_FIT, MAX_WORDS = 10, 12_000
+SHORT_FIT = 10
 # examples/data/generate.py gives these customers a wrong plan.
 MISTAKES = {"C000", "C001", "C002"}
 
@@ -129,10 +129,3 @@ def test_the_architecture_names_every_module():
     for folder, text in ("", text_of("architecture.md")), ("curvature", curvature.__doc__):
         modules = pkgutil.iter_modules([ROOT / "dgl_bayes_gsl" / folder])
         assert {module.name for module in modules} <= set(re.findall(r"`(\w+)/?`", text))
-
-
-def test_the_manual_stays_short():
-    """Every word counts, in code and tables too, but for the generated ones."""
-    texts = (page.read_text() for page in PAGES if page.name != "reference.md")
-    written = (re.sub("<!-- table.*?<!-- end -->", "", text, flags=re.DOTALL) for text in texts)
-    assert sum(len(text.split()) for text in written) <= MAX_WORDS

@@ -6,7 +6,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.data import Graph, adapter, adapter_for, is_graph, list_edges
+from dgl_bayes_gsl.data import Graph, adapter, adapter_for, is_graph, list_edges, own_weight
 from dgl_bayes_gsl.estimators.nodes import (
     Nodes,
     as_floats,
@@ -68,7 +68,7 @@ def networkx_by_row(graph: Any, keys: pd.Index | None, weight: Any) -> tuple[Any
 def as_given(learned: Any, graph: Any, nodes: Nodes) -> Any:
     """What ``LAG`` learned on a graph by row, as the kind that ``graph`` is."""
     if graph is None and nodes.keys is not None:  # Only a table can name the nodes.
-        edges = list_edges(learned, nodes.count, adapter_for(learned).written_weight(learned))
+        edges = list_edges(learned, nodes.count, own_weight(learned))
         learned = adapter("edge_index").write(edges, torch.zeros(edges.n_edges, dtype=torch.bool))
         graph = pd.DataFrame(columns=["source", "target"])
     if isinstance(graph, pd.DataFrame):

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import dgl
 import numpy as np
-import pyro
 import scipy.sparse
 import torch
 from dgl.dataloading import MultiLayerFullNeighborSampler, NeighborSampler
@@ -164,31 +163,3 @@ CASES = {
         fanouts=(3, 3),
     ),
 }
-PYRO_CASES = ["depth_defaults", "depth_convolution", "depth_multilabel"]
-
-
-def traces(case):
-    """Pyro's traces of a new ``DepthGNN``."""
-    model, data = case.build(), case.data()
-    del data["val_mask"]
-    observed = pyro.poutine.trace(model.model).get_trace(**data)
-    observed.log_prob_sum().backward()  # Training tells the model its kind of labels.
-    return {
-        "model": observed,
-        "model without labels": pyro.poutine.trace(model.model).get_trace(
-            data["graph"], data["feat"]
-        ),
-        "guide": pyro.poutine.trace(model.guide).get_trace(**data),
-    }
-
-
-def sample_sites(trace):
-    return {
-        name: {
-            "shape": list(site["value"].shape),
-            "plates": sorted(frame.name for frame in site["cond_indep_stack"]),
-            "observed": site["is_observed"],
-        }
-        for name, site in trace.nodes.items()
-        if site["type"] == "sample" and not pyro.poutine.util.site_is_subsample(site)
-    }

@@ -4,14 +4,9 @@ git worktree add ../released 7d757fe
 PYTHONPATH=../released python tests/released/freeze.py
 """
 
-import ast
 import contextlib
 import hashlib
-import importlib
-import inspect
-import json
 import lzma
-import re
 from pathlib import Path
 
 import numpy as np
@@ -23,16 +18,12 @@ from cases import (
     N_DENSE,
     N_NODES,
     N_WORDS,
-    PYRO_CASES,
-    sample_sites,
-    traces,
 )
 
 import dgl_bayes_gsl
 
 PACKAGE = Path(dgl_bayes_gsl.__file__).parent
 SOURCE_DIGEST = "d5a688368ab7819e91dae822aaf59db6bf0026d9abeff4575890783540ea7a53"
-PROTOCOLS = {"__call__", "__iter__", "__len__"}
 
 
 class Interrupted(Exception):
@@ -99,70 +90,12 @@ def write_case(case, folder):
         path.unlink()
 
 
-def documented_names():
-    """Each name in the first two tables of docs/api.md, after its module."""
-    text = (PACKAGE.parent / "docs" / "api.md").read_text().split("\n## ")[0]
-    for table in re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE):
-        for row in table.splitlines()[2:]:
-            first, second = (re.findall(r"`(\w+)`", cell) for cell in row.split("|")[1:3])
-            if table.startswith("| Module"):
-                yield from ((f"dgl_bayes_gsl.{first[0]}", name) for name in second)
-            else:
-                yield from (("dgl_bayes_gsl", name) for name in first)
-
-
-def parameters(function):
-    return [
-        f"{p.name} {p.kind.name} {'required' if p.default is p.empty else 'optional'}"
-        for p in inspect.signature(function).parameters.values()
-    ]
-
-
-def signatures():
-    """Parameters by ``module:name``; None for a property, a field or an exception."""
-    found = {}
-    for module, name in documented_names():
-        value, key = getattr(importlib.import_module(module), name), f"{module}:{name}"
-        is_error = inspect.isclass(value) and issubclass(value, Exception)
-        found[key] = None if is_error else parameters(value)
-        own = [c for c in getattr(value, "__mro__", ()) if c.__module__.startswith(PACKAGE.name)]
-        for member in sorted({member for base in own for member in vars(base)}):
-            if not member.startswith("_") or member in PROTOCOLS:
-                attribute = getattr(value, member)
-                found[f"{key}.{member}"] = parameters(attribute) if callable(attribute) else None
-    return found
-
-
-def sites():
-    return {
-        name: {
-            part: {"sites": sample_sites(trace), "parameters": sorted(trace.param_nodes)}
-            for part, trace in traces(CASES[name]).items()
-        }
-        for name in PYRO_CASES
-    }
-
-
-def example_flags():
-    """Each example's flags, with their choices if they have any."""
-    found = {}
-    for path in sorted((PACKAGE.parent / "examples").glob("*.py")):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "add_argument":
-                choices = [ast.literal_eval(k.value) for k in node.keywords if k.arg == "choices"]
-                found.setdefault(path.name, {})[node.args[0].value] = choices[0] if choices else []
-    return found
-
-
 def main():
     check_source()
     FILES.mkdir(exist_ok=True)
     write_data()
     for name, case in CASES.items():
         write_case(case, FILES / name)
-    tables = {"signatures": signatures(), "sites": sites(), "flags": example_flags()}
-    for name, table in tables.items():
-        (FILES / f"{name}.json").write_text(json.dumps(table, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Each kind of graph that users have. A new kind takes a file and a line in this table.
 
 An adapter has ``read(graph, edge_weight) -> Listed``; ``write(graph, observed)``, which makes that
-kind from a ``Graph``; and ``written_weight(graph)``, which finds the weights that it wrote. One
+kind from a ``Graph``; and ``own_weight(graph)``, which finds the weights that a graph holds. One
 whose graphs users' networks take also has ``local_copy(graph)``, ``batch`` and ``unbatch``, and
 with several types of nodes ``is_typed`` and ``read_typed``. An optional ``contents(graph)`` gives
 the objects to watch for a change of its edges.
@@ -46,6 +46,15 @@ def adapter_for(graph: Any, name: str = "graph") -> Any:
         return adapter(kind)
     kinds = ", ".join(description for description, *_ in _ADAPTERS.values())
     raise TypeError(f"{name} must be {kinds} or None, not {type(graph).__name__}.")
+
+
+def own_weight(graph: Any) -> Any:
+    """The ``edge_weight`` with which ``list_edges`` reads the weights that ``graph`` holds.
+
+    It is None if there are none, and for a SciPy matrix, whose values are always read.
+    """
+    kind = _kind_of(graph)
+    return None if kind is None else adapter(kind).own_weight(graph)
 
 
 def library_of(graph: Any) -> Any:

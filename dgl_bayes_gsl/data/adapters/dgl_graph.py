@@ -45,7 +45,7 @@ def write(graph: Graph, observed: Tensor | None = None) -> dgl.DGLGraph:
     return result
 
 
-def written_weight(graph: dgl.DGLGraph) -> Tensor | None:
+def own_weight(graph: dgl.DGLGraph) -> Tensor | None:
     return graph.edata.get("weight")
 
 

@@ -29,5 +29,5 @@ def write(graph: Graph, observed: Tensor | None = None) -> Tensor:
     return result
 
 
-def written_weight(graph: Any) -> Tensor | None:
+def own_weight(graph: Any) -> Tensor | None:
     return getattr(graph, "edge_weight", None)

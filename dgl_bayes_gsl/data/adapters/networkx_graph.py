@@ -43,8 +43,11 @@ def write(graph: Graph, observed: Tensor) -> networkx.Graph:
     return result
 
 
-def written_weight(graph: networkx.Graph) -> str:
-    return "weight"
+def own_weight(graph: networkx.Graph) -> list[Any] | None:
+    """An edge that lacks the attribute weighs 1, as in NetworkX."""
+    if not any("weight" in attributes for *_, attributes in graph.edges(data=True)):
+        return None
+    return [edge[2] for edge in graph.to_directed(as_view=True).edges(data="weight", default=1)]
 
 
 def contents(graph: networkx.Graph) -> list[Any]:

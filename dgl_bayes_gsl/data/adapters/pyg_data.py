@@ -34,7 +34,7 @@ def write(graph: Graph, observed: Tensor | None = None) -> Data:
     return result
 
 
-def written_weight(graph: Data) -> Tensor | None:
+def own_weight(graph: Data) -> Tensor | None:
     return graph.edge_weight
 
 

@@ -36,5 +36,5 @@ def write(graph: Graph, observed: Tensor | None = None) -> Any:
     return entries.tocsr() if graph.origin is None else type(graph.origin)(entries)
 
 
-def written_weight(graph: Any) -> None:
+def own_weight(graph: Any) -> None:
     """``read`` finds them by itself."""

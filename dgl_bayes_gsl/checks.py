@@ -30,7 +30,8 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
 
 def check_count(name: str, value: int, low: int = 1) -> None:
     """Refuse an option that is not a whole number of at least ``low``."""
-    if not hasattr(value, "__index__") or value < low:
+    is_single = math.prod(getattr(value, "shape", ())) == 1
+    if not (hasattr(value, "__index__") and is_single) or value < low:
         raise ValueError(f"{name} must be an integer of at least {low}, not {value!r}.")
 
 

@@ -123,8 +123,8 @@ class NodeEstimator(BaseEstimator):
 
         The ``ids`` of an edge table's rows are its index.
         """
-        with self._lag(graph, feat, edge_weight) as (lag, arguments, nodes):
-            found = lag.suspicious_edges(*arguments, k=k)
+        with self._lag(graph, feat, edge_weight) as (lag, (edges, rows, weight), nodes):
+            found = lag.suspicious_edges(edges, rows, k, edge_weight=weight)
         places = found.ids.numpy(force=True)
         ids = graph.index[places] if isinstance(graph, pd.DataFrame) else places
         ends = nodes.at(found.src), nodes.at(found.dst)

@@ -291,7 +291,7 @@ class LAG(Learner[Options]):
     @torch.no_grad()
     @full_precision
     def suspicious_edges(
-        self, graph: Any, feat: Any, edge_weight: Tensor | None = None, *, k: int | None = None
+        self, graph: Any, feat: Any, k: int | None = None, *, edge_weight: Tensor | None = None
     ) -> reports.SuspiciousEdges:
         """The ``k`` least trusted edges of ``graph``, by default all, with their ids in it.
 

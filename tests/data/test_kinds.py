@@ -85,7 +85,8 @@ def test_lag(name, options):
             assert type(learned) is type(graph)
         parts = learned_parts(learned)[: 1 if scipy.sparse.issparse(KINDS[name]().graph) else 2]
         answers = model(*given), model.predict(*given), model.uncertainty(*given, n_samples=2)
-        return answers, model.suspicious_edges(*given), parts, drawn(graph, learned)
+        suspicious = model.suspicious_edges(graph, FEAT, edge_weight=edge_weight)
+        return answers, suspicious, parts, drawn(graph, learned)
 
     assert_as_dgl(name, calls)
 

@@ -43,7 +43,7 @@ def answers(model, device):
     if isinstance(model, LAG):
         learned = model.learned_graph(*given)
         found += [learned.edge_index, learned.edge_weight, learned.observed]
-        found += [model.suspicious_edges(*given).trust]
+        found += [model.suspicious_edges(*given[:2], edge_weight=given[2]).trust]
     else:
         found += [model.edge_probabilities(*given), model.hop_states(*given)]
         found += [model.hop_probabilities(), *model.hop_intervals(), model.active_hops(*given)]

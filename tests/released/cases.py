@@ -100,11 +100,11 @@ def _structure(model, inputs):
         for name in ("weight", "observed")
     }
     if inputs[0] is not None:
-        suspicious = model.suspicious_edges(*inputs)
+        suspicious = model.suspicious_edges(*inputs[:2], edge_weight=inputs[2])
         by_id = suspicious.ids.argsort()
         for name in ("ids", "src", "dst", "trust"):
             found[f"suspicious {name}"] = getattr(suspicious, name)[by_id]
-        found["least trust"] = model.suspicious_edges(*inputs, k=10).trust
+        found["least trust"] = model.suspicious_edges(*inputs[:2], 10, edge_weight=inputs[2]).trust
     return found
 
 

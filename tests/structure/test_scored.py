@@ -37,12 +37,14 @@ def accuracy(model, data):
 
 def test_finds_false_edges_and_names_them_by_their_ids(default_fit):
     model, data, history = default_fit
-    ids, src, dst, trust = model.suspicious_edges(*inputs(data))
+    ids, src, dst, trust = model.suspicious_edges(*inputs(data)[:2])
     torch.testing.assert_close(data["graph"].find_edges(ids), (src, dst))
     assert len(ids) == data["graph"].remove_self_loop().num_edges()
     assert (trust.diff() >= 0).all()
     assert roc_auc_score(data["labels"][src] == data["labels"][dst], trust) > 0.75
-    assert torch.equal(model.suspicious_edges(*inputs(data), k=5).ids, ids[:5])
+    assert torch.equal(model.suspicious_edges(*inputs(data)[:2], 5).ids, ids[:5])
+    with pytest.raises(ValueError, match="k must be an integer"):
+        model.suspicious_edges(*inputs(data)[:2], torch.ones(len(ids)))
     assert history[-1]["evidence"] > history[9]["evidence"]
     assert history[-1]["probes"] == 2
 
@@ -50,7 +52,7 @@ def test_finds_false_edges_and_names_them_by_their_ids(default_fit):
 def test_trust_still_finds_false_edges_when_labels_outweigh_the_prior():
     data = planted(2100)
     model, _ = fit(data, {"hidden": 16}, epochs=60, burn_in=10)
-    _, src, dst, trust = model.suspicious_edges(*inputs(data))
+    _, src, dst, trust = model.suspicious_edges(*inputs(data)[:2])
     assert roc_auc_score(data["labels"][src] == data["labels"][dst], trust) > 0.72
 
 
@@ -209,7 +211,8 @@ def test_a_heavy_edge_elsewhere_changes_no_prediction():
 
 def test_an_edge_of_weight_zero_is_not_suspicious():
     data = planted() | {"graph": dgl.graph(([0, 1], [1, 0]), num_nodes=30), "edge_weight": [0, 2]}
-    assert fit(data)[0].suspicious_edges(*inputs(data)).ids.tolist() == [1]
+    graph, feat, weight = inputs(data)
+    assert fit(data)[0].suspicious_edges(graph, feat, edge_weight=weight).ids.tolist() == [1]
 
 
 @pytest.mark.parametrize("edges", ["scored", "binary"])

@@ -88,7 +88,8 @@ def test_a_kernel_function_is_passed_to_load(tmp_path):
 
 def test_a_file_of_format_1_still_loads():
     """The file is ``scrambled()`` after a fit on ``tiny()``. Never write it again."""
-    model, (graph, feat, *_) = DepthGNN.load(ROOT / "tests/fixtures/depth_format_1.npz"), tiny()
+    path = ROOT / "tests/released/format_1/early/depth_format_1.npz"
+    model, (graph, feat, *_) = DepthGNN.load(path), tiny()
     np.testing.assert_allclose(model.hop_probabilities(), [0.8003007, 0.5793058, 0.3958516], 1e-5)
     dense = reference.adjacency(graph)
     masks = np.outer(model.hop_probabilities(), reference.importance(model, dense, feat))

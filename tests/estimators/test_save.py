@@ -12,7 +12,7 @@ import pytest
 from dgl_bayes_gsl import NodeClassifier, NodeRegressor
 from dgl_bayes_gsl.estimators import saving
 from dgl_bayes_gsl.io import archive
-from tests.estimators import data, freeze
+from tests.estimators import data
 from tests.estimators.data import (
     EDGES,
     FEAT,
@@ -85,14 +85,6 @@ def test_keys_and_labels_of_any_kind_survive(index, tmp_path):
     found = saving.unpack(state["index"], format)
     assert found.tolist() == index.tolist()
     assert index.get_indexer(found).tolist() == list(range(len(index)))
-
-
-def test_a_frozen_file_keeps_its_answers():
-    model = NodeClassifier.load(freeze.FOLDER / "classifier_format_2.npz")
-    assert len(model.report().members) == 8
-    with np.load(freeze.FOLDER / "classifier_format_2_answers.npz") as frozen:
-        for name, found in freeze.answers(model).items():
-            np.testing.assert_allclose(found, frozen[name], atol=1e-4, err_msg=name)
 
 
 def test_what_cannot_be_saved_or_loaded_is_named(plain, tmp_path):

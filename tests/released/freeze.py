@@ -1,69 +1,31 @@
-"""Write ``files/`` with the released code, which must be first on the path.
+"""Write the files of a release that has a new format. From the repository's root:
 
-git worktree add ../released 7d757fe
-PYTHONPATH=../released python tests/released/freeze.py
+mkdir ../released && git archive COMMIT dgl_bayes_gsl | tar -x -C ../released
+PYTHONPATH=../released:. python tests/released/freeze.py
+
+Commit 7d757fe wrote ``format_1/``, and 8e7ba6f ``format_2/``. No file is ever written again.
 """
 
 import contextlib
-import hashlib
-import lzma
-from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
-from cases import (
-    CASES,
-    FILES,
-    N_CLASSES,
-    N_DENSE,
-    N_NODES,
-    N_WORDS,
-)
 
-import dgl_bayes_gsl
+from dgl_bayes_gsl.io.archive import FORMAT
+from tests.estimators.data import few_epochs
+from tests.released import estimators, learners
+from tests.released.files import compress, folder_of
 
-PACKAGE = Path(dgl_bayes_gsl.__file__).parent
-SOURCE_DIGEST = "d5a688368ab7819e91dae822aaf59db6bf0026d9abeff4575890783540ea7a53"
+# These are slow to resume, and format 1 has them. Other cases take their default options too.
+SKIPPED = {"lag_defaults", "lag_no_graph", "lag_sampler", "binary_residual", "depth_defaults"}
 
 
 class Interrupted(Exception):
     pass
 
 
-def check_source():
-    source = b"".join(path.read_bytes() for path in sorted(PACKAGE.rglob("*.py")))
-    if hashlib.sha256(source).hexdigest() != SOURCE_DIGEST:
-        raise SystemExit(f"{PACKAGE} is not the package of 7d757fe.\n\n{__doc__}")
-
-
-def write_data():
-    """A planted graph with repeats, one-way edges, a self-loop and an isolated last node."""
-    rng, nodes = np.random.default_rng(0), np.arange(N_NODES)
-    classes = nodes % N_CLASSES
-    chance = np.where(classes[:, None] == classes, 0.14, 0.02)
-    edges = np.stack((rng.random(chance.shape) < chance)[:-1, :-1].nonzero())
-    edges = np.concatenate([edges, edges[:, :3], [[5], [5]]], axis=1)
-    dense = 2 * np.eye(N_CLASSES, N_DENSE)[classes] + rng.normal(0, 0.8, (N_NODES, N_DENSE))
-    words = rng.poisson(np.where(classes[:, None] == np.arange(N_WORDS) % N_CLASSES, 0.22, 0.02))
-    weight = rng.uniform(0.5, 3, edges.shape[1])
-    weight[10] = 0
-    np.savez_compressed(
-        FILES / "data.npz",
-        edges=edges,
-        edge_weight=weight.astype("float32"),
-        dense=dense.astype("float32"),
-        words=words.astype("float32"),
-        classes=classes,
-        tags=(classes[:, None] != np.arange(N_CLASSES)).astype("int64"),
-        train_mask=nodes < 18,
-        val_mask=(nodes >= 18) & (nodes < 33),
-    )
-
-
-def write_case(case, folder):
-    folder.mkdir(exist_ok=True)
-    for old in folder.iterdir():
-        old.unlink()
+def write_learner(case, folder):
     torch.manual_seed(0)
     model = case.build()
     history = case.fit(model, checkpoint=folder / "finished.npz")
@@ -83,19 +45,44 @@ def write_case(case, folder):
     with contextlib.suppress(Interrupted):
         path = folder / "half.npz"
         case.fit(case.build(), checkpoint=path, checkpoint_every=half, callback=interrupt)
+    for name in ("finished", "half"):
+        compress(folder / f"{name}.npz")
 
-    # A checkpoint holds the model three times.
-    for path in (folder / "finished.npz", folder / "half.npz"):
-        path.with_suffix(".npz.xz").write_bytes(lzma.compress(path.read_bytes()))
-        path.unlink()
+
+def write_estimator(case, folder):
+    """Its members are cut down to keep the file small, and none is dropped for its low weight."""
+    members = "dgl_bayes_gsl.estimators.members"
+    with (
+        few_epochs(30),
+        patch(f"{members}.forest._N_TREES", 20),
+        patch.multiple(f"{members}.residual", _BLOCKS=1, _EPOCHS=20),
+        patch(f"{members}.process._LEAST_LABELS_FOR_VIEWS", 1),
+        patch("dgl_bayes_gsl.estimators.problem._N_FOLDS", 2),
+        patch.multiple("dgl_bayes_gsl.inference.pooling", _LEAST_WEIGHT=0, _START_SLOPE=0),
+    ):
+        model = case.fit()
+    model.save(folder / "model.npz")
+    compress(folder / "model.npz")
+    np.savez_compressed(folder / "answers.npz", **case.answers(model))
+
+
+def write_laplace_gnn(case, folder):
+    torch.manual_seed(0)
+    model = case.fit()
+    torch.save(model, folder / "model.pt")
+    np.savez_compressed(folder / "answers.npz", **case.answers(model))
 
 
 def main():
-    check_source()
-    FILES.mkdir(exist_ok=True)
-    write_data()
-    for name, case in CASES.items():
-        write_case(case, FILES / name)
+    folder_of(FORMAT, "").mkdir()  # This fails if the format has its files.
+    for write, cases in [
+        (write_learner, learners.CASES),
+        (write_estimator, estimators.CASES),
+        (write_laplace_gnn, learners.LAPLACE_CASES),
+    ]:
+        for name in [name for name in cases if name not in SKIPPED]:
+            folder_of(FORMAT, name).mkdir()
+            write(cases[name], folder_of(FORMAT, name))
 
 
 if __name__ == "__main__":

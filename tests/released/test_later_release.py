@@ -14,8 +14,9 @@ from dgl_bayes_gsl import LAG, DepthGNN
 from dgl_bayes_gsl.depth import options as depth_options
 from dgl_bayes_gsl.io import archive, recipe
 from dgl_bayes_gsl.structure import options as lag_options
-from tests.released.cases import CASES, FILES, N_CLASSES, N_DENSE
-from tests.released.test_release import assert_starts_with, copied, frozen
+from tests.released.files import folder_of
+from tests.released.learners import CASES, N_CLASSES, N_DENSE
+from tests.released.test_learners import assert_starts_with, checkpoint, frozen
 from tests.structure.test_scored import Distance
 
 NAMES = ["lag_defaults", "lag_words", "binary", "depth_defaults", "depth_multilabel"]
@@ -63,10 +64,10 @@ def written(request, tmp_path_factory):
     (name, version), folder = request.param, tmp_path_factory.mktemp("written")
     case = CASES[name]
     if version == 1:
-        shutil.copytree(FILES / name, folder, dirs_exist_ok=True)
+        shutil.copytree(folder_of(1, name), folder, dirs_exist_ok=True)
         for file in ("half", "finished"):
-            copied(name, file, folder)
-        return case, folder, frozen(name, "history"), frozen(name, "answers")
+            checkpoint(1, name, file, folder)
+        return case, folder, frozen(1, name, "history"), frozen(1, name, "answers")
 
     def keep_half(record):
         if record["epoch"] == half + 1:
@@ -74,7 +75,7 @@ def written(request, tmp_path_factory):
 
     torch.manual_seed(0)
     model, path = case.build(), folder / "finished.npz"
-    half = len(frozen(name, "history")["epoch"]) // 2
+    half = len(frozen(1, name, "history")["epoch"]) // 2
     history = case.fit(model, checkpoint=path, checkpoint_every=5, callback=keep_half)
     model.save(folder / "model.npz")
     torch.save(model.state_dict(), folder / "state_dict.pt")
@@ -83,7 +84,8 @@ def written(request, tmp_path_factory):
 
 
 def assert_same_answers(case, model, expected):
-    torch.testing.assert_close(case.answers(model), expected, rtol=1e-5, atol=1e-5)
+    found = case.answers(model)
+    torch.testing.assert_close({k: found[k] for k in expected}, expected, rtol=1e-5, atol=1e-5)
 
 
 def test_a_saved_model_keeps_its_answers(written, monkeypatch, tmp_path):

@@ -86,7 +86,7 @@ def test_a_graph_of_candidates_is_saved(tmp_path):
 
 @pytest.mark.parametrize("edges", ["scored", "binary"])
 def test_format_1_opens_with_the_predictions_it_was_saved_with(edges):
-    fixtures = ROOT / "tests" / "fixtures"
+    fixtures = ROOT / "tests/released/format_1/early"
     with np.load(fixtures / "lag_format_1_cases.npz") as case:
         graph, feat, expected = dgl.graph(tuple(case["edges"])), case["feat"], case[edges]
     model = LAG.load(fixtures / f"lag_{edges}_format_1.npz")

@@ -74,9 +74,9 @@ def test_other_learner_other_network_and_newer_format(path, monkeypatch):
     with pytest.raises(ValueError, match="do not fit"):
         DepthGNN.load(path)
     with monkeypatch.context() as patch:
-        patch.setattr(archive, "FORMAT", 3)
+        patch.setattr(archive, "FORMAT", newer := archive.FORMAT + 1)
         archive.write(path, "DepthGNN", {}, {})
-    with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
+    with pytest.raises(ValueError, match=rf"format {newer}.*Upgrade"):
         archive.read(path, "DepthGNN")
 
 

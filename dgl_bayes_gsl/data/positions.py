@@ -18,8 +18,8 @@ N_ROLE_COLUMNS = 3
 _ROLE_SCALE = 0.4
 # Subspace iteration, with a Chebyshev polynomial of this degree in each round.
 _ROUNDS, _POLYNOMIAL_DEGREE, _SPARE_COLUMNS = 4, 5, 16
-# How far from the fitted nodes a new one may be and still get a position.
-_REACH = 4
+#: How many hops from the fitted nodes a new one may be and still get a position.
+REACH = 4
 
 
 class Positions(Resizing):
@@ -56,7 +56,7 @@ class Positions(Resizing):
         part.smoothness.fill_(-torch.inf)
         return part
 
-    def forward(self, graph: Graph) -> Tensor:
+    def forward(self, graph: Graph, reach: int = REACH) -> Tensor:
         """``(N, width + N_ROLE_COLUMNS)``, with rows about 1 long."""
         if len(self.coordinates) == 0:  # Before any training, a graph is placed as it needs.
             trial = copy.deepcopy(self)
@@ -69,7 +69,7 @@ class Positions(Resizing):
                 f"by its row, so those {n_known} nodes must come first, in the same order."
             )
         placed = F.pad(self.coordinates, (0, 0, 0, graph.n_nodes - n_known))
-        for _ in range(_REACH if graph.n_nodes > n_known else 0):
+        for _ in range(reach if graph.n_nodes > n_known else 0):
             placed[n_known:] = F.normalize(_sums(graph, placed)[n_known:])
         shift, scale = self.role_moments
         return torch.cat([placed, (_roles(graph) - shift) / scale], dim=1)

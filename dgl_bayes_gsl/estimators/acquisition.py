@@ -8,16 +8,22 @@ from torch import Tensor
 from dgl_bayes_gsl.process.kernel import Views
 from dgl_bayes_gsl.process.posterior import Posterior, at
 
-# The choice is quadratic in the nodes that it compares, so it takes them in random groups.
-_GROUP, _PICKS_A_GROUP = 2000, 200
-
 
 def most_informative(
-    posterior: Posterior, views: Views, ids: Tensor, need: Tensor, k: int
+    posterior: Posterior,
+    views: Views,
+    ids: Tensor,
+    need: Tensor,
+    k: int,
+    group_size: int,
+    picks_per_group: int,
 ) -> Tensor:
-    """``k`` of ``ids``, the most useful first. ``need`` weighs every node's variance."""
-    ids = ids[torch.randperm(len(ids))[: max(_GROUP, _GROUP * k // _PICKS_A_GROUP)]]
-    groups = ids.tensor_split(math.ceil(len(ids) / _GROUP))
+    """``k`` of ``ids``, the most useful first. ``need`` weighs every node's variance.
+
+    They are chosen within random groups, of which there are just enough for ``k`` picks.
+    """
+    ids = ids[torch.randperm(len(ids))[: max(group_size, group_size * k // picks_per_group)]]
+    groups = ids.tensor_split(math.ceil(len(ids) / group_size))
     noise, count = float(posterior.kernel.noise), math.ceil(k / len(groups))
     picks = [
         group[_greedy(posterior.covariance(at(views, group)), need[group], noise, count)]

@@ -93,7 +93,8 @@ class NodeEstimator(BaseEstimator):
             if k > len(unlabelled):
                 raise ValueError(f"k is {k}, but only {len(unlabelled)} nodes have no label.")
             need = self._kind.need(opinions.pooled(verdict.pool))
-            picks = most_informative(*fitted.process.on(scene), unlabelled, need, int(k))
+            groups = fitted.group_size, fitted.picks_per_group
+            picks = most_informative(*fitted.process.on(scene), unlabelled, need, int(k), *groups)
             return nodes.at(scene.order[picks])
 
     def uncertainty(self, graph: Any, feat: Any, edge_weight: Any = None) -> Uncertainty:

@@ -14,7 +14,7 @@ from dgl_bayes_gsl.estimators.base import NodeEstimator
 from dgl_bayes_gsl.estimators.results import Answer
 from dgl_bayes_gsl.likelihoods.base import joined
 
-_N_DRAWS, _DRAWN_AT_ONCE = 32, 2**22
+_DRAWN_AT_ONCE = 2**22
 
 
 class NodeClassifier(ClassifierMixin, NodeEstimator):
@@ -139,7 +139,7 @@ class NodeClassifier(ClassifierMixin, NodeEstimator):
         own = kind.slope(process.average, answer.variance) ** 2 * process.latent(answer.variance)
         spread = (own + answer.disagreement).sqrt()
         # The same draws serve every node, so that equal nodes get equal figures.
-        noise = torch.randn(_N_DRAWS // 2, 1, kind.n_outputs).to(outputs)
+        noise = torch.randn(self._state.fitted.n_draws // 2, 1, kind.n_outputs).to(outputs)
         noise, size = torch.cat([noise, -noise]), max(1, _DRAWN_AT_ONCE // noise.numel())
         parts = zip(outputs.split(size), spread.split(size), strict=True)
         return joined([kind.likelihood.uncertainty(c + noise * s, c) for c, s in parts])

@@ -47,6 +47,11 @@ class Fitted:
     portable: Verdict
     known: Labelled
     second_opinions: Tensor
+    # The draws behind a classifier's uncertainty.
+    n_draws: int = 32
+    # Choosing what to label is quadratic in the nodes that it compares, so it takes them in groups.
+    group_size: int = 2000
+    picks_per_group: int = 200
 
     @property
     def lag(self) -> LearnerModel | None:

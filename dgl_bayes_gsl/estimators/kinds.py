@@ -13,16 +13,19 @@ from dgl_bayes_gsl.likelihoods import LIKELIHOODS
 from dgl_bayes_gsl.process.posterior import Moments
 
 # A least-squares fit of flags has lighter tails than their errors, and would be twice too sure.
-_CAUTION = 0.5
-_TINY = 1e-6
+CAUTION = 0.5
+# The least probability or variance.
+FLOOR = 1e-6
 
 
 class Kind(ABC):
     #: What ``merits`` average to.
     score_name = "accuracy"
 
-    def __init__(self, name: str, n_outputs: int) -> None:
-        self.name, self.n_outputs = name, n_outputs
+    def __init__(
+        self, name: str, n_outputs: int, caution: float = CAUTION, floor: float = FLOOR
+    ) -> None:
+        self.name, self.n_outputs, self.caution, self.floor = name, n_outputs, caution, floor
         self.likelihood = LIKELIHOODS[name](n_outputs).float()
 
     def numbers(self, labels: Tensor) -> Tensor:
@@ -78,10 +81,10 @@ class Kind(ABC):
 
 class OneClass(Kind):
     def outputs_for(self, means: Tensor) -> Tensor:
-        return self.centred(means.clamp(min=_TINY).log())
+        return self.centred(means.clamp(min=self.floor).log())
 
     def slope(self, average: Tensor, variance: Tensor) -> Tensor:
-        return _CAUTION / variance
+        return self.caution / variance
 
     def decide(self, outputs: Tensor) -> Tensor:
         return outputs.argmax(dim=-1)
@@ -106,12 +109,12 @@ class SeveralLabels(Kind):
     """A node counts as right if all its labels are, as in scikit-learn."""
 
     def outputs_for(self, means: Tensor) -> Tensor:
-        return means.logit(_TINY)
+        return means.logit(self.floor)
 
     def slope(self, average: Tensor, variance: Tensor) -> Tensor:
         # The labels share one variance, but a rare one moves by less.
-        own = (average * (1 - average)).clamp(min=_TINY)
-        return _CAUTION / variance * (own.mean() / own).sqrt()
+        own = (average * (1 - average)).clamp(min=self.floor)
+        return self.caution / variance * (own.mean() / own).sqrt()
 
     def decide(self, outputs: Tensor) -> Tensor:
         return (outputs > 0).to(outputs)
@@ -134,12 +137,12 @@ class RealValues(Kind):
 
     def doubt(self, outputs: Tensor, labels: Tensor) -> Tensor:
         errors = (outputs - labels).abs()
-        return (errors / (errors.square().mean(dim=0) + _TINY).sqrt()).amax(dim=1)
+        return (errors / (errors.square().mean(dim=0) + self.floor).sqrt()).amax(dim=1)
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """Under the normal noise that suits these errors best."""
         squares = F.mse_loss(outputs, labels.to(outputs), reduction="none")
-        variance = squares.mean(dim=0) + _TINY
+        variance = squares.mean(dim=0) + self.floor
         return (squares / variance + variance.log()).sum(dim=1) / 2
 
     def merits(self, outputs: Tensor, labels: Tensor) -> Tensor:
@@ -147,7 +150,7 @@ class RealValues(Kind):
         errors, spreads = (
             (labels - guess).double() ** 2 for guess in (outputs, labels.mean(dim=0))
         )
-        variance = spreads.mean(dim=0).clamp(min=_TINY)
+        variance = spreads.mean(dim=0).clamp(min=self.floor)
         missed = errors.mean(dim=0) / variance
         return (1 - missed - (errors - missed * spreads) / variance).mean(dim=1)
 

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.estimators.kinds import KINDS, Kind
+from dgl_bayes_gsl.estimators.kinds import CAUTION, FLOOR, KINDS, Kind
 from dgl_bayes_gsl.estimators.nodes import Nodes, as_index, first, is_positional, sorted_distinct
 
 # What says "no label" in scikit-learn; then in torch, and in labels that were turned into text.
@@ -82,6 +82,7 @@ class Coding:
         mean: With ``spread``, what standardised each column of values.
         is_flat: Whether the user gave one column.
         values: The known values as they were given, since their codes are rounded.
+        caution: With ``floor``, the constants of its ``Kind``.
     """
 
     kind: str
@@ -90,6 +91,8 @@ class Coding:
     spread: Tensor
     is_flat: bool
     values: Tensor | None = None
+    caution: float = CAUTION
+    floor: float = FLOOR
 
     @classmethod
     def of_classes(cls, known: pd.DataFrame) -> Self:
@@ -122,7 +125,7 @@ class Coding:
         return cls("regression", known.columns, peak * mean, peak * spread, len(mean) == 1, values)
 
     def as_kind(self) -> Kind:
-        return KINDS[self.kind](self.kind, len(self.names))
+        return KINDS[self.kind](self.kind, len(self.names), self.caution, self.floor)
 
     def encode(self, known: pd.DataFrame) -> Tensor:
         """Class numbers, with -1 for an unknown class; flags; or standardised values."""

@@ -1,7 +1,7 @@
 """An estimator as plain data and back, without pickle.
 
-The names in ``_RECORDS`` and those classes' fields are the file's keys. Renaming one needs a
-migration, and the frozen files in the tests notice.
+The names in ``_RECORDS`` and those classes' fields are the file's keys. Adding or renaming one
+needs a migration, and the frozen files in the tests notice.
 """
 
 import dataclasses
@@ -28,12 +28,14 @@ from dgl_bayes_gsl.estimators.report import Estimate, Report
 from dgl_bayes_gsl.estimators.scene import Memory
 from dgl_bayes_gsl.inference.pooling import Pool
 from dgl_bayes_gsl.inference.stored import Stored
+from dgl_bayes_gsl.io import migrations
 from dgl_bayes_gsl.io.archive import Contents
 from dgl_bayes_gsl.nn.residual import ResidualSage
 from dgl_bayes_gsl.process.kernel import Kernel
 from dgl_bayes_gsl.process.model import Process
 from dgl_bayes_gsl.process.posterior import Posterior
 from dgl_bayes_gsl.process.profile import Profile
+from dgl_bayes_gsl.process.views import ViewOptions
 from dgl_bayes_gsl.structure.lag import LAG
 
 _RECORDS: dict[str, Any] = {
@@ -55,6 +57,7 @@ _RECORDS: dict[str, Any] = {
     "report": Report,
     "residual member": ResidualModel,
     "verdict": Verdict,
+    "view options": ViewOptions,
 }
 _LEARNERS: dict[str, Any] = {"LAG": LAG, "DepthGNN": DepthGNN}
 # Each module, and its arguments as its state shows them.
@@ -127,7 +130,8 @@ def unpack(value: Any, format: int) -> Any:
         module.load_state_dict(content)
         return module
     if name in _RECORDS:
-        return _RECORDS[name](**{key: unpack(part, format) for key, part in content.items()})
+        fields = migrations.record(name, content, format)
+        return _RECORDS[name](**{key: unpack(part, format) for key, part in fields.items()})
     content = unpack(content, format)
     if name == "index":
         keys, names = content

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dgl_bayes_gsl.data import Graph, Inputs, Positions
 from dgl_bayes_gsl.data.known_rows import fingerprints
+from dgl_bayes_gsl.data.positions import REACH
 from dgl_bayes_gsl.estimators.nodes import is_positional
 from dgl_bayes_gsl.ops.sparse import take_rows
 from dgl_bayes_gsl.process.profile import Profile
@@ -17,8 +18,6 @@ from dgl_bayes_gsl.process.views import Description
 # Beside features, a large graph gets the fewer eigenvectors.
 _POSITION_WIDTHS, _MANY_NODES = (128, 16), 100_000
 _REMEMBERED_EDGES = 4096
-# A graph is the fitted one if it has these shares of its nodes, their edges and their features.
-_SAME_NODES, _SAME_EDGES, _SAME_FEATURES = 0.5, 0.5, 0.9
 
 
 class Scene(NamedTuple):
@@ -74,6 +73,11 @@ class Memory:
     prints: Tensor
     edges: Tensor
     positions: Positions | None
+    # A graph is the fitted one if it has these shares of its nodes, their edges and their features.
+    same_nodes: float = 0.5
+    same_edges: float = 0.5
+    same_features: float = 0.9
+    position_reach: int = REACH
 
     @classmethod
     def of(cls, inputs: Inputs, keys: pd.Index | None) -> Self:
@@ -101,7 +105,7 @@ class Memory:
         graph = replace(graph, origin=None if listed.origin is None else graph.src[:0].view(2, 0))
         own, coordinates = self.profile.describe(feat), None
         if rows is not None and self.positions is not None:
-            placed = self.positions.among(rows >= 0)(graph)
+            placed = self.positions.among(rows >= 0)(graph, self.position_reach)
             coordinates = placed[:, : self.positions.coordinates.shape[1]]
             feat = feat if feat.shape[1] else placed
         return Scene(graph, feat, own, coordinates, rows, order)
@@ -115,13 +119,13 @@ class Memory:
             rows, is_named = torch.tensor(found, dtype=torch.long), not is_positional(self.keys)
         rows = rows.where(rows < len(feat), -1)
         is_present = rows >= 0
-        if is_present.double().mean() < _SAME_NODES:
+        if is_present.double().mean() < self.same_nodes:
             return None
         is_unchanged = _prints(feat)[rows[is_present]] == self.prints[is_present]
-        has_same_features = is_unchanged.double().mean() >= _SAME_FEATURES
+        has_same_features = is_unchanged.double().mean() >= self.same_features
         if not (is_named or has_same_features):
             return None
-        if not self._share_of_edges(graph, rows) < _SAME_EDGES:
+        if not self._share_of_edges(graph, rows) < self.same_edges:
             return rows
         is_stale = len(feat) >= len(rows) and self._share_of_edges(graph, by_position) == 1
         if is_stale and (has_same_features or is_present.all()) and feat.shape[1]:

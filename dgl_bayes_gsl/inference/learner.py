@@ -16,7 +16,7 @@ from dgl_bayes_gsl.data.known_rows import fingerprints
 from dgl_bayes_gsl.data.targets import Targets, as_split, check_not_one_hot, read_labels
 from dgl_bayes_gsl.data.weights import weighted
 from dgl_bayes_gsl.distributed import broadcast_parameters, check_same
-from dgl_bayes_gsl.inference.fit import SURVEYED_NODES, Fit, Record
+from dgl_bayes_gsl.inference.fit import Fit, Record
 from dgl_bayes_gsl.inference.loop import Loop, snapshot
 from dgl_bayes_gsl.inference.options import Settings
 from dgl_bayes_gsl.inference.stored import OwnOptions, Stored
@@ -73,9 +73,9 @@ class Learner(Stored[OwnOptions]):
 
     def _completed(self, inputs: Inputs) -> Inputs:
         """With the nodes' positions in place of no features."""
-        return (
-            inputs if self.options.in_feats else inputs._replace(feat=self.positions(inputs.graph))
-        )
+        if self.options.in_feats:
+            return inputs
+        return inputs._replace(feat=self.positions(inputs.graph, self.options.position_reach))
 
     def _fingerprints(self, feat: Tensor) -> Tensor:
         """Of ``_completed`` features, less the degrees, which change as a graph grows."""
@@ -88,7 +88,7 @@ class Learner(Stored[OwnOptions]):
         """``(N, 1)``: what each node's outputs are multiplied by, before the likelihood's scale."""
         factors, added = self._like.new_ones(len(prints), 1), self.known_rows.added(prints)
         if len(added):
-            options, outputs = self.options, outputs_of(added[:SURVEYED_NODES])
+            options, outputs = self.options, outputs_of(added[: self.options.surveyed_newcomers])
             doubt = max(1 - len(added) / len(prints), 1 / 2) ** options.growth_power
             factor = self.likelihood.newcomers_factor(outputs, doubt)
             factor = min(max(factor, 1), options.max_newcomers_factor)

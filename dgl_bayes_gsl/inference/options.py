@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from dgl_bayes_gsl.checks import check_choice, check_count, check_positive, check_range
 from dgl_bayes_gsl.data import N_ROLE_COLUMNS, is_graph, list_edges
 from dgl_bayes_gsl.data.batches import Batching, Sampler, are_fanouts
+from dgl_bayes_gsl.data.positions import REACH
 from dgl_bayes_gsl.io.checkpoint import digest
 from dgl_bayes_gsl.likelihoods import LIKELIHOODS
 
@@ -69,7 +70,7 @@ class Options(Checked):
     """Of any learner. A field that is no argument is a constant on which predictions depend."""
 
     #: For each constant that older states lack, the value that they were fitted with.
-    earlier: ClassVar[dict[str, Any]] = {}
+    earlier: ClassVar[dict[str, Any]] = {"position_reach": 4, "surveyed_newcomers": 4096}
 
     in_feats: Whole
     n_classes: int
@@ -77,6 +78,7 @@ class Options(Checked):
 
     # The eigenvectors that stand in for features where there are none.
     position_width: int = 128
+    position_reach: int = REACH
     # Whether calibration consults the pilot and allows for added nodes, which format 1 did not.
     is_guided: bool = True
     # Added nodes bring edges, so doubt falls as this power of the graph's growth, up to twofold.
@@ -85,6 +87,8 @@ class Options(Checked):
     max_newcomers_factor: float = 1.75
     # This many may be unsure by chance.
     few_newcomers: int = 3
+    # The factor is estimated from at most this many.
+    surveyed_newcomers: int = 4096
 
     @classmethod
     def of(cls, function: Callable[..., Any], arguments: dict[str, Any], **defaults: Any) -> Self:

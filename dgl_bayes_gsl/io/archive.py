@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-FORMAT = 2
+FORMAT = 3
 _LIBRARY = "dgl-bayes-gsl"
 
 FilePath: TypeAlias = str | os.PathLike[str]

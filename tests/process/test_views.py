@@ -4,7 +4,7 @@ import torch
 
 from dgl_bayes_gsl.data import read_graph
 from dgl_bayes_gsl.process.profile import Profile
-from dgl_bayes_gsl.process.views import label_views, mean_views
+from dgl_bayes_gsl.process.views import ViewOptions, label_views, mean_views
 
 N = 40
 _random = np.random.default_rng(0)
@@ -16,7 +16,7 @@ TARGETS = torch.tensor(_random.normal(size=(25, 2))).float()
 
 def test_no_label_view_of_a_node_depends_on_its_own_label():
     def seen(targets):
-        views = label_views(GRAPH, IDS, targets, torch.arange(len(IDS)))
+        views = label_views(GRAPH, IDS, targets, torch.arange(len(IDS)), ViewOptions())
         return torch.cat([view for _, view in views], dim=1)
 
     before = seen(TARGETS)

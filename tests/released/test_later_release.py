@@ -1,5 +1,6 @@
 """Files of each format outlive a release in which the defaults and constants have changed."""
 
+import dataclasses
 import json
 import re
 import shutil
@@ -12,9 +13,11 @@ import torch
 
 from dgl_bayes_gsl import LAG, DepthGNN
 from dgl_bayes_gsl.depth import options as depth_options
+from dgl_bayes_gsl.estimators import saving
 from dgl_bayes_gsl.io import archive, recipe
 from dgl_bayes_gsl.structure import options as lag_options
-from tests.released.files import folder_of
+from tests.released import estimators, test_estimators
+from tests.released.files import folder_of, frozen_cases
 from tests.released.learners import CASES, N_CLASSES, N_DENSE
 from tests.released.test_learners import assert_starts_with, checkpoint, frozen
 from tests.structure.test_scored import Distance
@@ -25,15 +28,20 @@ LATER_LAG = {"restart": 0.3, "own_scale": 0.2, "median_slope": 0.5, "max_added_d
 LATER_LAG |= {"embedding_width": 5, "residue": 0.9, "cooling": 0.5}
 LATER_DEPTH = {"pace": 3.0, "min_concentration": 1.5, "max_concentration": 1.6, "max_gamma": 2.0}
 LATER_DEPTH |= {"max_degree": 9.0, "min_spread": 5.0, "kernel_floor": 0.3}
+# Older states lack these, and get them from ``Options.earlier``.
+LATER_ADDED = {"position_reach": 1, "surveyed_newcomers": 1}
 # The constants that docs/saving.md lists as bounds on numerical error.
 TOLERANCES = {"_STEP", "_CENTRING_ROUNDS", "_BINS", "_N_STICK_DRAWS"}
+
+# Those that it lists as parts of formulas.
+FIXED = {"N_ROLE_COLUMNS", "_OF_PLACE", "_OF_BITS", "_TRAINING_NOISE"}
 
 
 def change_defaults(patch):
     depth = {"hidden": 7, "temperature": 0.5, "kernel": "linear", "n_samples": 3, "skip": False}
     for table, changes in [
-        (lag_options.Options.__init__.__kwdefaults__, LATER_LAG),
-        (depth_options.Options.__init__.__kwdefaults__, LATER_DEPTH),
+        (lag_options.Options.__init__.__kwdefaults__, LATER_LAG | LATER_ADDED),
+        (depth_options.Options.__init__.__kwdefaults__, LATER_DEPTH | LATER_ADDED),
         (LAG.__init__.__kwdefaults__, {"metric": "manhattan", "dropout": 0.1}),
         (DepthGNN.__init__.__kwdefaults__, depth),
         (lag_options._OPTIONS, {"candidates": (2, 2), "hidden": (7, 7), "hops": (2, 0)}),
@@ -49,25 +57,37 @@ def change_defaults(patch):
     patch.setattr(DepthGNN.__init__, "__defaults__", (4,))
 
 
+def doubled(value):
+    if type(value) is tuple:
+        return tuple(map(doubled, value))
+    return 2 * value if type(value) in (int, float) else value
+
+
 def double_constants(patch):
-    """Every number at the top of a module of the learners."""
-    packages = r"dgl_bayes_gsl\.(structure|depth|inference|nn|likelihoods)\..*"
+    """Every number at the top of a module of the models."""
+    packages = (
+        r"dgl_bayes_gsl\.(structure|depth|inference|nn|likelihoods|estimators|process|data)\..*"
+    )
     for module in [m for name, m in sys.modules.items() if re.fullmatch(packages, name)]:
         for name, value in vars(module).items():
-            if name.isupper() and name not in TOLERANCES and type(value) in (int, float):
-                patch.setattr(module, name, 2 * value)
+            if name.isupper() and name not in TOLERANCES | FIXED and doubled(value) is not value:
+                patch.setattr(module, name, doubled(value))
 
 
-@pytest.fixture(scope="module", params=[(name, f) for name in NAMES for f in (1, 2)], ids=str)
+WRITTEN = [(name, version) for name in NAMES for version in (1, archive.FORMAT)]
+WRITTEN += [("lag_no_features", 2), ("depth_values", 2)]
+
+
+@pytest.fixture(scope="module", params=WRITTEN, ids=str)
 def written(request, tmp_path_factory):
     """A case, a folder with its files, and its fit's history and answers."""
     (name, version), folder = request.param, tmp_path_factory.mktemp("written")
     case = CASES[name]
-    if version == 1:
-        shutil.copytree(folder_of(1, name), folder, dirs_exist_ok=True)
+    if version < archive.FORMAT:
+        shutil.copytree(folder_of(version, name), folder, dirs_exist_ok=True)
         for file in ("half", "finished"):
-            checkpoint(1, name, file, folder)
-        return case, folder, frozen(1, name, "history"), frozen(1, name, "answers")
+            checkpoint(version, name, file, folder)
+        return case, folder, frozen(version, name, "history"), frozen(version, name, "answers")
 
     def keep_half(record):
         if record["epoch"] == half + 1:
@@ -130,6 +150,39 @@ def test_a_half_finished_checkpoint_goes_on_under_the_new_training(written, monk
     assert model.predict(*case.inputs()).isfinite().all()
 
 
+def change_estimators(patch):
+    """As for the learners, and with every default of a record doubled."""
+    change_defaults(patch)
+    double_constants(patch)
+    for record in filter(dataclasses.is_dataclass, saving._RECORDS.values()):
+        patch.setattr(record.__init__, "__defaults__", doubled(record.__init__.__defaults__))
+
+
+@pytest.mark.parametrize(("version", "name"), frozen_cases(estimators.CASES))
+def test_a_released_estimator_keeps_its_answers(version, name, monkeypatch, tmp_path):
+    change_estimators(monkeypatch)
+    test_estimators.assert_answers(version, name, test_estimators.loaded(version, name, tmp_path))
+
+
+@pytest.mark.parametrize(("version", "name"), frozen_cases(["classes_table"]))
+def test_a_migration_leaves_no_field_to_its_default(version, name, monkeypatch, tmp_path):
+    for record in filter(dataclasses.is_dataclass, saving._RECORDS.values()):
+        monkeypatch.setattr(record.__init__, "__defaults__", None)
+    assert len(test_estimators.loaded(version, name, tmp_path).report().members) == 8
+
+
+def test_an_estimator_keeps_the_constants_of_its_fit(monkeypatch, tmp_path):
+    case = estimators.Case("classes", "table", None, ("process",))
+    usual = case.answers(case.fit())
+    with monkeypatch.context() as patch:
+        change_estimators(patch)
+        model = case.fit()
+        expected = case.answers(model)
+        model.save(tmp_path / "model")
+    assert not np.allclose(expected["grown, probabilities"], usual["grown, probabilities"])
+    np.testing.assert_equal(case.answers(case.estimator.load(tmp_path / "model")), expected)
+
+
 @pytest.mark.parametrize("first", [{}, {"calibrate": False}])
 def test_a_finished_checkpoint_may_be_calibrated_otherwise(first, tmp_path):
     case = CASES["depth_convolution"]
@@ -184,14 +237,14 @@ TENSORS = {
 
 
 @pytest.mark.parametrize("name", TENSORS)
-def test_tensors_keep_their_names_in_format_2(name, tmp_path):
+def test_tensors_keep_their_names(name, tmp_path):
     case = CASES.get(name) or replace(CASES["lag_defaults"], options={"scorer": Distance()})
     model = case.build()
     case.fit(model, epochs=1, checkpoint=tmp_path / "fit")
     model.save(tmp_path / "model")
     saved = archive.read(tmp_path / "model", case.learner.__name__)
     state = archive.read(tmp_path / "fit", f"{case.learner.__name__} checkpoint").state
-    assert saved.format == 2
+    assert saved.format == archive.FORMAT
     for tensors in (saved.state, state["module"], state["kept"][1], state["earlier"][1]):
         assert tensors.keys() == TENSORS[name]
     assert saved.state.keys() & model.state_dict().keys() == {"recipe"}

@@ -28,6 +28,7 @@ class Forest(Model):
         roots: Each tree's first node.
         children: ``(nodes, 2)``: where to go up to ``threshold``, and beyond. A leaf names itself.
         values: The mean of the labels' numbers at each node.
+        directions: How many of the embedded features' leading directions the trees read.
     """
 
     roots: Tensor
@@ -37,6 +38,7 @@ class Forest(Model):
     values: Tensor
     average: Tensor
     doubt: float
+    directions: int
 
     @classmethod
     def of(cls, fitted: ExtraTreesRegressor, average: Tensor) -> "Forest":
@@ -50,10 +52,10 @@ class Forest(Model):
         children = torch.stack([left, right], dim=1) + roots.repeat_interleave(sizes)[:, None]
         children = children.where(left[:, None] >= 0, torch.arange(len(left))[:, None])
         parts = children, column.clamp(min=0), threshold, values[..., 0].float()
-        return cls(roots, *parts, average, _DOUBT)
+        return cls(roots, *parts, average, _DOUBT, _DIRECTIONS)
 
     def outputs(self, scene: Scene, kind: Kind) -> Tensor:
-        return self.as_outputs(self.means(_table(scene)), kind)
+        return self.as_outputs(self.means(_table(scene, self.directions)), kind)
 
     def means(self, table: Tensor, votes: Tensor | None = None) -> Tensor:
         """Over the trees, or over those that ``(rows, trees)`` flags give a vote on a row."""
@@ -87,7 +89,7 @@ class Forest(Model):
 def fit(problem: Problem, fold: Tensor | None) -> Piece:
     """Each label is predicted by the trees whose sample lacks it."""
     scene, (ids, labels, weight), kind, _ = problem
-    table, numbers = _table(scene)[ids], kind.numbers(labels)
+    table, numbers = _table(scene, _DIRECTIONS)[ids], kind.numbers(labels)
     trees = ExtraTreesRegressor(
         _N_TREES,
         min_samples_leaf=_LEAST_LEAF,
@@ -105,8 +107,8 @@ def fit(problem: Problem, fold: Tensor | None) -> Piece:
     return Piece(forest, torch.arange(len(ids)), held_out)
 
 
-def _table(scene: Scene) -> Tensor:
-    own = scene.own.leading(_DIRECTIONS)
+def _table(scene: Scene, directions: int) -> Tensor:
+    own = scene.own.leading(directions)
     if scene.graph.origin is None:
         return own
     means = [mean for _, mean in mean_views(scene.graph, own)] if own.shape[1] else []

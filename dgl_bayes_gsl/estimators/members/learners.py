@@ -13,14 +13,14 @@ from dgl_bayes_gsl.estimators.problem import Model, Piece, Problem
 from dgl_bayes_gsl.estimators.scene import Scene
 from dgl_bayes_gsl.structure.lag import LAG
 
-# Edges under this share of a given edge's strength cost as much as others, and carry little.
-_LEAST_TRUST = 0.05
 _DEPTH_EPOCHS, _DEPTH_HOPS, _FOLD_EPOCHS = 100, 6, 80
 
 
 @dataclass(frozen=True)
 class LearnerModel(Model):
     learner: LAG | DepthGNN
+    # Edges under this share of a given edge's strength cost as much as others, and carry little.
+    least_trust: float = 0.05
 
     def outputs(self, scene: Scene, kind: Kind) -> Tensor:
         return kind.centred(self.learner(scene.graph, scene.feat))
@@ -29,7 +29,7 @@ class LearnerModel(Model):
         """The edges that a ``LAG`` keeps or adds."""
         assert isinstance(self.learner, LAG)
         learned = self.learner.structure(Inputs(scene.graph, scene.feat)).graph
-        learned = learned.where(learned.weight >= _LEAST_TRUST).merged()
+        learned = learned.where(learned.weight >= self.least_trust).merged()
         return replace(learned, origin=learned.src[:0].view(2, 0))
 
 

@@ -29,6 +29,7 @@ class ProcessModel(Model):
     spread: float
     ids: Tensor
     targets: Tensor
+    view_options: views.ViewOptions
 
     def outputs(self, scene: Scene, kind: Kind) -> Tensor:
         return self.outputs_and_variance(scene, kind)[0]
@@ -39,7 +40,8 @@ class ProcessModel(Model):
         return self.as_outputs(moments, kind), self.variance(moments.variance)
 
     def on(self, scene: Scene) -> tuple[Posterior, Views]:
-        rows = self.process.standardised(_views(scene, self.ids, self.targets), len(scene.order))
+        named = _views(scene, self.ids, self.targets, self.view_options)
+        rows = self.process.standardised(named, len(scene.order))
         return self.process.given(rows), rows
 
     def as_outputs(self, moments: Moments, kind: Kind) -> Tensor:
@@ -62,21 +64,22 @@ def fit(problem: Problem, fold: Tensor | None) -> Piece:
     targets, shown = centred / spread, torch.randperm(len(ids))
     if len(ids) < _LEAST_LABELS_FOR_VIEWS or kind.n_outputs > _MAX_OUTPUTS_FOR_VIEWS:
         shown = shown[:0]
-    process, findings = Process.fit(_views(scene, ids[shown], targets[shown]), ids, targets, weight)
-    model = ProcessModel(process, average, spread, ids[shown], targets[shown])
+    viewed = ids[shown], targets[shown], views.ViewOptions()
+    process, findings = Process.fit(_views(scene, *viewed), ids, targets, weight)
+    model = ProcessModel(process, average, spread, *viewed)
     held_out, portable = (model.as_outputs(moments, kind) for moments in findings[:2])
     variance = model.variance(findings.left_out.variance)
     return Piece(model, torch.arange(len(ids)), held_out, portable, variance, findings)
 
 
-def _views(scene: Scene, ids: Tensor, targets: Tensor) -> views.Named:
-    yield from views.own_views(scene.own)
+def _views(scene: Scene, ids: Tensor, targets: Tensor, options: views.ViewOptions) -> views.Named:
+    yield from views.own_views(scene.own, options)
     if scene.graph.origin is not None:
-        yield from views.neighbour_views(scene.graph, scene.own)
+        yield from views.neighbour_views(scene.graph, scene.own, options)
     if scene.coordinates is not None and scene.rows is not None:
-        yield from views.position_views(scene.coordinates)
+        yield from views.position_views(scene.coordinates, options)
         if len(ids):
             places = (scene.rows[ids] >= 0).nonzero()[:, 0]
             yield from views.label_views(
-                scene.graph, scene.rows[ids[places]], targets[places], places
+                scene.graph, scene.rows[ids[places]], targets[places], places, options
             )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dgl_bayes_gsl.io.archive import Contents
-from dgl_bayes_gsl.io.migrations import format_1
+from dgl_bayes_gsl.io.migrations import format_1, format_2
 
 
 def model(learner: str, contents: Contents) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -25,3 +25,8 @@ def checkpoint(
 def state_dict(learner: str, state: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
     """A ``state_dict``, for a model that has these plain ``arguments``."""
     return state if "recipe" in state else format_1.state_dict(learner, state, arguments)
+
+
+def record(name: str, fields: dict[str, Any], format: int) -> dict[str, Any]:
+    """The packed fields of one of an estimator's records."""
+    return format_2.record(name, fields) if format == 2 else fields

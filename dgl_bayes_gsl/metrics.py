@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.checks import check_count
-from dgl_bayes_gsl.data import Graph, read_graph
+from dgl_bayes_gsl.data import Graph, given_or_own, read_graph
 from dgl_bayes_gsl.likelihoods.base import Uncertainty
 from dgl_bayes_gsl.likelihoods.discrete import Classes, entropies
 
@@ -122,7 +122,8 @@ def _read(graph: Any, feat: Tensor, edge_weight: Tensor | None) -> tuple[Graph, 
     if feat.ndim not in (1, 2) or not feat.isfinite().all():
         raise ValueError("feat must hold finite values, in shape (nodes,) or (nodes, width).")
     feat = feat[:, None] if feat.ndim == 1 else feat
-    return read_graph(graph, len(feat), edge_weight, feat).cleaned(symmetric=True), feat
+    edges = read_graph(graph, len(feat), given_or_own(graph, edge_weight), feat)
+    return edges.cleaned(symmetric=True), feat
 
 
 def _judge(probs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

@@ -28,10 +28,10 @@ worst = lag.suspicious_edges(graph, feat, k=50)
 print(f"Of the 50 least trusted edges, {(labels[worst.src] != labels[worst.dst]).sum()} are false.")
 
 
-def stock_gcn(graph: dgl.DGLGraph, weight: torch.Tensor) -> torch.Tensor:
+def stock_gcn(graph: dgl.DGLGraph) -> torch.Tensor:
     first, second = GraphConv(8, 16), GraphConv(16, 3)
     # GraphConv divides by the number of neighbours. This makes it divide by their weight.
-    weight = reweight_for_norm(graph, weight)
+    weight = reweight_for_norm(graph, graph.edata["weight"])
     optimiser = torch.optim.Adam(
         [*first.parameters(), *second.parameters()], 0.02, weight_decay=1e-3
     )
@@ -43,20 +43,17 @@ def stock_gcn(graph: dgl.DGLGraph, weight: torch.Tensor) -> torch.Tensor:
     return logits
 
 
-def depth_gnn(graph: dgl.DGLGraph, weight: torch.Tensor) -> torch.Tensor:
+def depth_gnn(graph: dgl.DGLGraph) -> torch.Tensor:
     model = DepthGNN(8, 3, truncation=4)
-    model.fit(graph, feat, labels, train, edge_weight=weight, epochs=100, progress=False)
-    return model.predict(graph, feat, weight)
+    model.fit(graph, feat, labels, train, epochs=100, progress=False)  # It reads edata["weight"].
+    return model.predict(graph, feat)
 
 
 given = dgl.to_bidirected(graph).remove_self_loop().add_self_loop()
-graphs = {
-    "given": (given, torch.ones(given.num_edges())),
-    "learned": (learned, learned.edata["weight"]),
-}
+given.edata["weight"] = torch.ones(given.num_edges())
 for model in (stock_gcn, depth_gnn):
-    for name, weighted in graphs.items():
-        correct = model(*weighted).argmax(dim=1) == labels
+    for name, weighted in {"given": given, "learned": learned}.items():
+        correct = model(weighted).argmax(dim=1) == labels
         print(
             f"{model.__name__} on the {name} graph: accuracy {correct[~train].float().mean():.1%}"
         )

@@ -46,7 +46,7 @@ def with_entry(tensor, value):
 
 def with_data():
     graph = graph_of()
-    for name in ("h", "w", "weight"):
+    for name in ("h", "w", "weights"):
         graph.ndata[name], graph.edata[name] = NODES.float(), -torch.arange(len(SRC)).float()
     return graph
 

@@ -1,6 +1,14 @@
 """What users bring, checked: a graph, features and targets."""
 
-from dgl_bayes_gsl.data.adapters import Listed, adapter, adapter_for, is_graph, own_weight
+from dgl_bayes_gsl.data.adapters import (
+    Listed,
+    OwnWeight,
+    adapter,
+    adapter_for,
+    given_or_own,
+    is_graph,
+    own_weight,
+)
 from dgl_bayes_gsl.data.batches import Batch, Batching, Sampler, sample_batch
 from dgl_bayes_gsl.data.embedding import Embedding
 from dgl_bayes_gsl.data.features import as_data, read_features

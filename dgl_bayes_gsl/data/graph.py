@@ -21,6 +21,7 @@ class Graph:
         parts: The sizes of a batched graph's parts, between which no edge may be added.
         origin: The user's graph, which decides the kind of any graph that is given back.
         is_weighted: Whether the user gave the weights.
+        weight_source: Where the user's graph held them, if they are its own.
     """
 
     src: Tensor
@@ -30,6 +31,7 @@ class Graph:
     parts: Tensor | None = None
     origin: Any = None
     is_weighted: bool = False
+    weight_source: str | None = None
     _derived: dict[str, Any] = field(default_factory=dict)
 
     @property

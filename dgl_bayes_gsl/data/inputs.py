@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.data.adapters import Listed, adapter_for
+from dgl_bayes_gsl.data.adapters import Listed, OwnWeight, adapter_for
 from dgl_bayes_gsl.data.features import as_data
 from dgl_bayes_gsl.data.graph import Graph
 
@@ -26,19 +26,20 @@ def list_edges(
     Args:
         graph: Any kind of graph. None has no edges.
         n_nodes: The rows of the features, if there are any.
-        edge_weight: One entry an edge.
+        edge_weight: One entry an edge. To fall back on the graph's own, pass ``given_or_own``'s.
         name: What errors call the graph.
         at_least: Nodes known to exist, should neither the graph nor the features count them.
     """
+    edge_weight, source = edge_weight if isinstance(edge_weight, OwnWeight) else (edge_weight, None)
     if graph is None and edge_weight is not None:
         raise ValueError("edge_weight needs a graph, but graph is None.")
     if isinstance(graph, Graph):
-        return _weighted(graph, edge_weight)
+        return _weighted(graph, edge_weight, source)
     listed = Listed(torch.zeros(0), torch.zeros(0), n_nodes) if graph is None else graph
     if not isinstance(listed, Listed):
         listed = adapter_for(graph, name).read(graph, edge_weight)
     return _weighted(
-        replace(_checked(listed, n_nodes, name, at_least), origin=graph), listed.weight
+        replace(_checked(listed, n_nodes, name, at_least), origin=graph), listed.weight, source
     )
 
 
@@ -50,21 +51,23 @@ def read_graph(
     weight = strengths(edges).detach()
     rounded = weight.to(like)
     if weight.any() and not 0 < rounded.max() < torch.inf:
-        raise ValueError(f"edge_weight is beyond the range of {like.dtype}. Change its unit.")
+        raise _refusal(edges, f"is beyond the range of {like.dtype}. Change its unit.")
     return edges.with_weight(rounded)
 
 
 def strengths(edges: Graph) -> Tensor:
     """The ``(E,)`` weights, which must be finite and not negative."""
     if edges.weight.shape[1:] not in ((), (1,)):
-        raise ValueError(_one_weight_each(edges, edges.weight))
+        raise _refusal(edges, _one_weight_each(edges))
     weight = edges.weight.flatten()
     invalid = ~(weight.isfinite() & (weight >= 0))
     if invalid.any():
         edge = int(invalid.nonzero()[0])
-        raise ValueError(
-            f"edge_weight must be finite and not negative, but is {weight[edge].item()} at edge "
-            f"{edge}. Give such edges weight 0, which removes them."
+        raise _refusal(
+            edges,
+            f"must be finite and not negative, but is {weight[edge].item()} at edge {edge} "
+            f"({int(invalid.sum())} of {len(weight)} edges). "
+            "Give such edges weight 0, which removes them.",
         )
     return weight
 
@@ -85,17 +88,33 @@ def _checked(listed: Listed, n_nodes: int | None, name: str, at_least: int) -> G
     return Graph(src, dst, ones, n_nodes, parts)
 
 
-def _weighted(edges: Graph, edge_weight: Any) -> Graph:
+def _weighted(edges: Graph, edge_weight: Any, source: str | None) -> Graph:
     if edge_weight is None:
         return edges
-    weight = as_data(edge_weight, "edge_weight")
-    if weight.shape[:1] != (edges.n_edges,):
-        raise ValueError(_one_weight_each(edges, weight))
-    return replace(edges, weight=weight, is_weighted=True)
+    edges = replace(edges, is_weighted=True, weight_source=source)
+    try:
+        edges = edges.with_weight(as_data(edge_weight, "edge_weight"))
+    except (TypeError, ValueError) as error:
+        if source is None:
+            raise
+        raise _refusal(edges, "must hold one real number an edge.", TypeError) from error
+    if edges.weight.shape[:1] != (edges.n_edges,):
+        raise _refusal(edges, _one_weight_each(edges))
+    return edges
 
 
-def _one_weight_each(edges: Graph, weight: Tensor) -> str:
+def _one_weight_each(edges: Graph) -> str:
     return (
-        f"edge_weight must hold one weight for each of {edges.n_edges} edges, "
-        f"not have shape {tuple(weight.shape)}."
+        f"must hold one weight for each of {edges.n_edges} edges, "
+        f"not have shape {tuple(edges.weight.shape)}."
+    )
+
+
+def _refusal(edges: Graph, fault: str, kind: type[Exception] = ValueError) -> Exception:
+    """The user may not know that a graph's own weights are read."""
+    if edges.weight_source is None:
+        return kind(f"edge_weight {fault}")
+    return kind(
+        f"{edges.weight_source} {fault} A graph's own weights are read by default. To ignore them, "
+        f"pass edge_weight=torch.ones({edges.n_edges}) or take them off the graph."
     )

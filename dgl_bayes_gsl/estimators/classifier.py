@@ -74,7 +74,8 @@ class NodeClassifier(ClassifierMixin, NodeEstimator):
                 ambiguous, as with one-hot rows beside rows of zeros, the error asks for a mask.
             val_mask: Nodes whose labels only weigh, calibrate and score the members.
             edge_weight: One strength an edge, or the name of a column or attribute. Pass it to
-                later calls too.
+                later calls too. By default the graph's own weights are read, such as a column
+                named ``weight``.
             sample_weight: One weight a node, of which only the ratios matter.
         """
         weights = sample_weight, self.class_weight

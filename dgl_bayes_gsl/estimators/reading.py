@@ -20,12 +20,16 @@ _LIKE = torch.zeros(0, dtype=torch.float32, device="cpu")
 
 
 class Reading(NamedTuple):
-    """``graph`` and ``edge_weight`` are as the learners take them."""
+    """``graph`` is as the learners take it."""
 
     inputs: Inputs
     nodes: Nodes
     graph: Any
-    edge_weight: Any
+
+    @property
+    def edge_weight(self) -> Tensor | None:
+        """As they were read, so that a learner need not decide which to read."""
+        return None if self.graph is None else self.inputs.graph.weight
 
     def signature(self) -> tuple[str, list[Any] | None]:
         """Equal for equal input, whatever objects hold it."""
@@ -43,12 +47,15 @@ class Layout:
         width: Of the features, as numbers.
         columns: None unless they were a DataFrame.
         is_weighted: Whether the edges differed in weight.
+        reads_own_weight: Whether a graph's own weights stand in for a missing ``edge_weight``.
+            They do unless the fit was given others in their place.
     """
 
     has_graph: bool
     width: int
     columns: list[Column] | None
     is_weighted: bool = False
+    reads_own_weight: bool = True
 
     @classmethod
     def of(cls, graph: Any, feat: Any, labels: Any, edge_weight: Any) -> tuple[Self, Reading]:
@@ -63,7 +70,11 @@ class Layout:
             _check_labels_suit(graph, labelled, reading.nodes)
         elif not (graph is None or isinstance(graph, pd.DataFrame) or tables.is_networkx(graph)):
             _warn_if_shuffled(reading.nodes)
-        return replace(layout, is_weighted=_differ_in_weight(reading.inputs.graph)), reading
+        edges = reading.inputs.graph
+        reads_own = edge_weight is None or _agree_with_own(edges, graph)
+        return replace(
+            layout, is_weighted=_differ_in_weight(edges), reads_own_weight=reads_own
+        ), reading
 
     def read(self, graph: Any, feat: Any, edge_weight: Any, others: pd.Index | int = 1) -> Reading:
         """Without ``feat``, the ``others`` are nodes even without an edge: keys, or so many."""
@@ -73,6 +84,8 @@ class Layout:
         keys = distinct(feat.index, "feat's index") if isinstance(feat, pd.DataFrame) else None
         feat, aliases = self._features(feat), None
         n_nodes = None if feat is None else len(feat)
+        if edge_weight is None and self.reads_own_weight:
+            edge_weight = tables.own_weight_of(graph)
         if isinstance(graph, pd.DataFrame):
             nodes = tables.nodes_in_table(graph, others) if feat is None else Nodes(len(feat), keys)
             n_nodes, keys = nodes.count, nodes.keys
@@ -86,7 +99,7 @@ class Layout:
         if self.is_weighted and edges.n_edges and not edges.is_weighted:
             warn("The fit had weighted edges, and these all count alike. Pass edge_weight again.")
         feat = _LIKE.new_zeros(edges.n_nodes, 0) if feat is None else feat
-        return Reading(Inputs(edges, feat), Nodes(len(feat), keys, aliases), graph, edge_weight)
+        return Reading(Inputs(edges, feat), Nodes(len(feat), keys, aliases), graph)
 
     def _features(self, feat: Any) -> Tensor | None:
         if feat is None:
@@ -140,6 +153,17 @@ def _warn_if_shuffled(nodes: Nodes) -> None:
             "feat's index is a shuffle of its row numbers, and graph is read by row. If its nodes "
             "are those of the index, pass feat.sort_index()."
         )
+
+
+def _agree_with_own(edges: Graph, graph: Any) -> bool:
+    """Whether ``graph`` holds no weights, or those of these ``edges``."""
+    own = tables.own_weight_of(graph)
+    if own is None or own.values is None:
+        return True
+    try:
+        return read_graph(edges, None, own, _LIKE).weight.equal(edges.weight)
+    except (TypeError, ValueError):
+        return False
 
 
 def _differ_in_weight(edges: Graph) -> bool:

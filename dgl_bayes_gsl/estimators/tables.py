@@ -1,12 +1,23 @@
 """Graphs whose nodes are named by keys: edge tables, and NetworkX graphs beside a DataFrame."""
 
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.data import Graph, adapter, adapter_for, is_graph, list_edges, own_weight
+from dgl_bayes_gsl.data import (
+    Graph,
+    OwnWeight,
+    adapter,
+    adapter_for,
+    given_or_own,
+    is_graph,
+    list_edges,
+    own_weight,
+    strengths,
+)
 from dgl_bayes_gsl.estimators.nodes import (
     Nodes,
     as_floats,
@@ -38,6 +49,19 @@ def has_edge_at(table: pd.DataFrame, keys: pd.Index) -> bool:
     return any(end.isin(as_index(keys)).any() for end in _ends(table))
 
 
+def own_weight_of(graph: Any) -> Any:
+    """As ``given_or_own`` finds them, and in an edge table the column named "weight"."""
+    if not isinstance(graph, pd.DataFrame):
+        return given_or_own(graph, None)
+    columns = graph.iloc[:, 2:]
+    if "weight" not in columns.columns:
+        return None
+    values = columns["weight"]
+    with suppress(TypeError, ValueError):  # ``list_edges`` explains what is no number.
+        values = values.astype(float).to_numpy()
+    return OwnWeight(values, "graph's column 'weight'")
+
+
 def table_by_row(table: pd.DataFrame, nodes: Nodes, weight: Any) -> tuple[Tensor, Any]:
     """Its ``edge_index`` and its weights."""
     keys = pd.RangeIndex(nodes.count) if nodes.keys is None else nodes.keys
@@ -62,7 +86,7 @@ def networkx_by_row(graph: Any, keys: pd.Index | None, weight: Any) -> tuple[Any
         )
     listed = list_edges(graph, None, weight)
     ends = rows[torch.stack([listed.src, listed.dst])]
-    return ends, listed.weight if listed.is_weighted else None
+    return ends, strengths(listed) if listed.is_weighted else None
 
 
 def as_given(learned: Any, graph: Any, nodes: Nodes) -> Any:
@@ -102,7 +126,8 @@ def _ends(table: pd.DataFrame) -> list[pd.Series]:
 
 
 def _table_weight(table: pd.DataFrame, weight: Any) -> Any:
-    if weight is not None and pd.api.types.is_scalar(weight):
+    # pandas takes any tensor for a scalar.
+    if not isinstance(weight, Tensor | None) and pd.api.types.is_scalar(weight):
         if weight not in table.columns:
             raise ValueError(f"edge_weight is {weight!r}, but graph has the columns {list(table)}.")
         weight = table[weight]

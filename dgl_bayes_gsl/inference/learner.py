@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.checks import as_tensor, check_count
-from dgl_bayes_gsl.data import Graph, Inputs, Labelled, read_features, read_graph
+from dgl_bayes_gsl.data import Graph, Inputs, Labelled, given_or_own, read_features, read_graph
 from dgl_bayes_gsl.data.known_rows import fingerprints
 from dgl_bayes_gsl.data.targets import Targets, as_split, check_not_one_hot, read_labels
 from dgl_bayes_gsl.data.weights import weighted
@@ -20,7 +20,7 @@ from dgl_bayes_gsl.inference.fit import Fit, Record
 from dgl_bayes_gsl.inference.loop import Loop, snapshot
 from dgl_bayes_gsl.inference.options import Settings
 from dgl_bayes_gsl.inference.stored import OwnOptions, Stored
-from dgl_bayes_gsl.io.checkpoint import Call, Checkpoint, check_same_epoch
+from dgl_bayes_gsl.io.checkpoint import Call, Checkpoint, check_same_epoch, recipe_in
 from dgl_bayes_gsl.likelihoods import LIKELIHOODS, Likelihood
 from dgl_bayes_gsl.likelihoods.base import Uncertainty, joined
 
@@ -56,7 +56,14 @@ class Learner(Stored[OwnOptions]):
     def _begin(self, inputs: Inputs, targets: Targets, settings: Any) -> Fit:
         """Set a fit up. If this raises, the model is restored."""
 
-    def _read(self, graph: Any, feat: Any, edge_weight: Any, n_labels: int = 1) -> Inputs:
+    def _read(
+        self,
+        graph: Any,
+        feat: Any,
+        edge_weight: Any,
+        n_labels: int = 1,
+        reads_own: bool | None = None,
+    ) -> Inputs:
         """The checked input, with the edges as the user listed them and any missing features."""
         like, in_feats = self._like, self.options.in_feats
         if like.dtype not in (torch.float32, torch.float64):
@@ -68,6 +75,8 @@ class Learner(Stored[OwnOptions]):
         elif in_feats or graph is None:
             raise ValueError("feat=None needs a graph, and a model made with in_feats=0.")
         n_known = n_labels if in_feats else max(n_labels, len(self.positions.coordinates))
+        if self.options.reads_own_weight if reads_own is None else reads_own:
+            edge_weight = given_or_own(graph, edge_weight)
         edges = read_graph(graph, None if feat is None else len(feat), edge_weight, like, n_known)
         return Inputs(edges, like.new_zeros(edges.n_nodes, 0) if feat is None else feat)
 
@@ -151,11 +160,15 @@ class Learner(Stored[OwnOptions]):
             raise ValueError("fit needs gradients, so call it outside torch.inference_mode().")
         graph, feat, labels = (arguments[name] for name in ("graph", "feat", "labels"))
         n_labels = len(torch.atleast_1d(as_tensor(labels, "labels")))
-        listed, feat = self._read(graph, feat, arguments["edge_weight"], n_labels)
+        path = arguments["checkpoint"]
+        # A resumed fit must read its graph as it did at first.
+        recipe = None if path is None else recipe_in(path, self._name, settings.distributed)
+        reads_own = None if recipe is None else (self.options.earlier | recipe)["reads_own_weight"]
+        listed, feat = self._read(graph, feat, arguments["edge_weight"], n_labels, reads_own)
         inputs = Inputs(self._edges(listed), feat)
         targets, name, likelihood = self._read_targets(arguments, listed.n_nodes)
         file = None
-        if (path := arguments["checkpoint"]) is not None:
+        if path is not None:
             file = Checkpoint(path, every, self._name, self._describe(inputs, targets, settings))
         if settings.distributed:
             shared = [inputs.graph.dst, inputs.graph.weight, *targets.train]

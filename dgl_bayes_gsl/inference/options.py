@@ -70,12 +70,18 @@ class Options(Checked):
     """Of any learner. A field that is no argument is a constant on which predictions depend."""
 
     #: For each constant that older states lack, the value that they were fitted with.
-    earlier: ClassVar[dict[str, Any]] = {"position_reach": 4, "surveyed_newcomers": 4096}
+    earlier: ClassVar[dict[str, Any]] = {
+        "position_reach": 4,
+        "surveyed_newcomers": 4096,
+        "reads_own_weight": False,
+    }
 
     in_feats: Whole
     n_classes: int
     likelihood: Annotated[str, partial(check_choice, choices=LIKELIHOODS)] = "classification"
 
+    # Whether a graph's own weights stand in for a missing ``edge_weight``.
+    reads_own_weight: bool = True
     # The eigenvectors that stand in for features where there are none.
     position_width: int = 128
     position_reach: int = REACH

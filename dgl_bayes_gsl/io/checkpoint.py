@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.distributed import mean_over_processes, rank_and_size, summed
-from dgl_bayes_gsl.io import archive, migrations
+from dgl_bayes_gsl.io import archive, migrations, recipe
 
 
 class Call(NamedTuple):
@@ -37,11 +38,8 @@ class Checkpoint:
     """
 
     def __init__(self, path: archive.FilePath, every: int, learner: str, call: Call) -> None:
-        self.path, self.every = archive.writable(path), every
-        if call.arguments.get("distributed"):
-            rank, size = rank_and_size()
-            self.path = self.path.with_name(f"{self.path.name}.{rank}-of-{size}")
-        self._kind = f"{learner} checkpoint"
+        self.path, self._kind = _file(path, learner, call.arguments.get("distributed", False))
+        self.every = every
         self._call = call._replace(data={name: digest(data) for name, data in call.data.items()})
         #: What the file held at the start, if there was one, and the defaults that its fit took.
         self.found: dict[str, Any] | None = None
@@ -65,6 +63,24 @@ class Checkpoint:
                 f"checkpoint {self.path} belongs to a fit with other {', '.join(other)}. "
                 "Repeat that call to resume it, or delete the file or pass another path."
             )
+
+
+def recipe_in(path: archive.FilePath, learner: str, distributed: bool) -> dict[str, Any] | None:
+    """The defaults and constants of a checkpoint's model, or None if there is no such file yet."""
+    path, kind = _file(path, learner, distributed)
+    if not path.exists():
+        return None
+    state = archive.read(path, kind).state["module"]
+    return recipe.from_tensor(state["recipe"]) if "recipe" in state else {}  # Format 1 had none.
+
+
+def _file(path: archive.FilePath, learner: str, distributed: bool) -> tuple[Path, str]:
+    """This process's file, and its kind."""
+    path = archive.writable(path)
+    if distributed:
+        rank, size = rank_and_size()
+        path = path.with_name(f"{path.name}.{rank}-of-{size}")
+    return path, f"{learner} checkpoint"
 
 
 def check_same_epoch(checkpoint: Checkpoint | None, device: torch.device) -> None:

@@ -228,7 +228,7 @@ def test_edge_weights_by_name_and_by_index():
     kept = shuffled(links)[:100]
     for weight in ("strength", links["strength"], kept["strength"].to_numpy()):
         assert read(kept, edge_weight=weight)[0].weight.tolist() == kept["strength"].tolist()
-    assert read(links.assign(weight=2 + links.index))[0].weight.unique().tolist() == [1]
+    assert read(links.assign(weight=2 + links.index))[0].weight.tolist() == [*2 + links.index]
 
 
 def test_forgotten_edge_weights_are_pointed_out():

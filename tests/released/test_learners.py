@@ -1,5 +1,7 @@
 """Released learners open whole and keep every answer. Only public names may appear here."""
 
+from dataclasses import replace
+
 import dgl
 import numpy as np
 import pytest
@@ -129,3 +131,15 @@ def test_a_checkpoint_is_refused_under_another_call(version, name, file, tmp_pat
         with pytest.raises(ValueError, match=r"(^| )checkpoint "):
             case.fit(model, checkpoint=path, **changes)
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["lag_defaults", "depth_sampler"])
+def test_format_1_goes_on_ignoring_a_graphs_own_weights(name, tmp_path):
+    """The files of format 2 have cases that were fitted on such a graph."""
+    case, folder = replace(CASES[name], own_weight=True), folder_of(1, name)
+    from_state, from_checkpoint = case.build(), case.build()
+    from_state.load_state_dict(torch.load(folder / "state_dict.pt", weights_only=True))
+    case.fit(from_checkpoint, checkpoint=checkpoint(1, name, "finished", tmp_path))
+    expected = frozen(1, name, "answers")["predict"]
+    for model in case.load(folder / "model.npz"), from_state, from_checkpoint:
+        torch.testing.assert_close(model.predict(*case.inputs()), expected, rtol=0, atol=1e-5)

@@ -1,10 +1,11 @@
 """Each kind of graph that users have. A new kind takes a file and a line in this table.
 
 An adapter has ``read(graph, edge_weight) -> Listed``; ``write(graph, observed)``, which makes that
-kind from a ``Graph``; and ``own_weight(graph)``, which finds the weights that a graph holds. One
-whose graphs users' networks take also has ``local_copy(graph)``, ``batch`` and ``unbatch``, and
-with several types of nodes ``is_typed`` and ``read_typed``. An optional ``contents(graph)`` gives
-the objects to watch for a change of its edges.
+kind from a ``Graph``; ``own_weight(graph)``, which finds the weights that a graph holds; and
+``weight_source(graph)``, which is what errors call them. One whose graphs users' networks take also
+has ``local_copy(graph)``, ``batch`` and ``unbatch``, and with several types of nodes ``is_typed``
+and ``read_typed``. An optional ``contents(graph)`` gives the objects to watch for a change of its
+edges or their weights.
 """
 
 import sys
@@ -34,6 +35,13 @@ class Listed(NamedTuple):
     parts: Tensor | None = None
 
 
+class OwnWeight(NamedTuple):
+    """An ``edge_weight`` that was found on a graph, and what errors call it."""
+
+    values: Any
+    source: str
+
+
 def is_graph(value: Any) -> bool:
     return isinstance(value, Listed) or _kind_of(value) is not None
 
@@ -55,6 +63,13 @@ def own_weight(graph: Any) -> Any:
     """
     kind = _kind_of(graph)
     return None if kind is None else adapter(kind).own_weight(graph)
+
+
+def given_or_own(graph: Any, edge_weight: Any) -> Any:
+    """For ``list_edges``: the user's ``edge_weight`` or, if that is None, the graph's own."""
+    if edge_weight is not None or _kind_of(graph) is None:
+        return edge_weight
+    return OwnWeight(own_weight(graph), adapter_for(graph).weight_source(graph))
 
 
 def library_of(graph: Any) -> Any:

@@ -1,4 +1,4 @@
-"""DGL's graphs. Their ``ndata`` and ``edata`` are never read unasked."""
+"""DGL's graphs. Of their ``ndata`` and ``edata``, only ``edata["weight"]`` has a meaning here."""
 
 import copy
 import os
@@ -46,7 +46,11 @@ def write(graph: Graph, observed: Tensor | None = None) -> dgl.DGLGraph:
 
 
 def own_weight(graph: dgl.DGLGraph) -> Tensor | None:
-    return graph.edata.get("weight")
+    return graph.edata.get("weight") if graph.is_homogeneous else None
+
+
+def weight_source(graph: dgl.DGLGraph) -> str:
+    return 'graph.edata["weight"]'
 
 
 def local_copy(graph: dgl.DGLGraph) -> dgl.DGLGraph:
@@ -55,7 +59,7 @@ def local_copy(graph: dgl.DGLGraph) -> dgl.DGLGraph:
 
 
 def contents(graph: dgl.DGLGraph) -> list[Any]:
-    return [graph._graph]
+    return [graph._graph, own_weight(graph)]
 
 
 def is_typed(graph: dgl.DGLGraph) -> bool:

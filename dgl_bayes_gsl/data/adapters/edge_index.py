@@ -31,3 +31,11 @@ def write(graph: Graph, observed: Tensor | None = None) -> Tensor:
 
 def own_weight(graph: Any) -> Tensor | None:
     return getattr(graph, "edge_weight", None)
+
+
+def weight_source(graph: Any) -> str:
+    return "graph.edge_weight"
+
+
+def contents(graph: Any) -> list[Any]:
+    return [graph, own_weight(graph)]

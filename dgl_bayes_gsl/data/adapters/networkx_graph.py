@@ -50,6 +50,10 @@ def own_weight(graph: networkx.Graph) -> list[Any] | None:
     return [edge[2] for edge in graph.to_directed(as_view=True).edges(data="weight", default=1)]
 
 
+def weight_source(graph: networkx.Graph) -> str:
+    return "graph's edge attribute 'weight'"
+
+
 def contents(graph: networkx.Graph) -> list[Any]:
     """A view's filter may hang on anything, so a view never counts as unchanged."""
     return [object() if networkx.is_frozen(graph) else graph]

@@ -1,4 +1,4 @@
-"""PyG's ``Data`` and ``Batch``. Only the edges and the numbers of nodes are read."""
+"""PyG's ``Data`` and ``Batch``. Only the edges, their weights and the numbers of nodes are read."""
 
 import copy
 from typing import Any
@@ -38,13 +38,17 @@ def own_weight(graph: Data) -> Tensor | None:
     return graph.edge_weight
 
 
+def weight_source(graph: Data) -> str:
+    return "graph.edge_weight"
+
+
 def local_copy(graph: Data) -> Data:
     """For a network, which may write on it."""
     return copy.copy(graph)
 
 
 def contents(graph: Data) -> list[Any]:
-    return [graph.edge_index]
+    return [graph.edge_index, graph.edge_weight]
 
 
 def batch(graphs: list[Any], like: Tensor) -> Batch:

@@ -38,3 +38,7 @@ def write(graph: Graph, observed: Tensor | None = None) -> Any:
 
 def own_weight(graph: Any) -> None:
     """``read`` finds them by itself."""
+
+
+def weight_source(graph: Any) -> str:
+    return "graph.data"

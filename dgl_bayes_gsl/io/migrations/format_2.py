@@ -18,6 +18,7 @@ _ADDED_FIELDS: dict[str, dict[str, Any]] = {
     "coding": {"caution": 0.5, "floor": 1e-6},
     "fit": {"n_draws": 32, "group_size": 2000, "picks_per_group": 200},
     "forest": {"directions": 32},
+    "layout": {"reads_own_weight": False},
     "learner member": {"least_trust": 0.05},
     "memory": {"same_nodes": 0.5, "same_edges": 0.5, "same_features": 0.9, "position_reach": 4},
     "process member": {"view_options": {"view options": _VIEW_OPTIONS}},

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.checks import check_choice, check_count, check_range
-from dgl_bayes_gsl.data import list_edges, strengths
+from dgl_bayes_gsl.data import given_or_own, list_edges, strengths
 from dgl_bayes_gsl.nn.encoder import initial_weight
 from dgl_bayes_gsl.nn.hop import DEGREE_POWERS, degree_scale, hop
 
@@ -50,13 +50,13 @@ class MaskedConv(nn.Module):
         Args:
             graph: Any kind of graph.
             feat: ``(N, feats)`` node features.
-            edge_weight: ``(E,)`` or ``(E, 1)`` entries of A; 1 by default.
+            edge_weight: ``(E,)`` or ``(E, 1)`` entries of A; by default the graph's own, or 1.
             mask: ``(E,)`` or ``(E, 1)`` entries of Z, boolean or relaxed; 1 by default.
 
         Returns:
             ``(N, feats)`` features, differentiable in ``feat``, ``edge_weight`` and ``mask``.
         """
-        edges = list_edges(graph, len(feat), edge_weight).to(feat.device)
+        edges = list_edges(graph, len(feat), given_or_own(graph, edge_weight)).to(feat.device)
         mask = feat.new_ones(edges.n_edges) if mask is None else mask
         for name, values in {"edge_weight": edges.weight, "mask": mask}.items():
             if values.shape not in ((edges.n_edges,), (edges.n_edges, 1)):

@@ -202,7 +202,8 @@ def test_a_learned_graph_keeps_the_nodes_and_their_attributes():
     learned = model.learned_graph(data, FEAT)
     assert learned.validate()
     assert_close((learned.x, learned.y), (data.x, data.y))
-    assert list(model.learned_graph(graph, FEAT).nodes(data=True)) == list(graph.nodes(data=True))
+    learned = model.learned_graph(graph, FEAT, "strength")
+    assert list(learned.nodes(data=True)) == list(graph.nodes(data=True))
 
 
 def test_no_edge_joins_the_parts_of_a_pyg_batch():

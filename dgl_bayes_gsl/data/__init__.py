@@ -17,3 +17,4 @@ from dgl_bayes_gsl.data.inputs import Inputs, list_edges, read_graph, strengths
 from dgl_bayes_gsl.data.positions import N_ROLE_COLUMNS, Positions
 from dgl_bayes_gsl.data.scaling import FeatureScaler, Scaling
 from dgl_bayes_gsl.data.targets import Labelled, Targets, as_ids, read_labels
+from dgl_bayes_gsl.data.weighted_edge_index import WeightedEdgeIndex

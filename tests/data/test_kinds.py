@@ -78,7 +78,7 @@ def test_lag(name, options):
         given = graph, FEAT, edge_weight
         learned = model.learned_graph(*given, min_weight=0.02)
         if isinstance(graph, np.ndarray | torch.Tensor):
-            assert type(learned) is torch.Tensor
+            assert isinstance(learned, torch.Tensor)
         elif options == {"symmetric": False} and isinstance(graph, nx.Graph):
             assert type(learned) is nx.DiGraph
         else:

@@ -8,6 +8,7 @@ from torch import Tensor
 from dgl_bayes_gsl.checks import as_tensor
 from dgl_bayes_gsl.data.adapters import Listed
 from dgl_bayes_gsl.data.graph import Graph
+from dgl_bayes_gsl.data.weighted_edge_index import WeightedEdgeIndex
 
 
 def read(graph: Any, edge_weight: Any) -> Listed:
@@ -22,11 +23,9 @@ def read(graph: Any, edge_weight: Any) -> Listed:
 
 
 def write(graph: Graph, observed: Tensor | None = None) -> Tensor:
-    """A tensor, with the attributes ``edge_weight`` and ``observed``."""
-    result: Any = torch.stack([graph.src, graph.dst])
-    if observed is not None:
-        result.edge_weight, result.observed = graph.weight, observed
-    return result
+    """A plain tensor or, given ``observed``, one that holds those flags and the weights."""
+    ends = torch.stack([graph.src, graph.dst])
+    return ends if observed is None else WeightedEdgeIndex.of(ends, graph.weight, observed)
 
 
 def own_weight(graph: Any) -> Tensor | None:

@@ -66,7 +66,12 @@ def plot_graph_change(
     """
     weight = adapter_for(learned, "learned").own_weight(learned)
     edges = read_graph(learned, None, weight, torch.zeros(()))
-    if not edges.is_weighted and not scipy.sparse.issparse(learned):
+    # A matrix whose values are all 1 has not lost them.
+    holder = getattr(learned, "adj_t", learned)
+    is_matrix = (
+        scipy.sparse.issparse(holder) or getattr(holder, "layout", torch.strided) != torch.strided
+    )
+    if not (edges.is_weighted or is_matrix):
         raise ValueError("learned lacks weights. Pass what learned_graph returned.")
     if edges.n_nodes > MAX_NODES_DRAWN:
         raise ValueError(

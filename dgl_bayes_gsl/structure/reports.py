@@ -35,7 +35,9 @@ def as_given(learned: Graph, given: Graph, min_weight: float) -> Any:
 
 def _device_of(graph: Any) -> torch.device:
     """Where the user's graph holds its edges. A DGL without CUDA can build none elsewhere."""
-    return torch.device(getattr(getattr(graph, "edge_index", graph), "device", "cpu"))
+    holders = (getattr(graph, name, None) for name in ("edge_index", "adj_t"))
+    holder = next((part for part in holders if isinstance(part, Tensor)), graph)
+    return torch.device(getattr(holder, "device", "cpu"))
 
 
 def least_trusted(learned: Graph, given: Graph, listed: Graph, k: int | None) -> SuspiciousEdges:

@@ -82,6 +82,11 @@ def edge_index():
     return torch.stack([SRC, DST])
 
 
+def sparse_tensor():
+    adj_t = torch.sparse_coo_tensor(edge_index().flip(0), torch.ones(len(EDGES)), (N, N))
+    return Kind(adj_t, torch.tensor([w for *_, w in by_column(EDGES)]), by_column(EDGES))
+
+
 KINDS = {
     "dgl int32": lambda: listed(dgl_graph().int()),
     "dgl csc": lambda: listed(dgl_graph().formats("csc")),
@@ -92,6 +97,7 @@ KINDS = {
     "pyg EdgeIndex": lambda: listed(EdgeIndex(edge_index(), sparse_size=(N, N))),
     "tensor": lambda: listed(edge_index().int()),
     "array": lambda: Kind(edge_index().numpy().astype("uint16"), WEIGHT.numpy().copy(), EDGES),
+    "adj_t": sparse_tensor,
     "coo_array": lambda: matrix(scipy.sparse.coo_array, list),
     "coo with repeats": repeated_entries,
     "csr_matrix": lambda: matrix(scipy.sparse.csr_matrix),
@@ -127,6 +133,8 @@ def learned_parts(graph):
     """Dense weights and ``observed``, from where docs/api.md says that they are."""
     if scipy.sparse.issparse(graph):
         return [torch.tensor(graph.toarray())]
+    if getattr(graph, "is_sparse", False):
+        return [graph.to_dense().T]
     if isinstance(graph, nx.Graph):
         return [
             torch.tensor(nx.to_numpy_array(graph, weight=name)).float()

@@ -83,7 +83,8 @@ def test_lag(name, options):
             assert type(learned) is nx.DiGraph
         else:
             assert type(learned) is type(graph)
-        parts = learned_parts(learned)[: 1 if scipy.sparse.issparse(KINDS[name]().graph) else 2]
+        is_matrix = name == "adj_t" or scipy.sparse.issparse(KINDS[name]().graph)
+        parts = learned_parts(learned)[: 1 if is_matrix else 2]
         answers = model(*given), model.predict(*given), model.uncertainty(*given, n_samples=2)
         suspicious = model.suspicious_edges(graph, FEAT, edge_weight=edge_weight)
         return answers, suspicious, parts, drawn(graph, learned)
@@ -136,7 +137,7 @@ def test_node_model(name):
 
 
 @pytest.mark.parametrize("as_function", [False, True])
-@pytest.mark.parametrize("name", [*FAMILIES[:-1], "numbered", "pyg EdgeIndex"])
+@pytest.mark.parametrize("name", [*FAMILIES[:-1], "numbered", "pyg EdgeIndex", "adj_t"])
 def test_candidates(name, as_function, tmp_path):
     def calls(candidates, _):
         own = {"candidates": lambda graph, feat: candidates} if as_function else {}
@@ -279,7 +280,7 @@ def test_the_error_for_another_kind_lists_the_right_ones(call, graph):
         (Kind(nx.path_graph(N - 1), None, []), f"{N - 1} nodes, but feat has {N}"),
         (Kind(nx.path_graph(N), "cost", []), r"'cost', which edge \(0, 1\) lacks"),
         (Kind(nx.path_graph(N), [1, 2], []), "edge_weight"),
-        (Kind(Data(adj_t=torch.eye(N).to_sparse()), None, []), "ToSparseTensor"),
+        (Kind(Data(adj=torch.eye(N).to_sparse()), None, []), "edge_index or a sparse adj_t"),
     ],
 )
 def test_a_malformed_graph_is_refused(kind, message):

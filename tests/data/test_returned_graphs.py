@@ -38,7 +38,9 @@ def stored(graph, **options):
 def copies(graph):
     yield from (copy.copy(graph), copy.deepcopy(graph), pickle.loads(pickle.dumps(graph)))
     yield stored(graph, weights_only=False)
-    for method in ("copy", "clone", "cpu", "detach", "contiguous", "int", "long"):
+    # The values of a matrix are its weights, so it has no other dtype or order to take.
+    of_ids = () if getattr(graph, "is_sparse", False) else ("contiguous", "int", "long")
+    for method in ("copy", "clone", "cpu", "detach", *of_ids):
         if hasattr(graph, method):
             yield getattr(graph, method)()
     if hasattr(graph, "to"):
@@ -47,7 +49,9 @@ def copies(graph):
         yield from (torch.clone(graph), graph.to("cpu", copy=True))
 
 
-@pytest.mark.parametrize("name", ["dgl int32", "pyg", "tensor", "array", "csr_matrix", "DiGraph"])
+@pytest.mark.parametrize(
+    "name", ["dgl int32", "pyg", "tensor", "array", "adj_t", "csr_matrix", "DiGraph"]
+)
 def test_every_copy_has_the_weights_and_the_next_model_reads_them(name, lag):
     graph, edge_weight, _ = KINDS[name]()
     learned = lag.learned_graph(graph, FEAT, edge_weight)

@@ -13,6 +13,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 # The module, and what it is for: in words, and as classes.
@@ -20,6 +21,7 @@ _ADAPTERS = {
     "dgl_graph": ("a DGLGraph", "dgl.DGLGraph"),
     "pyg_data": ("a PyG Data", "torch_geometric.data.Data"),
     "edge_index": ("a (2, E) edge_index", "torch.Tensor", "numpy.ndarray"),
+    "sparse_tensor": ("a sparse tensor",),  # Its layout tells it from an edge_index.
     "scipy_matrix": ("a SciPy sparse matrix", "scipy.sparse.sparray", "scipy.sparse.spmatrix"),
     "networkx_graph": ("a NetworkX graph", "networkx.Graph"),
 }
@@ -97,6 +99,8 @@ def check_rows(other: Any, graph: Any, name: str) -> None:
 
 
 def _kind_of(graph: Any) -> str | None:
+    if isinstance(graph, Tensor) and graph.layout != torch.strided:
+        return "sparse_tensor"
     for kind, (_, *classes) in _ADAPTERS.items():
         for library, _, name in (path.rpartition(".") for path in classes):
             # A library that has not been imported has made no graph.

@@ -95,12 +95,6 @@ def test_uncertainty_in_parts_is_that_of_the_whole(monkeypatch):
         torch.testing.assert_close([*parts, parts.std], [*whole, whole.std])
 
 
-def test_multilabel_false_leaves_a_regression_one():
-    data, model = with_values(30), DepthGNN(D, 2, 2, likelihood="regression", multilabel=False)
-    model.fit(**data, epochs=1, progress=False)
-    assert model.predict(*inputs(data))[:, 0].min() > 1000
-
-
 @each_learner
 def test_several_labels_a_node_with_weights(learner, tmp_path):
     data = planted(150, false_share=0, noise=0.2)

@@ -70,8 +70,6 @@ class DepthGNN(Learner[Options]):
         skip: False removes the skip connections, for the ablation.
         likelihood: ``"classification"``, ``"multilabel"`` for any number of labels a node, or
             ``"regression"``. By default the shape of ``labels`` decides between the first two.
-        multilabel: True and False choose between the first two for a fit. A loaded state brings
-            its own.
     """
 
     _name = "DepthGNN"
@@ -95,14 +93,10 @@ class DepthGNN(Learner[Options]):
         beta_process: bool = True,
         skip: bool = True,
         likelihood: str | None = None,
-        multilabel: bool | None = None,
     ) -> None:
         check_count("n_classes", n_classes)
-        defaults = {
-            "likelihood": "multilabel" if multilabel else "classification",
-            "prior_precision": _PRIOR_PRECISION * min(1, _FEW_CLASSES / int(n_classes)),
-        }
-        super().__init__(Options.of(DepthGNN.__init__, locals(), **defaults))
+        precision = _PRIOR_PRECISION * min(1, _FEW_CLASSES / int(n_classes))
+        super().__init__(Options.of(DepthGNN.__init__, locals(), prior_precision=precision))
 
     @full_precision
     def model(

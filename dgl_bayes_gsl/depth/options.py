@@ -37,7 +37,6 @@ class Options(options.Options):
     feature_noise: bool = True
     beta_process: bool
     skip: bool
-    multilabel: bool | None = None
 
     # The sticks' and the kernel's parameters are stored divided by this.
     pace: float = PACE
@@ -66,16 +65,6 @@ class Options(options.Options):
         super().__post_init__()
         if self.kernel is not None and not callable(self.kernel):
             check_choice("kernel", self.kernel, ["rbf", "polynomial", "linear", "edge_weight"])
-        is_multilabel = self.likelihood == "multilabel"
-        if "likelihood" in self.chosen and self.multilabel not in (None, is_multilabel):
-            raise ValueError(
-                f"multilabel contradicts likelihood={self.likelihood!r}. Leave it out."
-            )
-
-    @property
-    def fixed_likelihood(self) -> str | None:
-        by_flag = {True: "multilabel", False: "classification", None: None}
-        return super().fixed_likelihood or by_flag[self.multilabel]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.checks import check_count, check_range
-from dgl_bayes_gsl.likelihoods import Classes, Labels, Likelihood
+from dgl_bayes_gsl.checks import check_choice, check_count, check_range
+from dgl_bayes_gsl.likelihoods import LIKELIHOODS, Likelihood
 
 # The share of the running average that each call keeps.
 _MEMORY = 0.9
@@ -31,8 +31,8 @@ class Consistency:
         n_labelled: The number of training nodes.
         strength: The weight of the term.
         warm_up: The number of calls over which the weight rises from 0.
-        multilabel: Whether the logits are of independent labels.
-        likelihood: For another kind of target. Real values must then come standardised.
+        likelihood: The kind of target, by name as in ``DepthGNN``, or a model's ``likelihood``.
+            Real values must come standardised.
     """
 
     def __init__(
@@ -40,15 +40,17 @@ class Consistency:
         n_labelled: int,
         strength: float = 1.0,
         warm_up: int = 150,
-        multilabel: bool = False,
         *,
-        likelihood: Likelihood | None = None,
+        likelihood: str | Likelihood = "classification",
     ) -> None:
         check_count("n_labelled", n_labelled)
         check_range("strength", strength, 0)
         check_count("warm_up", warm_up)
         self._n_labelled, self._strength, self._warm_up = n_labelled, strength, warm_up
-        self._likelihood = likelihood or (Labels if multilabel else Classes)(n_outputs=0)
+        if not isinstance(likelihood, Likelihood):
+            check_choice("likelihood", likelihood, LIKELIHOODS)
+            likelihood = LIKELIHOODS[likelihood](n_outputs=1)  # One output's units broadcast.
+        self._likelihood = likelihood
         self._average: Tensor | None = None
         self._n_calls = 0
 
@@ -59,7 +61,7 @@ class Consistency:
             raise ValueError(
                 f"logits must cover all nodes, not {n_nodes} for {self._n_labelled} labels."
             )
-        probs = self._likelihood.beliefs(logits.detach())
+        probs = self._likelihood.to(logits.device).beliefs(logits.detach())
         if probs.ndim > 3:
             probs = probs.flatten(end_dim=-4).mean(dim=0)
         self._average = (

@@ -74,7 +74,8 @@ def test_weight_prior_is_gaussian_plus_the_entropy_of_the_noise(hop):
 @pytest.mark.parametrize("multilabel", [False, True])
 @pytest.mark.parametrize("hop", HOPS)
 def test_fit_optimises_equation_7_with_the_exact_kl(hop, multilabel):
-    model, problem = scrambled(hop=hop, multilabel=multilabel, **NO_WEIGHT_PRIOR), tiny()
+    likelihood = "multilabel" if multilabel else "classification"
+    model, problem = scrambled(hop=hop, likelihood=likelihood, **NO_WEIGHT_PRIOR), tiny()
     problem = problem._replace(labels=torch.randint(2, (12, 3))) if multilabel else problem
     torch.manual_seed(1)
     masks, _ = model.process.draw_masks(model._prepared(problem.graph, problem.feat, None))

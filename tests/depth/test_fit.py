@@ -114,7 +114,8 @@ def test_consistency_term(n_labelled, weight, multilabel):
     target = (0.9 * outcomes(first) + 0.1 * outcomes(second)) ** 2
     target /= target.sum(axis=-1, keepdims=True)
     expected = 1.5 * weight / 4 * (target * np.log(outcomes(second))).sum() / 100
-    term = Consistency(n_labelled, strength=1.5, warm_up=4, multilabel=multilabel)
+    likelihood = "multilabel" if multilabel else "classification"
+    term = Consistency(n_labelled, strength=1.5, warm_up=4, likelihood=likelihood)
     assert term(torch.tensor(first)) == 0
     assert term(torch.tensor(second)).item() == pytest.approx(expected, rel=1e-12)
 

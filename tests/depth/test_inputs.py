@@ -73,7 +73,7 @@ def test_degenerate_input_gives_finite_results(changes, hop):
     [
         ({}, {"labels": torch.eye(3)[LABELS]}, "one-hot"),
         ({}, {"labels": torch.full((12, 3), 0.5)}, "0 or 1"),
-        ({"multilabel": True}, {}, "a column for each output"),
+        ({"likelihood": "multilabel"}, {}, "a column for each output"),
         ({}, {"val_every": 0}, "val_every"),
         ({}, {"consistency": -1}, "consistency"),
         ({"kernel": "edge_weight"}, {}, "needs an edge_weight"),

@@ -3,14 +3,14 @@
 from typing import Any
 
 from dgl_bayes_gsl.io.archive import Contents
-from dgl_bayes_gsl.io.migrations import format_1, format_2
+from dgl_bayes_gsl.io.migrations import format_1, format_2, multilabel
 
 
 def model(learner: str, contents: Contents) -> tuple[dict[str, Any], dict[str, Any]]:
     """The options and the state of a saved model."""
     if contents.format == 1:
-        return format_1.model(learner, contents.options, contents.state)
-    return contents.options, contents.state
+        return multilabel.model(*format_1.model(learner, contents.options, contents.state))
+    return multilabel.model(contents.options, contents.state)
 
 
 def checkpoint(
@@ -19,7 +19,7 @@ def checkpoint(
     """The call and the state of a checkpoint, which is opened under ``call`` with these digests."""
     if contents.format == 1:
         return format_1.checkpoint(learner, contents.options, contents.state, call, digests)
-    return contents.options, contents.state
+    return multilabel.checkpoint(contents.options, contents.state)
 
 
 def state_dict(learner: str, state: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:

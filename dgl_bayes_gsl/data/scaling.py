@@ -47,9 +47,12 @@ class Scaling(NamedTuple):
     longest: Tensor
 
     def apply(self, feat: Tensor) -> Tensor:
-        """Dense or CSR ``feat`` in the dtype of ``scale``, as CSR if it is now mostly zeros."""
-        feat = _subtract(feat, self.shift.to(feat.dtype) + self.remainder)
-        feat = compress(feat.to(self.scale.dtype))
+        """Dense or CSR ``feat`` in the dtype of ``scale``, as CSR if it is now mostly zeros.
+
+        Dense features that need a gradient stay dense, and keep it.
+        """
+        feat = _subtract(feat, self.shift.to(feat.dtype) + self.remainder).to(self.scale.dtype)
+        feat = feat if feat.requires_grad else compress(feat)
         values, limit = stored_values(feat) / by_entry(self.scale, feat), by_entry(self.limit, feat)
         wild = ((values > limit) | (values < -limit)).nonzero(as_tuple=True)
         limit, sizes = limit.expand_as(values)[wild], values[wild].abs().nan_to_num()

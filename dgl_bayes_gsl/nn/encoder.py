@@ -87,4 +87,6 @@ class Encoder(nn.Module):
 
 
 def _with_some_scaled(feat: Tensor, rate: float, factor: float) -> Tensor:
+    if feat.requires_grad:  # Autograd does not see ``scale_some``.
+        return feat * scale_some(feat.new_ones(feat.shape), rate, factor)
     return with_values(feat, scale_some(stored_values(feat).clone(), rate, factor))

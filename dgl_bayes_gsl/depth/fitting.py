@@ -80,7 +80,7 @@ class ElboFit(Fit):
     def _draws(self, ids: Tensor | None) -> Iterator[tuple[Tensor, Tensor]]:
         network, (graph, rows) = self._model.network, self._graph.batch(ids, self._batching)
         for _ in range(self._settings.n_particles):
-            masks, divergence = self._model.process.draw_masks(graph)
+            masks, divergence = self._model.process.draw_masks(graph), self._model.process.kl()
             outputs = network(graph, masks)[rows]
             yield outputs, network.log_prior() - divergence + self._heed_pilot(ids, outputs)
 

@@ -22,7 +22,7 @@ from dgl_bayes_gsl.depth.networks import make_network
 from dgl_bayes_gsl.depth.options import KernelFunction, Options, Settings
 from dgl_bayes_gsl.depth.prepared import Prepared, prepare
 from dgl_bayes_gsl.depth.process import MaskProcess
-from dgl_bayes_gsl.depth.sites import emit_params, factor
+from dgl_bayes_gsl.depth.sites import emit_params, factor, site_name
 from dgl_bayes_gsl.inference.fit import Fit, Record
 from dgl_bayes_gsl.inference.learner import Learner, full_precision
 from dgl_bayes_gsl.inference.memo import Memo, SameObjects
@@ -70,6 +70,8 @@ class DepthGNN(Learner[Options]):
         skip: False removes the skip connections, for the ablation.
         likelihood: ``"classification"``, ``"multilabel"`` for any number of labels a node, or
             ``"regression"``. By default the shape of ``labels`` decides between the first two.
+        name: What the names of its Pyro sites, plates and parameters start with, as in
+            ``name/sticks``, so that several models fit in one program.
     """
 
     _name = "DepthGNN"
@@ -93,6 +95,7 @@ class DepthGNN(Learner[Options]):
         beta_process: bool = True,
         skip: bool = True,
         likelihood: str | None = None,
+        name: str | None = None,
     ) -> None:
         check_count("n_classes", n_classes)
         precision = _PRIOR_PRECISION * min(1, _FEW_CLASSES / int(n_classes))
@@ -109,7 +112,8 @@ class DepthGNN(Learner[Options]):
     ) -> Tensor:
         """The Pyro model. It returns the ``(N, n_classes)`` logits, or values, of its sample.
 
-        Dropout and noise are on unless the module is in eval mode. The sites are:
+        Gradients reach ``feat``. Dropout and noise are on unless the module is in eval mode. The
+        sites follow; if the model has a ``name``, theirs start with it and a slash.
 
         - ``sticks``, in the plate ``hops``: ν, as ``(T, 1)``.
         - ``mask_logits``, in ``hops`` and ``edges``: one for each undirected edge, sorted by its
@@ -128,17 +132,20 @@ class DepthGNN(Learner[Options]):
             labels = read_labels(labels, ids, n_nodes, likelihood).labels
             likelihood.adapt(labels)
 
-        emit_params(self.network, "network")
-        emit_params(self.process.kernel, "process.kernel")
-        factor("weight_prior", self.network.log_prior())
-        masks = self.process.sample_sites(prepared, self.process.sticks.prior()).sigmoid()
-        outputs = self.likelihood(self.network.each_particle(prepared, masks))
+        process, named = self.process, functools.partial(site_name, self.options.name)
+        emit_params(self.network, named("network"))
+        emit_params(process.kernel, named("process.kernel"))
+        factor(named("weight_prior"), self.network.log_prior())
+        masks = process.sample_sites(process.importances(prepared)[0], process.sticks.prior())
+        outputs = self.likelihood(self.network.each_particle(prepared, masks.sigmoid()))
         logits = likelihood.in_target_units(outputs)
-        with pyro.plate("nodes", n_nodes, dim=-1):
-            pyro.deterministic("logits", logits, event_dim=1)
-        with pyro.plate("labelled_nodes", len(ids), dim=-1):
+        with pyro.plate(named("nodes"), n_nodes, dim=-1):
+            pyro.deterministic(named("logits"), logits, event_dim=1)
+        with pyro.plate(named("labelled_nodes"), len(ids), dim=-1):
             chosen = outputs.index_select(-2, ids.to(logits.device))
-            pyro.sample("labels", likelihood.distribution(chosen, pyro.distributions), obs=labels)
+            pyro.sample(
+                named("labels"), likelihood.distribution(chosen, pyro.distributions), obs=labels
+            )
         self._settle_on_backward(outputs, prepared, seen)
         return logits
 
@@ -152,9 +159,10 @@ class DepthGNN(Learner[Options]):
         edge_weight: Tensor | None = None,
     ) -> None:
         """The Pyro guide, Equation 6: a Beta for each stick, and masks as in the model."""
-        emit_params(self.process, "process")
-        prepared = self._for_step(graph, feat, edge_weight)
-        self.process.sample_sites(prepared, self.process.sticks.posterior())
+        with torch.no_grad():  # The guide reads the features only through the kernel.
+            prepared, process = self._for_step(graph, feat, edge_weight), self.process
+        emit_params(process, site_name(self.options.name, "process"))
+        process.sample_sites(process.importances(prepared)[0], process.sticks.posterior())
 
     def fit(
         self,
@@ -220,9 +228,8 @@ class DepthGNN(Learner[Options]):
     @full_precision
     def forward(self, graph: Any, feat: Any, edge_weight: Tensor | None = None) -> Tensor:
         """``(N, n_classes)`` logits or values, with each mask at its mean keep probability."""
-        inputs = feat, edge_weight
-        if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs):
-            warnings.warn("DepthGNN passes no gradient to feat or edge_weight.", stacklevel=1)
+        if _needs_gradient(edge_weight):
+            warnings.warn("DepthGNN passes no gradient to edge_weight.", stacklevel=1)
         prepared = (self._for_step if self.training else self._prepared)(graph, feat, edge_weight)
         outputs = self.network(prepared, self.process.mean_masks(prepared))
         self._settle_on_backward(outputs, prepared)
@@ -318,7 +325,6 @@ class DepthGNN(Learner[Options]):
     @torch.no_grad()
     def hop_intervals(self, level: float = 0.9) -> tuple[Tensor, Tensor]:
         """The ``(truncation,)`` lower and upper ends of π's central credible intervals."""
-        check_range("level", level, 0, 1)
         lower, upper = self.process.hop_intervals(level).to(self._like)
         return lower, upper
 
@@ -387,12 +393,14 @@ class DepthGNN(Learner[Options]):
             inputs = inputs._replace(graph=inputs.graph.in_median_units())
         if inputs.feat.shape[1] < self.options.n_inputs:
             inputs = inputs._replace(feat=with_roles(*inputs))
-        scaling = self.scaler.scaling_for(inputs.feat)
+        scaling = self.scaler.scaling_for(inputs.feat.detach())
         return prepare(inputs, scaling, self.process.kernel, self.options.truncation)
 
     def _prepared(self, graph: Any, feat: Any, edge_weight: Any) -> Prepared:
-        listed, feat = self._read(graph, feat, edge_weight)
-        inputs = self._completed(Inputs(self._edges(listed), feat))
+        listed, checked = self._read(graph, feat, edge_weight)
+        if _needs_gradient(feat):
+            checked = feat.to_dense().to(checked.device, checked.dtype)
+        inputs = self._completed(Inputs(self._edges(listed), checked))
         prepared = self._prepare(inputs)
         if self.training or len(self.known_rows.prints) == 0:
             return prepared
@@ -400,11 +408,13 @@ class DepthGNN(Learner[Options]):
         def outputs_of(ids: Tensor) -> Tensor:
             return self.network(prepared, self.process.mean_masks(prepared))[ids]
 
-        factors = self._node_factors(self._fingerprints(inputs.feat), outputs_of)
+        factors = self._node_factors(self._fingerprints(inputs.feat.detach()), outputs_of)
         return replace(prepared, factors=factors) if (factors != 1).any() else prepared
 
     def _for_step(self, graph: Any, feat: Any, edge_weight: Any) -> Prepared:
-        """``_prepared``, once for all steps on the same inputs."""
+        """``_prepared``, once for all steps on the same inputs, unless they need a gradient."""
+        if _needs_gradient(feat):
+            return self._prepared(graph, feat, edge_weight)
         prepared, _ = self._recent.get(
             (SameObjects(graph, feat, edge_weight), self._like.dtype, self._like.device),
             lambda: (self._prepared(graph, feat, edge_weight), not self._is_fitted),
@@ -466,3 +476,7 @@ class DepthGNN(Learner[Options]):
                     graph.scaled(self.network.decode(state[:n_rows]))[rows]
                 )
         return total / options.n_samples
+
+
+def _needs_gradient(value: Any) -> bool:
+    return torch.is_grad_enabled() and isinstance(value, Tensor) and value.requires_grad

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from dgl_bayes_gsl.checks import check_choice, check_range
 from dgl_bayes_gsl.data import N_ROLE_COLUMNS
 from dgl_bayes_gsl.inference import options
-from dgl_bayes_gsl.inference.options import Count, NotNegative, Positive, Rate, one_of
+from dgl_bayes_gsl.inference.options import Count, NotNegative, Positive, Rate
 from dgl_bayes_gsl.nn.encoder import PACE
 
 KernelFunction = Callable[[Tensor, Tensor], Tensor]
+LayerMaker = Callable[[int], nn.Module]
 
 # Outside this range the Beta's reparameterised gradient loses its digits.
 MIN_CONCENTRATION, MAX_CONCENTRATION = 0.05, 1e5
@@ -22,26 +23,49 @@ Concentration = Annotated[
 ]
 
 
+def _check_name(argument: str, name: object) -> None:
+    if name is not None and not (isinstance(name, str) and name):
+        raise ValueError(f"{argument} must be a string that is not empty, or None, not {name!r}.")
+
+
+def _check_hop(argument: str, hop: object) -> None:
+    if isinstance(hop, nn.Module):
+        raise TypeError(
+            f"{argument} must make a new layer for each hop, as in "
+            f"lambda width: {type(hop).__name__}(width, width), and not be a layer itself."
+        )
+    if not callable(hop):
+        check_choice(argument, hop, ["diffusion", "convolution"])
+
+
 @dataclass(frozen=True, kw_only=True)
-class Options(options.Options):
+class ProcessOptions(options.Checked):
+    """Of the sticks and the masks, in a ``DepthGNN`` or an ``AdaptiveDepth``."""
+
     truncation: Count
-    hop: Annotated[str, one_of("diffusion", "convolution")]
-    hidden: Count
     alpha: Concentration = 2.0
     beta: Concentration = 1.0
     temperature: Positive
-    kernel: str | KernelFunction | None
-    n_samples: Count
-    prior_precision: NotNegative
-    dropout: Rate = 0.7
-    feature_noise: bool = True
-    beta_process: bool
-    skip: bool
+    beta_process: bool = True
+    name: Annotated[str | None, _check_name] = None
 
     # The sticks' and the kernel's parameters are stored divided by this.
     pace: float = PACE
     min_concentration: float = MIN_CONCENTRATION
     max_concentration: float = MAX_CONCENTRATION
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(ProcessOptions, options.Options):
+    hop: Annotated[str | LayerMaker, _check_hop]
+    hidden: Count
+    kernel: str | KernelFunction | None
+    n_samples: Count
+    prior_precision: NotNegative
+    dropout: Rate = 0.7
+    feature_noise: bool = True
+    skip: bool
+
     # Unbounded, a kernel learns to put all its mass on a few edges. That switches the graph off
     # while π stays high, and π then says nothing about depth.
     max_gamma: float = 0.3

@@ -50,6 +50,16 @@ class Layer:
         return Layer(edges, self.degree[nodes], self.measured[ids], mask_ids)
 
     @cached_property
+    def listed(self) -> Graph:
+        """As a user's layer gets the edges: each in both directions, and then the self-loops."""
+        return self.both_ways.with_self_loops()
+
+    @cached_property
+    def both_ways(self) -> Graph:
+        edges = self.edges
+        return edges.plus(edges.dst, edges.src, edges.weight)
+
+    @cached_property
     def _scale(self) -> Tensor:
         return self.degree.rsqrt()
 
@@ -75,6 +85,10 @@ class Prepared:
     @property
     def edges(self) -> Graph:
         return self.layers[0].edges
+
+    @property
+    def mask_ids(self) -> list[Tensor | None]:
+        return [layer.mask_ids for layer in self.layers]
 
     def scaled(self, outputs: Tensor) -> Tensor:
         return outputs if self.factors is None else outputs * self.factors
@@ -106,17 +120,15 @@ class Prepared:
 
     @cached_property
     def _for_batches(self) -> tuple[Graph, Histogram]:
-        edges = self.edges
-        return edges.plus(edges.dst, edges.src, edges.weight), histogram_of(self.layers[0].measured)
+        return self.layers[0].both_ways, histogram_of(self.layers[0].measured)
 
 
-@torch.no_grad()
 def prepare(inputs: Inputs, scaling: Scaling, kernel: Kernel, n_hops: int) -> Prepared:
-    """Prepare undirected edges and checked features."""
+    """Prepare undirected edges and checked features, whose gradient does not pass the kernel."""
     edges, feat = inputs.graph, scaling.apply(inputs.feat)
-    measured = (
-        kernel.measure(edges, inputs.feat.to(feat.dtype), feat) if edges.n_edges else edges.weight
-    )
+    with torch.no_grad():
+        compared = inputs.feat.detach().to(feat.dtype), feat.detach()
+        measured = kernel.measure(edges, *compared) if edges.n_edges else edges.weight
     if isinstance(kernel, EdgeWeightKernel):
         # The weights already decide how often an edge is kept; in Â they would count twice.
         edges = edges.with_weight(torch.ones_like(edges.weight))

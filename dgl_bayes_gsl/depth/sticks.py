@@ -6,7 +6,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.depth.options import Options
+from dgl_bayes_gsl.depth.options import ProcessOptions
 
 
 class Sticks(nn.Module):
@@ -16,7 +16,7 @@ class Sticks(nn.Module):
     is so close to 1 that float32 would lose ``1 - ν``.
     """
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: ProcessOptions) -> None:
         super().__init__()
         self._options, shape = options, (options.truncation, 1)
         self.raw_a = nn.Parameter(torch.full(shape, math.log(options.alpha) / options.pace))

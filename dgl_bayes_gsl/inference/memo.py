@@ -40,7 +40,7 @@ class Memo(Generic[Result]):
 
 
 class SameObjects:
-    """A key that equals another made of the same objects, unchanged. It reads no tensor's data."""
+    """A key that equals another made of the same objects, unchanged."""
 
     def __init__(self, *inputs: Any) -> None:
         # Holding the inputs keeps their ids from being reused.
@@ -61,6 +61,21 @@ def _stamp(value: Any) -> Any:
     """Something that changes when ``value`` is changed in place."""
     if type(value).__name__ == "HeteroGraphIndex":  # DGL replaces one, and never edits it.
         return None
-    if isinstance(value, Tensor) and not value.is_inference():
-        return value._version, value.dtype, value.device
+    if isinstance(value, Tensor):
+        version = None if value.is_inference() else value._version
+        # torch counts no change through NumPy, but NumPy reaches only the CPU's memory.
+        is_counted = version is not None and not value.is_cpu
+        return version, value.dtype, value.device, None if is_counted else _checksum(value)
     return zlib.crc32(pickle.dumps(value))
+
+
+def _checksum(tensor: Tensor) -> Any:
+    if tensor.is_sparse_csr:
+        parts = tensor.crow_indices(), tensor.col_indices(), tensor.values()
+        return [_checksum(part) for part in parts]
+    if tensor.layout != torch.strided:
+        entries = tensor.detach().to_sparse_coo().coalesce()
+        return _checksum(entries.indices()), _checksum(entries.values())
+    flat = tensor.detach().cpu().contiguous().flatten()
+    # One entry or none counts as contiguous at any stride, which ``view`` refuses.
+    return zlib.crc32(flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data)

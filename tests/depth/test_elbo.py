@@ -78,7 +78,7 @@ def test_fit_optimises_equation_7_with_the_exact_kl(hop, multilabel):
     model, problem = scrambled(hop=hop, likelihood=likelihood, **NO_WEIGHT_PRIOR), tiny()
     problem = problem._replace(labels=torch.randint(2, (12, 3))) if multilabel else problem
     torch.manual_seed(1)
-    masks, _ = model.process.draw_masks(model._prepared(problem.graph, problem.feat, None))
+    masks = model.process.draw_masks(model._prepared(problem.graph, problem.feat, None))
     mask_logits = torch.stack(list(masks)).detach().logit()
     nu, weights = special.roots_sh_legendre(500)
     posterior = stats.beta(*(c[:, None] for c in reference.concentrations(model)))

@@ -147,10 +147,28 @@ def test_rounding_errors_in_a_constant_feature_are_no_signal():
     torch.testing.assert_close(*probs, atol=1e-2, rtol=0)
 
 
-def test_forward_warns_that_its_inputs_get_no_gradient():
+def test_forward_warns_that_edge_weights_get_no_gradient():
     problem = planted(1)
-    with pytest.warns(UserWarning, match="no gradient"):
-        DepthGNN(4, 2)(problem.graph, problem.feat.requires_grad_())
+    weight = torch.ones(problem.graph.num_edges(), requires_grad=True)
+    with pytest.warns(UserWarning, match="no gradient to edge_weight"):
+        DepthGNN(4, 2)(problem.graph, problem.feat, weight)
+
+
+@pytest.mark.parametrize("options", [{}, {"hop": "convolution"}, {"likelihood": "regression"}])
+def test_the_features_gradient_matches_a_finite_difference(options):
+    """With noise and dropout on, and an outlier. The kernel would pass no gradient."""
+    model, (graph, feat, *_) = scrambled(kernel=None, **options).train(), tiny()
+    model(graph, feat).sum().backward()  # This fixes the features' scale.
+    feat[0, 0], direction = 500, torch.randn_like(feat)
+
+    def loss(feat):
+        torch.manual_seed(0)
+        return model(graph, feat).sin().sum()
+
+    difference = (loss(feat + 1e-6 * direction) - loss(feat - 1e-6 * direction)).item() / 2e-6
+    for _ in range(2):  # Nothing of the first backward pass may be reused.
+        (gradient,) = torch.autograd.grad(loss(feat.requires_grad_()), feat)
+        assert (gradient * direction).sum().item() == pytest.approx(difference, rel=1e-5)
 
 
 def test_a_multilabel_model_takes_a_batch_of_single_labels():

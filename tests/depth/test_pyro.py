@@ -4,15 +4,19 @@ import copy
 import pickle
 
 import dgl
+import numpy as np
 import pyro
 import pytest
 import torch
+from pyro.contrib.autoname import scope
 from pyro.infer import SVI, Predictive, Trace_ELBO
 from pyro.optim import Adam
 
 from dgl_bayes_gsl import DepthGNN
 from dgl_bayes_gsl.depth import Consistency
 from tests.depth.reference import planted, scrambled, tiny
+
+TWO = ("a", 2), ("b", 3)
 
 
 def train(model, problem, steps, elbo=None, program=None):
@@ -91,8 +95,8 @@ def test_predictive_agrees_with_predict(parallel):
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
-def test_models_share_nothing_and_leave_the_param_store_alone(clone):
-    stored, problem, first = set(pyro.get_param_store().keys()), tiny(), scrambled()
+def test_models_of_one_name_share_nothing(clone):
+    problem, first = tiny(), scrambled()
     train(first, problem, 1)
     before = copy.deepcopy(first.state_dict())
     for second in (clone(first), scrambled(seed=1)):
@@ -100,7 +104,54 @@ def test_models_share_nothing_and_leave_the_param_store_alone(clone):
         train(second.train(), problem, 2)
         assert all(changed(second, own))
     assert not any(changed(first, before))
-    assert set(pyro.get_param_store().keys()) == stored
+
+
+@pytest.mark.parametrize("by", ["name", "scope"])
+def test_two_models_train_in_one_program(by):
+    models = {n: scrambled(truncation=t, name=n if by == "name" else None) for n, t in TWO}
+    before = {name: copy.deepcopy(model.state_dict()) for name, model in models.items()}
+
+    def both(method):
+        parts = {name: getattr(model.train(), method) for name, model in models.items()}
+        parts = [part if by == "name" else scope(part, prefix=n) for n, part in parts.items()]
+        return lambda *inputs: [part(*inputs) for part in parts]
+
+    SVI(both("model"), both("guide"), Adam({"lr": 0.01}), Trace_ELBO()).step(*tiny())
+    assert all(all(changed(model, before[name])) for name, model in models.items())
+    sites = pyro.poutine.trace(both("model")).get_trace(*tiny()).nodes
+    assert {"a/sticks", "b/labels", "b/network.head.weight"} <= sites.keys()
+
+
+def test_a_model_without_a_name_has_the_documented_sites():
+    sites = pyro.poutine.trace(scrambled().model).get_trace(*tiny()).nodes
+    assert {"sticks", "mask_logits", "logits", "labels", "weight_prior"} <= sites.keys()
+
+
+def test_pyros_optimiser_takes_settings_for_each_parameter():
+    model = scrambled().train()
+    before = copy.deepcopy(model.state_dict())
+    optimiser = Adam(lambda name: {"lr": 0.01 if name.startswith("process.sticks") else 0})
+    SVI(model.model, model.guide, optimiser, Trace_ELBO()).step(*tiny())
+    assert changed(model, before) == ["sticks" in name for name, _ in model.named_parameters()]
+    assert optimiser.get_state().keys() == dict(model.named_parameters()).keys()
+
+
+def test_an_encoder_in_front_trains():
+    """The labels depend on a product of two features, of which the model sees a single number."""
+    torch.manual_seed(0)
+    graph, feat, _, mask = planted(0, n_nodes=200)
+    labels, model = (feat[:, 0] * feat[:, 1] > 0).long(), DepthGNN(1, 2, 1, dropout=0)
+    encoder = torch.nn.Sequential(torch.nn.Linear(4, 16), torch.nn.ReLU(), torch.nn.Linear(16, 1))
+
+    def after_encoder(part):
+        return lambda: part(graph, pyro.module("encoder", encoder)(feat), labels, mask)
+
+    pyro.clear_param_store()
+    svi = SVI(*map(after_encoder, (model.model, model.guide)), Adam({"lr": 0.03}), Trace_ELBO())
+    for _ in range(60):
+        svi.step()
+    right = model.predict(graph, encoder(feat)).argmax(dim=1) == labels
+    assert right[~mask].float().mean() > 0.8
 
 
 @pytest.mark.parametrize("hop", ["diffusion", "convolution"])
@@ -129,6 +180,7 @@ def test_similarities_are_computed_once():
         lambda graph, feat: graph.add_edges(11, 3),
         lambda graph, feat: graph.remove_edges(torch.arange(10)),
         lambda graph, feat: feat.__setitem__(0, 7.0),
+        lambda graph, feat: np.asarray(feat).__setitem__(0, 7.0),
     ],
 )
 def test_inputs_edited_between_steps_are_read_again(edit, as_numpy):

@@ -186,7 +186,7 @@ def test_every_kind_of_graph_gives_the_same_and_comes_back_as_it_is(graph, fitte
     model = fitted("classes")
     expected = model.predict_proba(EDGES, FEAT)
     np.testing.assert_allclose(model.predict_proba(graph, FEAT), expected, atol=1e-6)
-    assert type(model.learned_graph(graph, FEAT)) is type(graph)
+    assert isinstance(model.learned_graph(graph, FEAT), type(graph))
     assert all(
         isinstance(part, np.ndarray | pd.Index) for part in model.suspicious_edges(graph, FEAT)
     )

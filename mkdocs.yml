@@ -35,6 +35,7 @@ nav:
       - regress.md
       - structure.md
       - labels.md
+      - networks.md
       - laplace.md
       - depth.md
       - scale.md

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from laplace.curvature import CurvatureInterface, CurvlinopsGGN, EFInterface
+from laplace.curvature import CurvatureInterface, CurvlinopsGGN, EFInterface, GGNInterface
 from laplace.likelihoods import CategoricalLikelihood, HeteroscedasticGaussianLikelihood
 from laplace.utils import Kron
 from laplace.utils.heteroscedastic_utils import as_joined_outputs
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dgl_bayes_gsl.checks import check_count, check_positive
 from dgl_bayes_gsl.curvature.budget import DEFAULT_MEMORY_BUDGET
-from dgl_bayes_gsl.curvature.callers import calling_laplace
+from dgl_bayes_gsl.curvature.callers import LAYERWISE, calling_laplace
 from dgl_bayes_gsl.curvature.cost import check_full_fits
 from dgl_bayes_gsl.curvature.engine import Engine
 from dgl_bayes_gsl.curvature.hooks import TensorHooks, backward_hooks, suspended
@@ -278,3 +278,15 @@ class GraphEF(GraphCurvature, EFInterface):
 
     def _root(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return gradient_root(self.likelihood, outputs, targets)
+
+
+def attached(backend: type[CurvatureInterface], structure: str) -> type[CurvatureInterface]:
+    """``backend`` or, if it is laplace-torch's, ours for the same matrix, which has a gradient."""
+    methods = (getattr(backend, name, None) for name in (structure, "jacobians", "gradients"))
+    is_stock = all(getattr(f, "__module__", "").startswith("laplace.") for f in methods)
+    # Their Kronecker factors, like all of BackPACK's and ASDL's, take a layer's rows for samples.
+    by_layer = any(base.__module__.startswith(LAYERWISE) for base in backend.__mro__)
+    if not is_stock or by_layer or structure == "kron":
+        return backend
+    ours = {GGNInterface: GraphGGN, EFInterface: GraphEF}
+    return next((own for stock, own in ours.items() if issubclass(backend, stock)), backend)

@@ -11,19 +11,21 @@ from typing import Any
 
 import torch
 
+#: The modules whose backends compute layer by layer, whatever the structure.
+LAYERWISE = "laplace.curvature.backpack", "laplace.curvature.asd"
 # The functions that start by putting the model in eval mode, and what each calls its loader.
 _LOADERS = {"fit": "train_loader", "validate": "val_loader"}
 
 
-def _frames(module: str) -> Iterator[FrameType]:
+def _frames(*modules: str) -> Iterator[FrameType]:
     """The running functions of modules whose names start so, innermost first."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    return (f for f in frames if (f.f_globals.get("__name__") or "").startswith(module))
+    return (f for f in frames if (f.f_globals.get("__name__") or "").startswith(modules))
 
 
 def is_run_layer_by_layer() -> bool:
-    """Whether a stock Kronecker backend or last-layer Laplace is calling."""
-    return any(_frames("laplace.utils.feature_extractor")) or any(
+    """Whether a stock Kronecker backend, BackPACK's, ASDL's or last-layer Laplace is calling."""
+    return any(_frames("laplace.utils.feature_extractor", *LAYERWISE)) or any(
         frame.f_code.co_name == "kron" for frame in _frames("laplace.curvature.")
     )
 

@@ -1,160 +1,230 @@
-"""The ways in which graph networks are called.
+"""Run a user's network on a graph, with weights that it takes or that reach its messages.
 
-- ``gnn(graph, feat, edge_weight=w)``, on a DGL graph, on DGL's blocks or on a PyG ``Data``.
-- ``gnn(feat, edge_index, edge_weight=w)`` and ``gnn(data)``, as in PyG.
-- ``gnn(graph, feat)`` on the package's own weighted graph or blocks, if it ``takes_edges``.
-- Any of the first two with dicts by type, and ``gnn(x_dict, edge_index_dict)``.
+``masked`` has ``call_masked`` and ``check_masked``, which do so for one layer under a mask.
 """
 
-import inspect
-import warnings
-from collections.abc import Mapping
+import copy
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import scipy
 import torch
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.data import Graph, adapter, adapter_for
+from dgl_bayes_gsl.curvature.presenting import present
+from dgl_bayes_gsl.curvature.signature import Signature, graph_layers, signature_of, stored_graphs
+from dgl_bayes_gsl.data import Graph, adapter
 from dgl_bayes_gsl.data.adapters import library_of
-from dgl_bayes_gsl.data.typed import TypedGraph
+from dgl_bayes_gsl.weighing.layers import changed, weighing
+from dgl_bayes_gsl.weighing.mode import Weighing
+
+# Where DGL's networks look for their features.
+_FEATURE_FIELDS = "feat", "features", "x", "h"
 
 
 def takes_edges(gnn: nn.Module) -> bool:
+    """Whether it is one of the package's networks, which take its weighted graph or blocks."""
     return getattr(gnn, "takes_edges", False)
 
 
-def takes_weights(gnn: nn.Module) -> bool:
-    arguments = _arguments(gnn)
-    by_name = any(a.name == "edge_weight" or a.kind is a.VAR_KEYWORD for a in arguments)
-    return by_name or _takes_data_alone(gnn)
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A network's way of being called, and all that it gets beside features and weights.
 
+    Attributes:
+        graph: In the form that it takes. None leaves it the graph that it stores.
+        named: Its further arguments, such as the edges' types.
+        weighs: Whether weights act on its messages, rather than being handed to it.
+        are_masks: Whether such weights are chances that the edges are there.
+        is_transposed: Whether an adjacency has a row for each destination, so that it multiplies
+            the nodes' states. A SciPy matrix is passed as it is.
+    """
 
-def graph_for(gnn: nn.Module, graph: Any, edges: Graph, is_sampled: bool) -> Any:
-    """``graph``, whose ``edges`` these are, in the form that ``gnn`` takes."""
-    if takes_edges(gnn):
-        return edges.with_weight(edges.weight.detach())  # The weights come with each call.
-    if _takes_edge_index(gnn):
-        if is_sampled:
-            raise ValueError("A sampler makes DGL's blocks, but gnn takes an edge_index.")
-        _warn_of_unread(gnn, graph)
-        return edges.derived("edge_index", lambda: adapter("edge_index").write(edges))
-    kind = adapter("pyg_data") if _takes_data_alone(gnn) else adapter_for(edges.origin)
-    if is_sampled or not hasattr(kind, "local_copy"):
-        kind = adapter("dgl_graph")
-    if is_sampled:
-        adapter("dgl_blocks").check_network(gnn)
-    if graph is not None and graph is edges.origin and kind is adapter_for(graph):
-        return _unrestricted(graph)
-    return edges.derived(kind.__name__, lambda: kind.write(edges))
+    signature: Signature | None
+    graph: Any
+    named: dict[str, Tensor] = field(default_factory=dict)
+    weighs: bool = False
+    are_masks: bool = False
+    is_transposed: bool = True
 
+    @classmethod
+    def of(cls, gnn: nn.Module, graph: Any, edges: Graph, is_sampled: bool = False) -> "Call":
+        """On ``edges``, which are those of the user's ``graph`` or were made from them."""
+        if takes_edges(gnn):  # The weights come with each call.
+            return cls(None, edges.with_weight(edges.weight.detach()))
+        signature = signature_of(gnn)
+        given = present(gnn, signature, graph, edges, is_sampled)
+        is_as_given = scipy.sparse.issparse(edges.origin) and signature.adjacency != "adj_t"
+        return cls(signature, *given, is_transposed=not is_as_given)
 
-def call(gnn: nn.Module, graph: Any, feat: Tensor, weight: Any) -> Tensor:
-    """Run ``gnn`` on what ``graph_for`` gave, or on a list of blocks with a list of weights."""
-    try:
-        return _call(gnn, graph, feat, weight)
-    except (AttributeError, TypeError) as error:
-        error.add_note(
-            "gnn is called as gnn(feat, edge_index) if its second parameter has that name, with a "
-            "PyG Data if it has one parameter, and otherwise as gnn(graph, feat); any weights come "
-            "as edge_weight. If it takes anything else, wrap it in a module of one of those forms."
-        )
-        raise
+    @property
+    def takes_own_weights(self) -> bool:
+        """Whether the network has a place for the weights that a graph holds."""
+        if (signature := self.signature) is None:
+            return True
+        is_alone = signature.order == ("graph",) and signature.form == "graph"
+        return bool(signature.weight or signature.adjacency or is_alone)
 
-
-def _call(gnn: nn.Module, graph: Any, feat: Tensor, weight: Any) -> Tensor:
-    named = {} if weight is None else {"edge_weight": weight}
-    if isinstance(graph, list):
-        pairs = zip(graph, weight or [None] * len(graph), strict=True)
-        if takes_edges(gnn):
-            return gnn([b if w is None else b.with_weight(b.weight * w) for b, w in pairs], feat)
-        return gnn([block.with_weight(part) for block, part in pairs], feat, **named)
-    if isinstance(graph, Graph):
-        return gnn(graph if weight is None else graph.with_weight(weight), feat)
-    if isinstance(graph, Tensor):
-        return gnn(feat, graph, **named)
-    graph = adapter_for(graph).local_copy(graph).to(feat.device)
-    if _takes_data_alone(gnn):
-        return gnn(graph.update({"x": feat, **named}))
-    return gnn(graph, feat, **named)
-
-
-def typed_graph_for(gnn: nn.Module, graph: TypedGraph) -> Any:
-    """``graph_for``, with several types of nodes or edges."""
-    if _takes_edge_index(gnn):
-        return graph.edges
-    is_dict = isinstance(graph.origin, Mapping)
-    if is_dict or (_takes_data_alone(gnn) and not hasattr(graph.origin, "edge_stores")):
-        raise TypeError(
-            f"gnn cannot take a {type(graph.origin).__name__}. Pass the graph that it was written "
-            "for, or call its second parameter edge_index_dict."
-        )
-    return _unrestricted(graph.origin)
-
-
-def call_typed(gnn: nn.Module, graph: Any, feat: Any, weight: Any, device: torch.device) -> Any:
-    """Run ``gnn`` on what ``typed_graph_for`` gave."""
-    has_suffix = any(argument.name == "edge_weight_dict" for argument in _arguments(gnn))
-    named = {} if weight is None else {"edge_weight_dict" if has_suffix else "edge_weight": weight}
-    if isinstance(graph, dict):
-        return gnn(feat, {key: ends.to(device) for key, ends in graph.items()}, **named)
-    graph = library_of(graph).local_copy(graph).to(device)
-    if not _takes_data_alone(gnn):
-        return gnn(graph, feat, **named)
-    for name, values, types in (
-        ("x", feat, graph.node_types),
-        ("edge_weight", weight, graph.edge_types),
-    ):
-        if values is not None:
-            graph.set_value_dict(name, values if isinstance(values, dict) else {types[0]: values})
-    return gnn(graph)
-
-
-def call_on_batch(gnn: nn.Module, batch: Any) -> Any:
-    """Run ``gnn`` on a batch of graphs that hold their own features."""
-    first, *others = _arguments(gnn)
-    others = [a for a in others if a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD)]
-    by_name = _takes_edge_index(gnn) and hasattr(batch, "edge_stores")
-    found = {a.name: getattr(batch, a.name, None) if by_name else None for a in others}
-    if missing := [a.name for a in others if found[a.name] is None and a.default is a.empty]:
-        raise TypeError(
-            f"gnn takes {missing[0]}, which a batch does not give. Let it take the batched graph "
-            "alone, and read the features from that."
-        )
-    named = {name: value for name, value in found.items() if value is not None}
-    if not by_name:
-        return gnn(batch)
-    feat = getattr(batch, first.name if hasattr(batch, first.name) else "x")
-    return gnn(feat, named.pop(others[0].name), **named)
-
-
-def _warn_of_unread(gnn: nn.Module, graph: Any) -> None:
-    """A network runs without its optional edge features, but is then another network."""
-    if not hasattr(graph, "edge_stores"):
-        return
-    for name in (argument.name for argument in _arguments(gnn)[2:]):
-        is_used = name != "edge_weight" and getattr(gnn, f"supports_{name}", True)
-        if name.startswith("edge_") and name in graph and is_used:
-            warnings.warn(
-                f"gnn takes {name} and graph has it, but gnn gets only the edge_index. If it needs "
-                f"both, wrap it in a module whose forward(data) passes data.{name} on.",
-                stacklevel=5,
+    def __call__(
+        self, gnn: nn.Module, feat: Tensor, weight: Any, blocks: list[Any] | None = None
+    ) -> Any:
+        """The outputs on the graph, or on its ``blocks`` with a list of their weights."""
+        if self.signature is None:
+            return gnn(_weighted(self.graph.to(feat.device), blocks, weight), feat)
+        try:
+            return self._run(self.signature, gnn, feat, weight, blocks)
+        except (AttributeError, TypeError) as error:
+            arguments = [self.signature.form if a == "graph" else a for a in self.signature.order]
+            error.add_note(
+                f"gnn was called as gnn({', '.join([*arguments, *self.named])}), going by the "
+                "names of its parameters. If it takes anything else, wrap it in a module whose "
+                "forward takes (graph, feat) or (x, edge_index)."
             )
+            raise
+
+    def weighing(self, are_masks: bool = False) -> "Call":
+        return replace(self, weighs=True, are_masks=are_masks)
+
+    def _run(
+        self, signature: Signature, gnn: nn.Module, feat: Tensor, weight: Any, blocks: Any
+    ) -> Any:
+        like = like_of(gnn, feat)
+        if blocks is None:
+            graphs, weights = [own_copy(self.graph, feat.device)], [weight]
+        else:
+            weights = weight or [None] * len(blocks)
+            graphs = [block.with_weight(w) for block, w in zip(blocks, weights, strict=True)]
+        handed, counts = weights, [None] * len(graphs)
+        if self.weighs:  # A network that insists on weights gets some that change nothing.
+            handed, counts = [_ones(graph, like) for graph in graphs], weights
+        if signature.weight_keyword is None:
+            graphs = list(map(_holding_weight, graphs, handed))
+        with ExitStack() as stack:
+            if counts[0] is not None or needs_plain_torch(graphs[0]):
+                mode = stack.enter_context(weighing(gnn, self.are_masks))
+                graphs = [followed(mode, g, w, like) for g, w in zip(graphs, counts, strict=True)]
+            if "feat" not in signature.order:
+                _put_features(graphs[0], feat)
+            if blocks is not None:
+                stack.enter_context(_running_every_layer(gnn, len(blocks)))
+            elif signature.form == "blocks":  # A whole graph serves as each layer's block.
+                n_layers = max(1, len(list(graph_layers(gnn))))
+                graphs, handed = graphs * n_layers, handed * n_layers
+            elif signature.form == "stored" and self.graph is not None:
+                swaps = [(layer, name, graphs[0]) for layer, name, _ in stored_graphs(gnn)]
+                stack.enter_context(changed(swaps))
+            is_list = blocks is not None or signature.form == "blocks"
+            weight = None if handed[0] is None else handed if is_list else handed[0]
+            return self._apply(signature, gnn, graphs if is_list else graphs[0], feat, weight)
+
+    def _apply(
+        self, signature: Signature, gnn: nn.Module, graph: Any, feat: Tensor, weight: Any
+    ) -> Any:
+        like = like_of(gnn, feat)
+        named = {name: _cast(values, like) for name, values in self.named.items()}
+        is_handed = weight is not None and (signature.needs_weight or not self.weighs)
+        if is_handed and signature.weight_keyword:
+            named[signature.weight_keyword] = weight
+        elif signature.form == "adjacency" or (is_handed and signature.adjacency):
+            weight = _ones(graph, like) if weight is None else weight
+            graph = _matrix(graph, weight, len(feat), self.is_transposed)
+        return gnn(*({"graph": graph, "feat": feat}[role] for role in signature.order), **named)
 
 
-def _unrestricted(graph: Any) -> Any:
-    """The rules list a graph's edges, which DGL refuses if it may hold only some formats."""
-    return getattr(library_of(graph), "unrestricted", lambda graph: graph)(graph)
+def like_of(gnn: nn.Module, *feats: Tensor) -> Tensor:
+    """A tensor with the device and the dtype to compute in."""
+    tensors = *gnn.parameters(), *feats, torch.empty(0)
+    floats = (tensor for tensor in tensors[:-1] if tensor.is_floating_point())
+    some = next(floats, torch.empty(0, device=tensors[0].device))
+    return torch.empty(0, dtype=some.dtype, device=some.device)
 
 
-def _takes_edge_index(gnn: nn.Module) -> bool:
-    return any(a.name in ("edge_index", "edge_index_dict") for a in _arguments(gnn)[1:2])
+def needs_plain_torch(graph: Any) -> bool:
+    """Whether this is DGL's graph, whose kernels do not run under ``torch.func``."""
+    return hasattr(graph, "ntypes") and torch._C._are_functorch_transforms_active()
 
 
-def _arguments(gnn: nn.Module) -> list[inspect.Parameter]:
-    if names := getattr(getattr(gnn, "signature", None), "param_dict", None):  # PyG's Sequential.
-        return [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
-    return list(inspect.signature(gnn.forward).parameters.values())
+def followed(mode: Weighing, graph: Any, weight: Tensor | None, like: Tensor) -> Any:
+    """``graph``, or a block, such that within ``mode`` each edge counts by its weight, or once."""
+    if isinstance(graph, Tensor):
+        assert weight is not None
+        return mode.follows(graph, mode.number(weight))
+    if not hasattr(graph, "ndata"):
+        ends = followed(mode, graph.edge_index, weight, like)
+        return copy.copy(graph).update(
+            {key: ends for key in ("edge_index", "adj_t") if key in graph}
+        )
+    count = _ones(graph, like) if weight is None else weight.flatten()
+    degrees = None
+    if hasattr(graph, "whole_degrees") and graph.is_block:
+        count, degrees = count * graph.as_edges().weight.to(count), graph.whole_degrees
+    return adapter("dgl_stand_in").stand_in(graph, {graph.canonical_etypes[0]: count}, degrees)
 
 
-def _takes_data_alone(gnn: nn.Module) -> bool:
-    return [a.kind for a in _arguments(gnn)] == [inspect.Parameter.POSITIONAL_OR_KEYWORD]
+def _weighted(graph: Graph, blocks: list[Any] | None, weight: Any) -> Any:
+    if weight is None:
+        return blocks or graph
+    if blocks is None:
+        return graph.with_weight(weight)
+    return [b.with_weight(b.weight * part) for b, part in zip(blocks, weight, strict=True)]
+
+
+def own_copy(graph: Any, device: torch.device) -> Any:
+    """A network may write on its graph."""
+    if library := library_of(graph):
+        graph = library.local_copy(graph)
+    return None if graph is None else graph.to(device)
+
+
+def _ones(graph: Any, like: Tensor) -> Tensor:
+    """One for each edge."""
+    ends = getattr(graph, "edge_index", graph)
+    return like.new_ones(ends.shape[1] if isinstance(ends, Tensor) else graph.num_edges())
+
+
+def _cast(values: Tensor, like: Tensor) -> Tensor:
+    return values.to(like) if values.is_floating_point() else values.to(like.device)
+
+
+def _holding_weight(graph: Any, weight: Tensor | None) -> Any:
+    if weight is not None and hasattr(graph, "edata"):
+        graph.edata["weight"] = weight
+    elif weight is not None and hasattr(graph, "edge_stores"):
+        graph.edge_weight = weight
+    return graph
+
+
+def _put_features(graph: Any, feat: Tensor) -> None:
+    """In the field that held the graph's own features, or else wherever a network may look."""
+    if hasattr(graph, "edge_stores"):
+        graph.x = feat
+    elif hasattr(graph, "srcdata") and feat.numel():
+        table = graph.srcdata
+        alike = [name for name, values in table.items() if values.shape == feat.shape]
+        held = [name for name in alike if name in _FEATURE_FIELDS] or alike
+        table.update(dict.fromkeys(held if len(held) == 1 else _FEATURE_FIELDS, feat))
+
+
+def _matrix(ends: Tensor, weight: Tensor, n_nodes: int, is_transposed: bool) -> Tensor:
+    values, size = weight.flatten(), (n_nodes, n_nodes)
+    ends = ends.flip(0) if is_transposed else ends
+    return torch.sparse_coo_tensor(ends, values, size, check_invariants=False).coalesce()
+
+
+@contextmanager
+def _running_every_layer(gnn: nn.Module, n_blocks: int) -> Iterator[None]:
+    """``zip(layers, blocks)`` stops early in silence, and hidden units then pass for classes."""
+    layers, ran = dict(graph_layers(gnn)), set()
+    with ExitStack() as hooks:
+        for name, layer in layers.items() if len(layers) > n_blocks else ():
+            hooks.enter_context(layer.register_forward_pre_hook(lambda *_, n=name: ran.add(n)))
+        yield
+    for name in layers:
+        parent, _, place = name.rpartition(".")
+        if name not in ran and place == str(n_blocks) and f"{parent}.{n_blocks - 1}" in ran:
+            raise ValueError(
+                f"The sampler makes {n_blocks} blocks, so {name} of gnn never ran. Give it one "
+                "fan-out for each layer."
+            )

@@ -15,7 +15,7 @@ from torch.nn.utils import parameters_to_vector
 
 from dgl_bayes_gsl.checks import check_choice, check_count
 from dgl_bayes_gsl.curvature.autograd_graph import nodes_between
-from dgl_bayes_gsl.curvature.backends import GraphCurvature, GraphEF, GraphGGN
+from dgl_bayes_gsl.curvature.backends import GraphCurvature, GraphEF, GraphGGN, attached
 from dgl_bayes_gsl.curvature.batch_sum import Terms
 from dgl_bayes_gsl.curvature.cost import STRUCTURES, check_full_fits
 from dgl_bayes_gsl.curvature.id_model import IdModel, eval_mode
@@ -40,7 +40,7 @@ def log_evidence(
     batch_size: int | None = None,
     distributed: bool = False,
 ) -> Tensor:
-    """laplace-torch's ``log_marginal_likelihood()``, with the exact gradient for the edge weights.
+    """laplace-torch's ``log_marginal_likelihood()``, with its exact gradient.
 
     Like ``Laplace.fit``, it runs the model in eval mode; unlike it, it leaves the model's mode and
     gradients as they were. A model with a custom autograd Function that has no rule has an exact
@@ -48,15 +48,17 @@ def log_evidence(
     is biased, as log det is not linear.
 
     Args:
-        nodes: A ``NodeModel``, ``LinkModel`` or ``GraphModel``. If its ``edge_weight`` or ``feat``
-            requires grad, so does the result.
+        nodes: A ``NodeModel``, ``LinkModel`` or ``GraphModel``. The result has a gradient for its
+            parameters, and for its ``edge_weight`` and ``feat`` if they require one.
         ids: The labelled samples, as the model takes them.
         targets: Their classes, or their ``(S, C)`` or ``(S,)`` regression targets. With a mask,
             those of all nodes will do.
         prior_precision: One number, or one for each parameter tensor or each parameter.
         hessian_structure: ``"diag"``; ``"kron"``, which costs an eigendecomposition as wide as the
             input; or ``"full"``, which is in float64 and refused beyond 20,000 parameters.
-        backend: ``GraphGGN``, ``GraphEF``, or your own that does not detach its results.
+        backend: ``GraphGGN``, ``GraphEF``, or your own that does not detach its results. Those of
+            laplace-torch that work from Jacobians detach theirs, so the first two compute the same
+            matrix in their place when the weights or the features need a gradient.
         likelihood: Any of laplace-torch's: a name, an object or a loss module.
         sigma_noise: The observation noise of a regression.
         sample_weight: How many times each target counts. Under ``"kron"`` a positive weight scales
@@ -82,9 +84,14 @@ def fitted_laplace(
     outputs, for a constant.
     """
     _check(nodes, options)
+    differentiable = torch.is_grad_enabled()
+    if differentiable and nodes.sources():
+        options["backend"] = attached(options["backend"], options["hessian_structure"])
     batch_size, distributed = options.pop("batch_size"), options.pop("distributed")
     sample_weight, class_weight = (options.pop(f"{of}_weight", None) for of in ("sample", "class"))
-    structure, in_parts = options["hessian_structure"], distributed or batch_size is not None
+    # A gradient for the parameters alone is seldom wanted, and parts compute it only if asked.
+    is_lazy = differentiable and not nodes.sources()
+    structure, in_parts = options["hessian_structure"], distributed or batch_size or is_lazy
     la: Any = Laplace(nodes.detached() if in_parts else nodes, subset_of_weights="all", **options)
     if isinstance(la.backend, GraphCurvature):
         la.backend.holds_root, la.backend.keeps_float64 = hold_root, True
@@ -115,7 +122,6 @@ def fitted_laplace(
             _check_attached(la, loss, _parts(curvature))
         return [loss, *_parts(curvature)]
 
-    differentiable = torch.is_grad_enabled() and bool(nodes.sources())
     if in_parts:
         size = batch_size or max(len(ids), 1)
         batches = [slice(start, start + size) for start in range(0, len(ids), size)]
@@ -238,11 +244,11 @@ def _check_assignments(la: Any, loss: Tensor) -> None:
 
 
 def _check_attached(la: Any, loss: Tensor, curvature: list[Tensor]) -> None:
-    backend, sources = type(la.backend), la.model.sources()
+    backend, sources = type(la.backend), la.model.sources() or la.params
     for name, results in (("curvature", curvature), ("loss", [loss])):
         if not any(nodes_between(sources, result) for result in results):
             raise ValueError(
-                f"{backend.__name__} returns its {name} detached from the edge weights, so the "
-                "evidence's gradient would lack that term. Use a backend that keeps the autograd "
+                f"{backend.__name__} returns its {name} detached, so the evidence's "
+                "gradient would lack that term. Use a backend that keeps the autograd "
                 "graph, such as GraphGGN or GraphEF."
             )

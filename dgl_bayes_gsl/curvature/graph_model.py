@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.curvature.calling import call_on_batch
 from dgl_bayes_gsl.curvature.id_model import IdModel, Outputs, as_rows
+from dgl_bayes_gsl.curvature.signature import parameters_of, signature_of
 from dgl_bayes_gsl.data import as_ids
 from dgl_bayes_gsl.data.adapters import library_of
 
@@ -49,7 +49,7 @@ class GraphModel(IdModel):
         if not chosen:
             raise ValueError("ids selects no graph.")
         like = next(self.parameters(), torch.empty(0))
-        outputs = call_on_batch(self.gnn, _library_of(chosen[0]).batch(chosen, like))
+        outputs = _call_on_batch(self.gnn, _library_of(chosen[0]).batch(chosen, like))
         if len(chosen) == 1 and isinstance(outputs, Tensor) and outputs.ndim == 1:
             outputs = outputs[None]  # A network that ends with squeeze() has dropped the row.
         return as_rows(outputs, len(chosen), "gnn", "graphs", " Does it pool each graph's nodes?")
@@ -57,6 +57,24 @@ class GraphModel(IdModel):
     def _graph(self, index: int) -> Any:
         item = self.graphs[index]
         return item[0] if isinstance(item, tuple | list) else item
+
+
+def _call_on_batch(gnn: nn.Module, batch: Any) -> Any:
+    """Run ``gnn`` on a batch of graphs that hold their own features."""
+    first, *others = parameters_of(gnn)
+    others = [a for a in others if a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD)]
+    by_name = signature_of(gnn).form == "edge_index" and hasattr(batch, "edge_stores")
+    found = {a.name: getattr(batch, a.name, None) if by_name else None for a in others}
+    if missing := [a.name for a in others if found[a.name] is None and a.default is a.empty]:
+        raise TypeError(
+            f"gnn takes {missing[0]}, which a batch does not give. Let it take the batched graph "
+            "alone, and read the features from that."
+        )
+    named = {name: value for name, value in found.items() if value is not None}
+    if not by_name:
+        return gnn(batch)
+    feat = getattr(batch, first.name if hasattr(batch, first.name) else "x")
+    return gnn(feat, named.pop(others[0].name), **named)
 
 
 def _library_of(graph: Any) -> Any:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from dgl_bayes_gsl.curvature.callers import check_coming_loader, is_run_layer_by_layer
 from dgl_bayes_gsl.data.targets import is_mask
+from dgl_bayes_gsl.weighing.layers import without_caches
 
 #: One row a sample or, for the heteroscedastic likelihood, the pair of means and variances.
 Outputs = Tensor | tuple[Tensor, Tensor]
@@ -35,7 +36,7 @@ class IdModel(nn.Module):
                 f"not. {_REMEDY} Freeze the other layers to cover only the last."
             )
         try:
-            with _without_caches(self):
+            with without_caches(self):
                 return self._outputs(ids) if self.watcher is None else self.watcher(self, ids)
         except RuntimeError as error:
             if not torch._C._are_functorch_transforms_active():
@@ -122,23 +123,6 @@ def tensors_in(value: Any) -> list[Tensor]:
     found: list[Any] = []
     each(found.append, value)  # type: ignore[arg-type]
     return found
-
-
-@contextmanager
-def _without_caches(model: nn.Module) -> Iterator[None]:
-    """DGL's and PyG's layers with ``cached=True`` would answer for the first graph they saw."""
-    saved = []
-    for state in map(vars, model.modules()):
-        if flags := [name for name in ("cached", "_cached") if state.get(name) is True]:
-            empty = {name: None for name in state if name.startswith("_cached_")}
-            if empty:
-                saved.append((state, {name: state[name] for name in (*flags, *empty)}))
-                state.update(empty, **dict.fromkeys(flags, False))
-    try:
-        yield
-    finally:
-        for state, values in saved:
-            state.update(values)
 
 
 @contextmanager

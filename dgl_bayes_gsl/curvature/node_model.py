@@ -3,17 +3,22 @@
 import copy
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.checks import check_choice, check_finite
-from dgl_bayes_gsl.curvature.calling import call, call_typed, graph_for, typed_graph_for
+from dgl_bayes_gsl.curvature.calling import Call, like_of
 from dgl_bayes_gsl.curvature.id_model import IdModel, Outputs, as_rows, each, tensors_in
 from dgl_bayes_gsl.curvature.id_model import eval_mode as eval_mode
-from dgl_bayes_gsl.data import Graph, as_data, as_ids, list_edges
-from dgl_bayes_gsl.data.batches import Batch, Sampler, check_sampler, sample_batch
+from dgl_bayes_gsl.curvature.presenting import is_stored
+from dgl_bayes_gsl.curvature.signature import stored_graphs
+from dgl_bayes_gsl.curvature.typed_calling import TypedCall
+from dgl_bayes_gsl.curvature.weighing_trial import needs_weighing
+from dgl_bayes_gsl.data import Graph, as_data, as_ids, given_or_own, list_edges, own_weight
+from dgl_bayes_gsl.data.batches import Batch, Sampler, check_sampler, sample_batch, weights_at
 from dgl_bayes_gsl.data.typed import is_by_type, is_typed, read_typed
 from dgl_bayes_gsl.ops.sparse import take_rows
 
@@ -46,14 +51,14 @@ class NodeModel(IdModel):
     thread. Samplers with ``prob`` or ``mask`` are refused.
 
     Args:
-        gnn: Called as ``gnn(graph, feat)`` or, if its second parameter is ``edge_index``, as
-            ``gnn(feat, edge_index)``; with any weights as ``edge_weight=``. With one parameter,
-            it gets a PyG ``Data`` that holds all three. It returns one row a node; ``(N,)`` counts
-            as ``(N, 1)``. For the heteroscedastic likelihood it may return ``(mean, variance)``.
-        graph: Any kind of graph. ``gnn`` gets a DGL graph or a PyG ``Data`` as it is, and a DGL
-            graph for the other kinds.
+        gnn: A DGL or PyG network, called as its ``forward`` is written; docs/networks.md lists the
+            forms. It returns one row a node; ``(N,)`` counts as ``(N, 1)``. For the heteroscedastic
+            likelihood it may return ``(mean, variance)``.
+        graph: Any kind of graph, or None for the one that ``gnn`` stores.
         feat: ``(N, D)`` node features: a tensor, an array or a sparse matrix.
-        edge_weight: One weight an edge, or None.
+        edge_weight: One weight an edge. If ``gnn`` takes weights it gets these, or by default those
+            that ``graph`` holds. Otherwise an edge of weight w counts as w parallel edges in its
+            layers, and a layer for which that cannot be done is refused by name.
         sampler: A list of fan-outs, where -1 takes all neighbours, or one of DGL's block samplers.
             ``gnn`` then gets a list of DGL's blocks, the features of their input nodes, and a list
             with each block's weights. The blocks report the degrees of the whole graph.
@@ -71,6 +76,9 @@ class NodeModel(IdModel):
     # The number of nodes of each type, if the graph has types.
     _counts: dict[str, int] | None = None
     ntype: str | None = None
+    #: How ``gnn`` is run, and the graph's edges unless it has types.
+    call: Any
+    edges: Graph | None = None
 
     def __init__(
         self,
@@ -92,32 +100,53 @@ class NodeModel(IdModel):
                 setattr(self, name, values)
             else:
                 self.register_buffer(name, values, persistent=False)
+        if edge_weight is not None and self._needs_weighing():
+            self.call = self.call.weighing()
 
     def _read(self, graph: Any, feat: Any, edge_weight: Any) -> tuple[Any, Any]:
         if self.ntype is not None or is_by_type(feat):
             raise ValueError("ntype, and feat as a dict, need a heterogeneous graph.")
         feat = as_data(feat, "feat")
-        edges = list_edges(graph, len(feat), edge_weight)
         check_finite("feat", feat)
-        check_finite("edge_weight", edges.weight)
         if self.sampler is not None:
             check_sampler(self.sampler)
             if feat.layout != torch.strided:
                 if feat.requires_grad:
                     raise ValueError("Under a sampler, sparse feat has no gradient. Detach it.")
                 feat = feat.to_sparse_csr()
-        self.graph = graph_for(self.gnn, graph, edges, self.sampler is not None)
+        if graph is None and (stored := stored_graphs(self.gnn)):
+            graph = stored[0][2]
+        edges = list_edges(graph, len(feat), edge_weight)
+        self.call = call = Call.of(self.gnn, graph, edges, self.sampler is not None)
+        self.edges = edges.with_weight(edges.weight.detach())
+        if edge_weight is None:
+            if call.signature and call.signature.form == "stored" and is_stored(self.gnn, edges):
+                self.call = replace(call, graph=None)
+            if not call.takes_own_weights:
+                return feat, None
+            if own_weight(graph) is not None:
+                edges = list_edges(graph, len(feat), given_or_own(graph, None))
+        check_finite(edges.weight_source or "edge_weight", edges.weight)
         return feat, edges.weight if edges.is_weighted else None
 
     def _read_typed(self, graph: Any, feat: Any, edge_weight: Any) -> tuple[Any, Any]:
         if self.sampler is not None:
             raise ValueError("A sampler needs a homogeneous graph, but graph is heterogeneous.")
         typed, feat, edge_weight = read_typed(graph, feat, edge_weight)
-        self.graph, self._counts = typed_graph_for(self.gnn, typed), typed.n_nodes
+        self.call, self._counts = TypedCall.of(self.gnn, typed), typed.n_nodes
         if self.ntype is None and len(self._counts) == 1:
             (self.ntype,) = self._counts
         self.count(self.ntype)
         return feat, edge_weight
+
+    def _needs_weighing(self) -> bool:
+        """Whether the weights must act on the messages of ``gnn``, for want of a use of its own."""
+        return needs_weighing(self)
+
+    @property
+    def graph(self) -> Any:
+        """The graph in the form that ``gnn`` gets."""
+        return self.call.graph
 
     def count(self, ntype: str | None = None) -> int:
         """The number of nodes of this type, by default the model's own."""
@@ -128,6 +157,8 @@ class NodeModel(IdModel):
         return self._counts[chosen]
 
     def read_ids(self, ids: Any) -> Tensor:
+        if torch._C._are_functorch_transforms_active() and getattr(ids, "shape", None) == (1,):
+            return ids.long()  # Under vmap, its value cannot be looked at.
         return as_ids(ids, self.count())
 
     @property
@@ -153,7 +184,9 @@ class NodeModel(IdModel):
     def with_edges(self, graph: Any, edge_weight: Tensor | None) -> "NodeModel":
         """The same network and features on other edges, whose weights are not checked."""
         twin, edges = copy.copy(self), list_edges(graph, len(self.feat), edge_weight)
-        twin.graph = graph_for(self.gnn, graph, edges, self.sampler is not None)
+        call = Call.of(self.gnn, graph, edges, self.sampler is not None)
+        twin.call = replace(call, weighs=self.call.weighs)
+        twin.edges = edges.with_weight(edges.weight.detach())
         twin._buffers = self._buffers | {"edge_weight": edges.weight if edges.is_weighted else None}
         return twin
 
@@ -177,10 +210,8 @@ class NodeModel(IdModel):
         return twin
 
     def shared_data(self) -> dict[str, list[Tensor]]:
-        if self._counts is None:
-            sizes = [self.count(), list_edges(self.graph, self.count()).n_edges]
-        else:
-            sizes = list(self._counts.values())
+        edges, counts = self.edges, self._counts or {}
+        sizes = list(counts.values()) if edges is None else [edges.n_nodes, edges.n_edges]
         feats = tensors_in(self.feat)
         return {
             "the graph": [torch.tensor(sizes)],
@@ -197,21 +228,19 @@ class NodeModel(IdModel):
         return twin
 
     @property
-    def _like(self) -> Tensor:
+    def like(self) -> Tensor:
         """A tensor with the device and the dtype to compute in."""
-        tensors = *self.gnn.parameters(), *tensors_in(self.feat), torch.empty(0)
-        floats = (tensor for tensor in tensors[:-1] if tensor.is_floating_point())
-        return next(floats, torch.empty(0, device=tensors[0].device))
+        return like_of(self.gnn, *tensors_in(self.feat))
 
     def _on_whole_graph(self, ntypes: list[Any]) -> list[Outputs]:
-        like, feat = self._like, each(self._cast, self.feat)
+        like, feat = self.like, each(self._cast, self.feat)
         weight = each(lambda part: part.to(like), self.edge_weight)
         if self._counts is None:
             if isinstance(self.graph, Tensor | Graph):
-                self.graph = self.graph.to(like.device)
-            outputs = as_rows(self._call(self.graph, feat, weight), len(feat), "gnn", "nodes")
+                self.call = replace(self.call, graph=self.graph.to(like.device))
+            outputs = as_rows(self._run(feat, weight), len(feat), "gnn", "nodes")
             return [outputs] * len(ntypes)
-        result = call_typed(self.gnn, self.graph, each(Tensor.to_dense, feat), weight, like.device)
+        result = self.call(self.gnn, each(Tensor.to_dense, feat), weight, like)
         by_type = result if isinstance(result, Mapping) else {self.ntype: result}
         if missing := [ntype for ntype in ntypes if ntype not in by_type]:
             raise ValueError(f"gnn returns no outputs for nodes of type {missing[0]!r}.")
@@ -222,11 +251,18 @@ class NodeModel(IdModel):
         weights = None
         if self.edge_weight is not None:
             parts = batch.edge_weights(self.edge_weight, self._sparse_grad)
-            weights = [part.to(self._like) for part in parts]
-        blocks = batch.to(self._like.device).blocks
-        outputs = self._call(blocks, self._cast(feat), weights)
+            weights = [part.to(self.like) for part in parts]
+        blocks = batch.to(self.like.device).blocks
+        if self.call.weighs and weights is not None:
+            blocks = list(map(copy.copy, blocks))
+            for block in blocks:
+                block.weighted_whole = self.graph, self._weights_at
+        outputs = self._run(self._cast(feat), weights, blocks)
         hint = " Does the sampler make one block a layer?"
         return as_rows(outputs, blocks[-1].n_dst, "gnn", "nodes", hint)
+
+    def _weights_at(self, ids: Tensor) -> Tensor:
+        return weights_at(self.edge_weight, ids, self._sparse_grad).to(self.like)
 
     def _picked(self, outputs: Outputs, rows: Tensor) -> Outputs:
         picked = each(lambda part: part[rows.to(part.device)], outputs)
@@ -237,24 +273,24 @@ class NodeModel(IdModel):
         are_indices = not feat.is_floating_point() and any(
             isinstance(module, tables) for module in self.gnn.modules()
         )
-        return feat.to(self._like.device, feat.dtype if are_indices else self._like.dtype)
+        return feat.to(self.like.device, feat.dtype if are_indices else self.like.dtype)
 
-    def _call(self, graph: Any, feat: Tensor, weight: Any) -> Tensor:
+    def _run(self, feat: Tensor, weight: Any, blocks: list[Any] | None = None) -> Tensor:
         if feat.layout == torch.strided:
-            return call(self.gnn, graph, feat, weight)
+            return self.call(self.gnn, feat, weight, blocks)
         if self._takes_sparse:
             try:
-                return call(self.gnn, graph, feat, weight)
+                return self.call(self.gnn, feat, weight, blocks)
             except RuntimeError as error:
                 # torch has no one exception for an operation that lacks a sparse kernel.
                 if not any(word in str(error).lower() for word in ("sparse", "memory format")):
                     raise
             self._takes_sparse = False
-            if not isinstance(graph, list):
+            if blocks is None:
                 warnings.warn(
                     f"gnn cannot take sparse features, so all {tuple(feat.shape)} are made dense. "
                     "Start it with nn.Linear, or pass a sampler to expand one batch at a time.",
                     stacklevel=2,
                 )
                 feat = self.feat = feat.to_dense()
-        return call(self.gnn, graph, feat.to_dense(), weight)
+        return self.call(self.gnn, feat.to_dense(), weight, blocks)

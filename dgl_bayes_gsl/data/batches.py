@@ -36,14 +36,9 @@ class Batch:
         return self.blocks[0].nodes_in_graph
 
     def edge_weights(self, edge_weight: Tensor, sparse_grad: bool = False) -> list[Tensor]:
-        """Each block's part of the whole graph's weights, differentiably.
-
-        A sparse gradient takes no time for the other edges, but only a leaf can receive one.
-        """
-        ids = [block.edge_ids.to(edge_weight.device) for block in self.blocks]
-        index = torch.cat(ids).view(-1, *[1] * (edge_weight.ndim - 1))
-        index = index.expand(-1, *edge_weight.shape[1:])
-        chosen = edge_weight.gather(0, index, sparse_grad=sparse_grad)
+        """Each block's part of the whole graph's weights."""
+        ids = [block.edge_ids for block in self.blocks]
+        chosen = weights_at(edge_weight, torch.cat(ids), sparse_grad)
         return list(chosen.split([len(part) for part in ids]))
 
     # laplace-torch treats a batch as a tensor of samples.
@@ -92,6 +87,15 @@ class Batching:
                 f"sampler makes {self.n_blocks} blocks, but the network has {n_hops} hops. "
                 "Give it one fan-out a hop."
             )
+
+
+def weights_at(edge_weight: Tensor, ids: Tensor, sparse_grad: bool) -> Tensor:
+    """The weights of these edges, differentiably.
+
+    A sparse gradient takes no time for the other edges, but only a leaf can receive one.
+    """
+    index = ids.to(edge_weight.device).view(-1, *[1] * (edge_weight.ndim - 1))
+    return edge_weight.gather(0, index.expand(-1, *edge_weight.shape[1:]), sparse_grad=sparse_grad)
 
 
 def are_fanouts(sampler: Sampler) -> bool:

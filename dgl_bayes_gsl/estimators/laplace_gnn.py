@@ -14,7 +14,7 @@ from dgl_bayes_gsl.checks import as_tensor, check_count
 from dgl_bayes_gsl.curvature.id_model import IdModel
 from dgl_bayes_gsl.curvature.node_model import NodeModel
 from dgl_bayes_gsl.curvature.probes import GraphProbes
-from dgl_bayes_gsl.data import Labelled, Targets, list_edges, read_features, read_labels
+from dgl_bayes_gsl.data import Labelled, Targets, list_edges, own_weight, read_features, read_labels
 from dgl_bayes_gsl.data.targets import as_split
 from dgl_bayes_gsl.estimators.second_opinion import second_opinion
 from dgl_bayes_gsl.likelihoods.base import Uncertainty
@@ -96,9 +96,13 @@ class _Fitted(NamedTuple):
     deviations: dict[str, Tensor]
     floor: float
     factor: float
+    # A model that an earlier release pickled lacks this, and read no graph's own weights.
+    reads_own_weights: bool = False
 
     def on(self, graph: Any, feat: Any, edge_weight: Any) -> _Logits:
         nodes = _on(self.gnn, graph, feat, edge_weight)
+        if not self.reads_own_weights and edge_weight is None and own_weight(graph) is not None:
+            nodes.edge_weight = None
         return _Logits(nodes, self.gives_probabilities, self.scale)
 
     def calibrated(self, model: _Logits) -> Tensor:
@@ -173,7 +177,7 @@ class LaplaceGNN:
             likelihood.calibrate(moderated[None, validation.ids] * factor, *validation[1:])
             factor *= float(likelihood.scale)
         self._fitted = _Fitted(
-            gnn, model.gives_probabilities, model.scale, deviations, floor, factor
+            gnn, model.gives_probabilities, model.scale, deviations, floor, factor, True
         )
         return self
 

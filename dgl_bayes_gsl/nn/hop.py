@@ -8,6 +8,7 @@ from torch import Tensor
 from dgl_bayes_gsl.checks import check_choice
 from dgl_bayes_gsl.data import Graph, list_edges, strengths
 from dgl_bayes_gsl.ops.edge_sums import edge_products, weighted_sum
+from dgl_bayes_gsl.weighing.counted import Counted
 
 # The powers of the source's out-degree and the destination's in-degree that divide a message.
 DEGREE_POWERS = {"both": (0.5, 0.5), "right": (0.0, 1.0), "left": (1.0, 0.0), "none": (0.0, 0.0)}
@@ -17,6 +18,8 @@ def hop(graph: Graph, state: Tensor) -> Tensor:
     """``Σ_j weight_ij state_j`` at each destination i of a graph or a block."""
     if state.shape[:-1] != (graph.n_nodes,) or graph.weight.shape != (graph.n_edges,):
         raise ValueError("state needs one row a source node, and weight one entry an edge.")
+    if torch._C._are_functorch_transforms_active():  # They cannot see into the fused sum.
+        return Counted(graph.dst, graph.weight, graph.n_dst).sum(state[graph.src])
     return weighted_sum(state, graph.weight, graph.src, graph.dst, graph.n_dst)
 
 

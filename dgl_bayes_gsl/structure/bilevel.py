@@ -21,12 +21,12 @@ _CALIBRATION_SAMPLES, _PILOT_HOPS = 16, 4
 
 
 class Bilevel(Fit):
-    """One fit of a ``LAG``, whose network takes weights by ``norm``."""
+    """One fit of a ``LAG``, whose network takes weights by this ``route``."""
 
     _settings: Settings
 
     def __init__(
-        self, model: Any, given: Inputs, targets: Targets, settings: Settings, norm: str
+        self, model: Any, given: Inputs, targets: Targets, settings: Settings, route: str
     ) -> None:
         super().__init__(model, targets, settings)
         options, n_labels = model.options, len(targets.train.ids)
@@ -46,7 +46,7 @@ class Bilevel(Fit):
                 stacklevel=1,
             )
         self._edges = model.structure.eval().begin(given, settings)
-        self._network = Network(model.gnn, self._edges.current()[0].feat, norm, settings.batching)
+        self._network = Network(model.gnn, self._edges.current()[0].feat, route, settings.batching)
         self._objective = Objective(
             self._network, self._likelihood, targets.train, options, settings.distributed
         )

@@ -21,17 +21,15 @@ from dgl_bayes_gsl.structure import reports
 from dgl_bayes_gsl.structure.base import Structure
 from dgl_bayes_gsl.structure.binary import BinaryGraph
 from dgl_bayes_gsl.structure.diffusion import DiffusionNet
-from dgl_bayes_gsl.structure.find_norm import find_norm
+from dgl_bayes_gsl.structure.find_route import find_route
 from dgl_bayes_gsl.structure.gcn import GCN
-from dgl_bayes_gsl.structure.network import Network
+from dgl_bayes_gsl.structure.network import ROUTES, Network
 from dgl_bayes_gsl.structure.options import Options, Settings
 from dgl_bayes_gsl.structure.posterior import draw_outputs
 from dgl_bayes_gsl.structure.scored import ScoredGraph
 
 # The built-in network and the learned graph, for each kind of edges.
 _PARTS = {"scored": (DiffusionNet, ScoredGraph), "binary": (GCN, BinaryGraph)}
-# How a network takes edge weights. Saved models hold a place in this list.
-_NORMS = "both", "right", "left", "none", "normalised"
 
 
 class _Facts(NamedTuple):
@@ -39,7 +37,7 @@ class _Facts(NamedTuple):
 
     is_fitted: int
     had_graph: int
-    norm: int
+    route: int
     n_blocks: int
 
 
@@ -57,7 +55,8 @@ class LAG(Learner[Options]):
     Args:
         in_feats: The number of features a node, or 0 if ``feat`` will be None.
         n_classes: The number of classes, labels or values a node.
-        gnn: Your own network, called as ``NodeModel`` calls it, with weights, and trained in place.
+        gnn: Your own network, called as ``NodeModel`` calls it, and trained in place. It needs no
+            parameter for edge weights.
         edges: ``"scored"``: a small scorer weighs every candidate edge, on any graph.
             ``"binary"``: each is on or off, on one graph, as in the paper.
         likelihood: ``"classification"``, ``"multilabel"`` for any number of labels a node, or
@@ -359,11 +358,11 @@ class LAG(Learner[Options]):
         n_blocks = settings.batching.n_blocks
         if self.options.gnn is None:
             settings.batching.check_hops(self.gnn.hops)
-        norm = find_norm(self.gnn, given, self.options.n_classes, n_blocks)
-        facts = _Facts(True, given.graph.origin is not None, _NORMS.index(norm), n_blocks)
+        route = find_route(self.gnn, given, self.options.n_classes, n_blocks)
+        facts = _Facts(True, given.graph.origin is not None, ROUTES.index(route), n_blocks)
         self.facts.copy_(torch.tensor(facts))
         self.deviations.zero_()
-        return Bilevel(self, given, targets, settings, norm)
+        return Bilevel(self, given, targets, settings, route)
 
     def _fitted(self, listed: Inputs) -> Inputs:
         """The input as the fit read its own."""
@@ -396,7 +395,7 @@ class LAG(Learner[Options]):
         given = self._fitted(self._read(graph, feat, edge_weight))
         learned, feat = self.structure(given)
         return (
-            Network(self.gnn, feat, _NORMS[facts.norm], batching),
+            Network(self.gnn, feat, ROUTES[facts.route], batching),
             learned,
             self._fingerprints(given.feat),
         )

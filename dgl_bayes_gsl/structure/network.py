@@ -1,56 +1,63 @@
 """LAG's network, and how it is called on a learned graph."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.curvature.calling import takes_edges, takes_weights
+from dgl_bayes_gsl.curvature.calling import takes_edges
 from dgl_bayes_gsl.curvature.node_model import NodeModel
 from dgl_bayes_gsl.data import Batching, Graph
-from dgl_bayes_gsl.data.adapters.attention_layers import weighted_attention
 from dgl_bayes_gsl.nn.hop import degree_scale, reweight_for_norm
+from dgl_bayes_gsl.structure.attention import weighted_attention
+
+#: How weights reach a network. It is handed them for its layers' ``norm``, or "normalised" if it is
+#: built in, or they act on its "messages". Saved models hold a place in this list.
+ROUTES = "both", "right", "left", "none", "normalised", "messages"
 
 
-class WeightedModel(NodeModel):
-    """A ``NodeModel`` whose attention layers take an edge of weight 0 for no edge."""
+class _Routed(NodeModel):
+    """A ``NodeModel`` whose route is known, so that it need not try its network."""
 
-    def _call(self, graph: Any, feat: Tensor, weight: Any) -> Tensor:
-        with weighted_attention(self.gnn, weight), _without_weights(self.gnn):
-            return super()._call(graph, feat, weight)
+    def __init__(self, route: str, *args: Any, **named: Any) -> None:
+        self._route = route
+        super().__init__(*args, **named)
 
+    def _needs_weighing(self) -> bool:
+        return self._route == "messages"
 
-def _without_weights(gnn: nn.Module) -> AbstractContextManager[Any]:
-    """A network of attention layers alone need take no ``edge_weight``."""
-    if takes_edges(gnn) or takes_weights(gnn):
-        return nullcontext()
-    return gnn.register_forward_pre_hook(lambda _, args, __: (args, {}), with_kwargs=True)
+    def _run(self, feat: Tensor, weight: Any, blocks: list[Any] | None = None) -> Tensor:
+        is_handed = self._route != "messages" and not takes_edges(self.gnn)
+        with weighted_attention(self.gnn, weight) if is_handed else nullcontext():
+            return super()._run(feat, weight, blocks)
 
 
 @dataclass(frozen=True)
 class Network:
-    """``gnn`` on fixed features, with the ``norm`` by which a user's layers divide."""
+    """``gnn`` on fixed features, with one of ``ROUTES`` for its weights."""
 
     gnn: nn.Module
     feat: Tensor
-    norm: str
+    route: str
     batching: Batching
     # The last model made. It has checked the features, and found a layout that ``gnn`` takes.
     _last: list[NodeModel] = field(default_factory=list, init=False)
 
     def on(self, graph: Graph) -> NodeModel:
         """The network on this graph, differentiable in its weights."""
+        weight = graph.weight
         if takes_edges(self.gnn):
-            weight = graph.weight * degree_scale(graph, graph.weight)
-        else:
-            weight = reweight_for_norm(graph, graph.weight, self.norm)
+            weight = weight * degree_scale(graph, weight)
+        elif self.route != "messages":
+            weight = reweight_for_norm(graph, weight, self.route)
         if self._last:
             nodes = self._last.pop().with_edges(graph, weight)
         else:
-            nodes = WeightedModel(self.gnn, graph, self.feat, weight, sampler=self.batching.sampler)
+            sampler = self.batching.sampler
+            nodes = _Routed(self.route, self.gnn, graph, self.feat, weight, sampler=sampler)
         self._last.append(nodes)
         return nodes
 

@@ -142,7 +142,8 @@ class Options(options.Options):
     @property
     def backend_class(self) -> Any:
         if self.has_own_backend:
-            return self.backend
+            backends = import_module(_BACKENDS["GraphGGN"])
+            return backends.attached(self.backend, self.hessian_structure)
         return getattr(import_module(_BACKENDS[self.backend]), self.backend)
 
 

@@ -97,7 +97,7 @@ def test_random_problems(seed):
 @pytest.mark.parametrize("name", ["norm-both", "paper"])
 def test_without_edge_weights_on_an_int32_graph(name):
     p = problem(name)
-    p.nodes.graph, p.nodes.edge_weight = p.graph.int(), None
+    p.nodes = p.nodes.with_edges(p.graph.int(), None)
     expected = reference.curvature(
         p.gnn(p.graph, p.feat)[p.ids], p.parameters, p.targets, p.likelihood
     )

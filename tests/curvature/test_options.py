@@ -244,9 +244,9 @@ def test_the_gaussian_process_is_the_full_laplace_under_regression():
     assert relative_error(covariance, J @ (H + torch.eye(len(H))).inverse() @ J.mT) < 1e-8
 
 
-@pytest.mark.parametrize("options", [(), ("all",), ("all", "diag"), ("all", "full")])
+@pytest.mark.parametrize("options", [(), ("all",)])
 @pytest.mark.parametrize("name", ["sage-mean", "norm-both"])
-def test_a_stock_backend_names_the_remedy(name, options):
+def test_a_stock_backend_that_goes_by_layer_names_the_remedy(name, options):
     p = problem(name)
     with pytest.raises(ValueError, match="backend=GraphGGN"):
         Laplace(p.nodes, p.likelihood, *options).fit(loader(p))

@@ -186,15 +186,14 @@ def test_a_network_is_called_as_its_user_would_call_it():
         assert_close(NodeModel(network, graph, FEAT, weight)(torch.arange(N)), expected)
 
 
-def test_a_network_of_data_and_features_needs_no_weights_except_in_lag():
+def test_a_network_of_data_and_features_needs_no_weights():
     class Unweighted(OnEdgeIndex):
         def forward(self, data, feat):
             return super().forward(feat + data.y[:, None], data.edge_index)
 
     graph, gnn = KINDS["pyg"]().graph, Unweighted()
     assert_close(NodeModel(gnn, graph, FEAT)(TRAIN), gnn(graph, FEAT)[TRAIN])
-    with pytest.raises(TypeError, match="edge_weight"):
-        fitted(LAG(IN, OUT, gnn), graph)
+    assert fitted(LAG(IN, OUT, gnn), graph).predict(graph, FEAT).isfinite().all()
 
 
 def test_a_learned_graph_keeps_the_nodes_and_their_attributes():

@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from dgl.nn import GraphConv, SGConv
 from torch import nn
-from torch_geometric.data import Data
 from torch_geometric.nn import GAT, GCN
 
 from dgl_bayes_gsl import LaplaceGNN
@@ -181,14 +180,6 @@ def test_weights_with_two_names_move_together(shared):
     )
     models = (LaplaceGNN(gnn).fit(edges, feat, *known) for gnn in (twice, once))
     assert relative_error(*(model.predict(edges, feat) for model in models)) < 1e-8
-
-
-def test_what_the_network_does_not_get_is_named():
-    edges, feat, *known = small_task()
-    with pytest.warns(UserWarning, match="data.edge_attr"):
-        LaplaceGNN(GAT(3, 4, 1, 3, edge_dim=2)).fit(Data(feat, edges, edges.T / 9), feat, *known)
-    with pytest.raises(TypeError, match="wrap it in a module"):
-        LaplaceGNN(nn.Linear(3, 3)).fit(edges, feat, *known)
 
 
 def test_refusals(task):

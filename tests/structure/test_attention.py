@@ -8,7 +8,10 @@ import torch_geometric.nn as pn
 from torch import nn
 
 from dgl_bayes_gsl import LAG, log_evidence
-from dgl_bayes_gsl.structure.network import WeightedModel
+from dgl_bayes_gsl.data import Batching, Inputs, list_edges
+from dgl_bayes_gsl.nn.hop import DEGREE_POWERS
+from dgl_bayes_gsl.structure.find_route import find_route
+from dgl_bayes_gsl.structure.network import Network
 from tests.reference import relative_error
 from tests.structure.data import C, D, inputs, planted
 
@@ -51,8 +54,14 @@ NETWORKS = {
 }
 
 
+def handed(gnn, graph, feat, weight):
+    """As ``LAG`` runs a network that takes its weights."""
+    return Network(gnn, feat, "none", Batching()).on(list_edges(graph, None, weight))
+
+
 def small(name):
     torch.manual_seed(0)
+    dgl.seed(0)
     graph = dgl.to_simple(dgl.rand_graph(12, 40)).remove_self_loop().add_self_loop()
     return NETWORKS[name]().double().eval(), graph, torch.randn(12, D).double()
 
@@ -65,7 +74,7 @@ def test_weights_of_0_and_1_give_the_networks_own_outputs_without_those_edges(na
     ends = torch.stack([src, dst])[:, is_on]
     arguments = (feat, ends) if "pyg" in name else (dgl.graph(tuple(ends)), feat)
     ones = [torch.ones(ends.shape[1]).double()] * isinstance(gnn, WeightsAsAttributes)
-    actual = WeightedModel(gnn, graph, feat, is_on.double())(graph.nodes())
+    actual = handed(gnn, graph, feat, is_on.double())(graph.nodes())
     assert relative_error(actual, gnn(*arguments, *ones)) < 1e-12
 
 
@@ -76,7 +85,7 @@ def test_the_edge_gradient_matches_finite_differences(name):
     weight[:20:3] = 0
 
     def evidence(step):
-        nodes = WeightedModel(gnn, graph, feat, weight + step * direction)
+        nodes = handed(gnn, graph, feat, weight + step * direction)
         return log_evidence(nodes, torch.arange(4), torch.arange(4) % C)
 
     step = weight.new_zeros((), requires_grad=True)
@@ -102,10 +111,15 @@ def test_lag_learns_with_them_and_leaves_no_hook(name, edges, options):
     assert not any(layer._forward_pre_hooks for layer in model.gnn.modules())
 
 
-def test_a_network_that_changes_its_edges_is_refused():
-    class Looping(OnGraph):
-        def forward(self, graph, feat):
-            return super().forward(graph.add_self_loop(), feat)
+def test_a_network_that_passes_its_weights_to_some_layers_has_them_in_its_attention_too():
+    class Mixed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = pn.GCNConv(D, 4), pn.GATConv(4, C)
 
-    with pytest.raises(ValueError, match="other edges"):
-        LAG(D, C, gnn=Looping(dn.GATConv)).fit(**planted())
+        def forward(self, x, edge_index, edge_weight):
+            return self.second(self.first(x, edge_index, edge_weight), edge_index)
+
+    _, graph, feat = small("gat")
+    given = Inputs(list_edges(graph, None).with_weight(feat.new_ones(graph.num_edges())), feat)
+    assert find_route(Mixed().double(), given, C, n_blocks=0) in DEGREE_POWERS

@@ -6,8 +6,8 @@ import dgl
 import pytest
 import torch
 import torch.nn.functional as F
-from dgl.nn import APPNPConv, GINConv, GraphConv, SAGEConv
-from laplace.curvature import GGNInterface
+from dgl.nn import GINConv, GraphConv, SAGEConv
+from laplace.curvature import CurvlinopsGGN, GGNInterface
 from torch import nn
 
 from dgl_bayes_gsl import LAG, GraphEF, GraphGGN
@@ -186,23 +186,13 @@ class NoWeights(nn.Linear):
         return super().forward(feat)
 
 
-def maximum():
-    return models.Net(lambda m, conv, x: conv(m.a, x), a=GINConv(nn.Linear(D, C), "max"))
-
-
-def appnp():
-    return models.Net(lambda m, conv, x: conv(m.b, m.a(x)), a=nn.Linear(D, C), b=APPNPConv(2, 0.1))
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         (lambda: {"backend": Detached}, "Detached returns its curvature detached"),
         (lambda: {"backend": HalfDetached}, "create_graph=True"),
-        (lambda: {"gnn": NoWeights(D, C)}, "must take an edge_weight"),
-        (lambda: {"gnn": maximum()}, "weight 0 change"),
-        (lambda: {"gnn": appnp()}, "refuses zero"),
-        (lambda: {"gnn": models.two_layers(GraphConv(D, 4), SAGEConv(4, C, "mean"))}, "To mix"),
+        (lambda: {"gnn": NoWeights(D, C)}, "not depend"),
+        (lambda: {"backend": CurvlinopsGGN, "hessian_structure": "kron"}, "rows for samples"),
         (lambda: {"gnn": models.Net(lambda m, _, x: m.a(x), a=nn.Linear(D, C))}, "not depend"),
         (lambda: {"gnn": models.two_layers(GraphConv(D, 4), GraphConv(4, 2))}, "logits of shape"),
     ],

@@ -13,7 +13,7 @@ def parameter(op: Operation) -> None:
     op.shares.append((op.node.variable, lambda factor: RowShare(factor.resolved(), op.layout)))
 
 
-def _product(op: Operation, first: int, names: tuple[str, str]) -> None:
+def _product(op: Operation, first: int, names: tuple[str, str], scale: float = 1) -> None:
     """Inputs ``first`` and the next are multiplied, as matrices or as batches of one matrix."""
     n_batch, axis = len(op.shape) - 2, op.layout.axis
     if op.layout.n_rows == 1 and 1 in op.shape[n_batch:]:
@@ -27,6 +27,7 @@ def _product(op: Operation, first: int, names: tuple[str, str]) -> None:
     def saved(index: int) -> Tensor:
         matrix = getattr(op.node, names[index - first])
         matrix = matrix[0] if n_batch else matrix
+        matrix = matrix if scale == 1 else matrix * scale
         return matrix.t() if transposed else matrix
 
     if op.varies(rows):
@@ -50,10 +51,8 @@ def mm(op: Operation) -> None:
 
 
 def addmm(op: Operation) -> None:
-    if op.node._saved_alpha != 1:
-        raise NoFastRule
     operand(op, 0, None if op.node._saved_beta == 1 else op.node._saved_beta)
-    _product(op, 1, ("_saved_mat1", "_saved_mat2"))
+    _product(op, 1, ("_saved_mat1", "_saved_mat2"), op.node._saved_alpha)
 
 
 def mv(op: Operation) -> None:

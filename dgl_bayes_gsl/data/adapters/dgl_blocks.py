@@ -43,6 +43,8 @@ class WholeDegreeBlock(DGLBlock):
     _events: set[str] | None = None
     #: The edge weights that the model is handed with this block.
     given_weight: Tensor | None = None
+    #: The whole graph, and a function from its edges' ids to their weights, if it has any.
+    weighted_whole: tuple[dgl.DGLGraph, Callable[[Tensor], Tensor]] | None = None
 
     @classmethod
     def of(cls, block: DGLBlock, graph: dgl.DGLGraph, mean_fanout: int = -1) -> "WholeDegreeBlock":
@@ -122,6 +124,18 @@ class WholeDegreeBlock(DGLBlock):
 
     def in_degrees(self, v: Any = dgl.ALL, etype: Any = None) -> Any:
         return super().in_degrees(v, etype) if self._degrees is None else self._whole(1, v)
+
+    def whole_degrees(self, end: int) -> Tensor:
+        """The weighted degrees of its sources (0) or destinations (1) in the whole graph."""
+        if self.weighted_whole is None:
+            return self._whole(end, dgl.ALL)
+        graph, weight_of = self.weighted_whole
+        nodes = (self.dstdata if end else self.srcdata)[dgl.NID].to(graph.device, graph.idtype)
+        *ends, ids = (graph.in_edges if end else graph.out_edges)(nodes, "all")
+        known, order = nodes.sort()
+        weight = weight_of(ids.long()).flatten()
+        rows = order[torch.searchsorted(known, ends[end])].to(weight.device)
+        return weight.new_zeros(len(nodes)).index_add(0, rows, weight)
 
     def _whole(self, end: int, nodes: Any) -> Any:
         degrees = self._degrees[end].to(self.device)

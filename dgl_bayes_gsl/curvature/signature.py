@@ -1,0 +1,159 @@
+"""What a user's network expects, as far as its ``forward`` and its layers tell."""
+
+import inspect
+from collections.abc import Iterator
+from dataclasses import dataclass
+from inspect import Parameter
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from dgl_bayes_gsl.data.adapters import library_of
+
+#: How a network gets its edges. A "graph" is DGL's or a PyG ``Data``.
+Form = Literal["graph", "blocks", "edge_index", "adjacency", "stored"]
+Order = tuple[str, ...]
+
+# What people call the parameters.
+_FEATURES = {"x", "h", "feat", "feats", "feature", "features", "input", "inputs", "x_dict"}
+_FEATURES |= {"in_feat", "nfeat", "node_feat", "node_feats", "node_features"}
+_BLOCKS = {"blocks", "mfgs", "bipartites"}
+_GRAPHS = {"g", "graph", "block", "data", "batch", *_BLOCKS}
+_EDGE_INDICES = {"edge_index", "edge_index_dict"}
+_ADJACENCIES = {"a", "adj", "adj_t", "adjacency"}
+_WEIGHTS = {"edge_weight", "edge_weights", "edge_weight_dict", "eweight"}
+_DGL_WORDS = {"update_all", "ndata", "srcdata"}
+
+
+@dataclass(frozen=True)
+class Signature:
+    """How to call a network.
+
+    Attributes:
+        order: Its positional arguments, each ``"graph"`` or ``"feat"``. A graph that comes without
+            the features holds them.
+        library: ``"dgl"`` or ``"torch_geometric"``, if its layers tell.
+        weight: Its parameter for edge weights, if it names one.
+        others: Its further parameters.
+        adjacency: What it calls its edges, if that is a name for a matrix.
+    """
+
+    form: Form
+    order: Order
+    library: str | None
+    weight: str | None
+    others: tuple[Parameter, ...]
+    takes_any_keyword: bool
+    adjacency: str | None
+
+    @property
+    def needs_weight(self) -> bool:
+        return any(p.name == self.weight and p.default is p.empty for p in self.others)
+
+    @property
+    def weight_keyword(self) -> str | None:
+        """The keyword under which it accepts weights that the user gave explicitly."""
+        return self.weight or ("edge_weight" if self.takes_any_keyword else None)
+
+
+def signature_of(gnn: nn.Module) -> Signature:
+    everything = parameters_of(gnn)
+    parameters = [p for p in everything if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    leading = [p for p in parameters[:2] if _is_main(p)]
+    names, library = [p.name.lower() for p in leading], _library(gnn)
+    if len(names) < 2 and any(p.kind is p.VAR_POSITIONAL for p in everything):
+        names = ["graph", "feat"]
+    form, order = _of_two(names, library) if len(names) == 2 else _of_fewer(gnn, names, library)
+    others = parameters[len(leading) :]
+    weight = next((p.name for p in others if p.name in _WEIGHTS), None)
+    return Signature(
+        form,
+        order,
+        library,
+        weight,
+        tuple(others),
+        any(p.kind is p.VAR_KEYWORD for p in everything),
+        next((name for name in names if name in _ADJACENCIES), None),
+    )
+
+
+def parameters_of(module: nn.Module) -> list[Parameter]:
+    # PyG's Sequential takes any arguments, and lists their names itself.
+    if names := getattr(getattr(module, "signature", None), "param_dict", None):
+        return [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+    return list(inspect.signature(module.forward).parameters.values())
+
+
+def stored_graphs(gnn: nn.Module) -> list[tuple[nn.Module, str, Any]]:
+    """Each layer that keeps a graph or an ``edge_index``, with that attribute's name and value."""
+    return [entry for entry in _attributes(gnn) if library_of(entry[2]) or _are_ends(entry[2])]
+
+
+def graph_layers(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
+    """The outermost layers within ``module`` that take one graph, by name."""
+    for name, layer in module.named_children():
+        if any(p.name in _GRAPHS - _BLOCKS for p in parameters_of(layer)[:1]):
+            yield prefix + name, layer
+        else:
+            yield from graph_layers(layer, f"{prefix}{name}.")
+
+
+def _is_main(parameter: Parameter) -> bool:
+    """Whether it may be the graph or the features, rather than an option."""
+    name, default = parameter.name, parameter.default
+    is_option = parameter.kind is parameter.KEYWORD_ONLY or default not in (None, parameter.empty)
+    is_of_edges = name in _WEIGHTS or (name.startswith("edge_") and name not in _EDGE_INDICES)
+    return not (is_option or is_of_edges)
+
+
+def _of_two(names: list[str], library: str | None) -> tuple[Form, Order]:
+    first, second = names
+    edges = _EDGE_INDICES | _ADJACENCIES
+    is_second = second in edges or (first in _FEATURES and second not in _FEATURES)
+    name, order = (second, ("feat", "graph")) if is_second else (first, ("graph", "feat"))
+    if name in _BLOCKS:
+        return "blocks", order
+    if name in _EDGE_INDICES:
+        return "edge_index", order
+    if name in _GRAPHS or library == "dgl" or not (is_second or name in _ADJACENCIES):
+        return "graph", order
+    return "adjacency" if library is None and name in _ADJACENCIES else "edge_index", order
+
+
+def _of_fewer(gnn: nn.Module, names: list[str], library: str | None) -> tuple[Form, Order]:
+    if not names:
+        return "stored", ()
+    (name,) = names
+    if name in _EDGE_INDICES:
+        return "edge_index", ("graph",)
+    has_own = stored_graphs(gnn) or any(_is_sparse(value) for *_, value in _attributes(gnn))
+    if name not in _GRAPHS and (has_own or (library is None and name in _FEATURES)):
+        return "stored", ("feat",)
+    return "blocks" if name in _BLOCKS else "graph", ("graph",)
+
+
+def _library(gnn: nn.Module) -> str | None:
+    classes = {base for layer in gnn.modules() for base in type(layer).__mro__}
+    packages = {base.__module__.partition(".")[0] for base in classes}
+    if "dgl" in packages:
+        return "dgl"
+    codes = (getattr(vars(base).get("forward"), "__code__", None) for base in classes)
+    if any(_DGL_WORDS.intersection(code.co_names) for code in codes if code):
+        return "dgl"
+    return "torch_geometric" if "torch_geometric" in packages else None
+
+
+def _attributes(gnn: nn.Module) -> Iterator[tuple[nn.Module, str, Any]]:
+    for layer in gnn.modules():
+        for name, value in (vars(layer) | layer._buffers).items():
+            if not name.startswith("_cached"):
+                yield layer, name, value
+
+
+def _are_ends(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.dtype == torch.long and value.shape[:-1] == (2,)
+
+
+def _is_sparse(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.layout != torch.strided

@@ -9,14 +9,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.data import Targets
+from dgl_bayes_gsl.data import Inputs, Targets
 from dgl_bayes_gsl.distributed import average_gradients, mean_over_processes
 from dgl_bayes_gsl.inference.consistency import Consistency
+from dgl_bayes_gsl.inference.cross_validation import (
+    LEAST_LABELS,
+    ErrorEstimate,
+    cross_validated,
+    guessing_error,
+)
 from dgl_bayes_gsl.inference.degenerate import warn_if_degenerate
 from dgl_bayes_gsl.inference.options import Settings
 from dgl_bayes_gsl.inference.pilot import Pilot
+from dgl_bayes_gsl.inference.refit import LearnerRefit
 from dgl_bayes_gsl.inference.steps import Step, Steps
-from dgl_bayes_gsl.likelihoods.base import Guide
+from dgl_bayes_gsl.likelihoods.base import Checkable, Guide
 from dgl_bayes_gsl.ops.noise import seeded
 
 Record = dict[str, float]
@@ -48,6 +55,8 @@ class Fit(ABC):
     _unit = 1.0
     # As the user gave them.
     _feat: Tensor
+    # What calibrated a fit without validation labels, and the nodes and outputs that it surveyed.
+    _guided: tuple[Guide, Tensor, Tensor] | None = None
 
     def __init__(self, model: Any, targets: Targets, settings: Settings, n_draws: int = 1) -> None:
         self._model, self._likelihood = model, copy.deepcopy(model.likelihood)
@@ -107,9 +116,37 @@ class Fit(ABC):
         elif self._settings.calibrate:
             self._match_posterior()
             if self._model.options.is_guided:
-                likelihood.learn_from(outputs, self._guide())
-        likelihood.survey(outputs)
-        self._model.likelihood.load_state_dict(likelihood.state_dict())
+                self._guided = self._guide(), ids, outputs
+                likelihood.learn_from(outputs, self._guided[0])
+        self._adopt_calibration(outputs)
+
+    @torch.no_grad()
+    def cross_validate(self, inputs: Inputs) -> None:
+        """After ``finish`` without validation labels, check the error that calibration claims."""
+        likelihood, train = self._likelihood, self._targets.train
+        is_due = self._model.options.is_cross_validated and len(train.ids) >= LEAST_LABELS
+        if not (is_due and self._guided and isinstance(likelihood, Checkable)):
+            return
+        (guide, ids, outputs), guessing = self._guided, guessing_error(train, likelihood)
+        linear, fitted = (
+            ErrorEstimate.of(likelihood.errors(guesses, guide.numbers), guide.weight)
+            for guesses in (guide.left_out, likelihood.guesses(guide.fitted))
+        )
+        if not guessing.any() or linear.supports(likelihood.claimed(outputs[None]), guessing):
+            return
+        estimate, ids = fitted, ids[: _MAX_VALIDATION_ENTRIES // likelihood.n_outputs]
+        if (fitted.error < guessing - fitted.doubt).any():  # Otherwise it has memorised nothing.
+            trained = [p for group in self._optimiser.param_groups for p in group["params"]]
+            refit = LearnerRefit(self._model, trained, inputs, self._settings)
+            if not (found := refit.folds(train, ids, fitted)):
+                return
+            estimate = cross_validated(found, outputs[: len(ids)], likelihood)
+        with seeded(0):
+            draws = self._posterior_outputs(ids)
+        claim = likelihood.claimed(draws)
+        if not (error := estimate.at_least(fitted.error).correct(claim)).equal(claim):
+            likelihood.claim(draws, error)
+            self._adopt_calibration(outputs)
 
     def after_epoch(self, epoch: int) -> None:
         """Work that follows the callback, and is no part of this epoch's kept state."""
@@ -128,6 +165,10 @@ class Fit(ABC):
         self._optimiser.load_state_dict(state["optimiser"])
         self._consistency.load_state_dict(state["consistency"])
         self._best = state["best"]
+
+    def _adopt_calibration(self, outputs: Tensor) -> None:
+        self._likelihood.survey(outputs)
+        self._model.likelihood.load_state_dict(self._likelihood.state_dict())
 
     def _guide(self) -> Guide:
         pilot, n_inputs = self._make_pilot(), self._model.options.n_inputs + _HIDDEN_INPUTS

@@ -195,6 +195,7 @@ class Learner(Stored[OwnOptions]):
             raise
         history = loop.run(fit, settings.epochs, arguments["progress"], callback, earlier_fit)
         fit.finish()
+        fit.cross_validate(inputs)
         prints = self._fingerprints(inputs.feat).unique()
         self.known_rows.prints = (
             prints if settings.calibrate and self.options.is_guided else prints[:0]

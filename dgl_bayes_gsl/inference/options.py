@@ -71,6 +71,7 @@ class Options(Checked):
 
     #: For each constant that older states lack, the value that they were fitted with.
     earlier: ClassVar[dict[str, Any]] = {
+        "is_cross_validated": False,
         "position_reach": 4,
         "surveyed_newcomers": 4096,
         "reads_own_weight": False,
@@ -87,6 +88,8 @@ class Options(Checked):
     position_reach: int = REACH
     # Whether calibration consults the pilot and allows for added nodes, which format 1 did not.
     is_guided: bool = True
+    # Whether retrained copies then check a calibration that the pilot does not bear out.
+    is_cross_validated: bool = True
     # Added nodes bring edges, so doubt falls as this power of the graph's growth, up to twofold.
     growth_power: float = 0.25
     # The most that their outputs are multiplied by: a new kind of node must still stand out.

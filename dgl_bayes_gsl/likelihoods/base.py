@@ -193,6 +193,29 @@ class Likelihood(nn.Module, ABC):
         return
 
 
+class Checkable(Likelihood):
+    """A likelihood whose predictions claim an error, which cross-validation can then check.
+
+    An error is a ``(K,)`` tensor: one rate of wrong answers, or each output's mean square.
+    """
+
+    @abstractmethod
+    def guesses(self, outputs: Tensor) -> Tensor:
+        """What these outputs predict for ``as_numbers``."""
+
+    @abstractmethod
+    def errors(self, guesses: Tensor, numbers: Tensor) -> Tensor:
+        """``(n, K)`` errors of such guesses, against the labels' numbers or other guesses."""
+
+    @abstractmethod
+    def claimed(self, draws: Tensor) -> Tensor:
+        """The error that ``(S, n, C)`` draws of the outputs expect once they are calibrated."""
+
+    @abstractmethod
+    def claim(self, draws: Tensor, error: Tensor) -> None:
+        """Calibrate such draws so that they expect this error."""
+
+
 def best_scale(loss: Callable[[float], float]) -> float:
     """The factor, from about 1/20 to 20, that has the least ``loss``."""
     bounds = -_MAX_LOG_SCALE, _MAX_LOG_SCALE

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dgl_bayes_gsl.likelihoods.base import Guide, Likelihood, Uncertainty, best_scale
+from dgl_bayes_gsl.likelihoods.base import Checkable, Guide, Uncertainty, best_scale
 
 # The power that sharpens beliefs before a prediction is rewarded for agreeing with them.
 _SHARPNESS = 2.0
@@ -23,7 +23,7 @@ _CENTRING_ROUNDS = 30
 _ENTRIES_AT_ONCE = 2**18
 
 
-class Discrete(Likelihood):
+class Discrete(Checkable):
     """Independent questions about a node, each with one right answer."""
 
     score_name = "accuracy"
@@ -64,15 +64,27 @@ class Discrete(Likelihood):
         confidence = self._confidence(self.beliefs(draws).mean(dim=0))
         self.scale.fill_(self.factor_for(outputs, confidence))
 
+    def guesses(self, outputs: Tensor) -> Tensor:
+        return self.predict(outputs)
+
+    def claimed(self, draws: Tensor) -> Tensor:
+        beliefs = self.beliefs(self(draws.double())).mean(dim=0)
+        return beliefs.new_tensor([1 - self._confidence(beliefs)])
+
+    def claim(self, draws: Tensor, error: Tensor) -> None:
+        # The search has bounds, and a network that has memorised its labels may lie far outside.
+        unit = float(self.log_answers(draws).std(dim=-1).median()) or 1.0
+        self.scale.fill_(self.factor_for(draws.double() / unit, 1 - float(error)) / unit)
+
     def _confidence(self, beliefs: Tensor) -> float:
         return float(beliefs.amax(dim=-1).mean())
 
     def factor_for(self, outputs: Tensor, confidence: float) -> float:
-        """The factor that gives these outputs this mean confidence."""
-        outputs = outputs.double()
+        """The factor that gives these outputs, or the average of such draws, this confidence."""
+        draws = outputs.double().reshape(-1, *outputs.shape[-2:])
 
         def loss(scale: float) -> float:
-            reached = self._confidence(self.beliefs(outputs * scale))
+            reached = self._confidence(self.beliefs(draws * scale).mean(dim=0))
             # The second term decides when every factor does equally well.
             return (reached - confidence) ** 2 + 1e-8 * math.log(scale) ** 2
 
@@ -140,6 +152,9 @@ class Classes(Discrete):
     def as_numbers(self, labels: Tensor) -> Tensor:
         return F.one_hot(labels, self.n_outputs)
 
+    def errors(self, guesses: Tensor, numbers: Tensor) -> Tensor:
+        return (guesses.argmax(dim=1) != numbers.argmax(dim=1)).double()[:, None]
+
     def squared_errors(self, predicted: Tensor, numbers: Tensor) -> Tensor:
         """Brier's, at the best temperature, so that a class that is already clear gains no more."""
         unit = _unit_logits(predicted)
@@ -184,6 +199,9 @@ class Labels(Discrete):
 
     def score(self, outputs: Tensor, labels: Tensor) -> float:
         return float(((outputs > 0) == labels).double().mean())
+
+    def errors(self, guesses: Tensor, numbers: Tensor) -> Tensor:
+        return ((guesses > 0.5) != (numbers > 0.5)).double().mean(dim=1, keepdim=True)
 
     def distance(self, predicted: Tensor, other: Tensor) -> Tensor:
         return (predicted - other).abs().mean(dim=-1)

@@ -5,15 +5,17 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.likelihoods.base import Guide, Likelihood
+from dgl_bayes_gsl.likelihoods.base import Checkable, Guide
 
 # The noise that training assumes, as a share of the targets' spread. Calibration scales it.
 _TRAINING_NOISE, _LEAST_NOISE = 0.5, 1e-3
+# However much the draws differ, this share of an error counts as noise.
+_LEAST_NOISE_SHARE = 0.25
 # A target must vary by this many roundings of its size.
 _LEAST_ROUNDINGS = 100
 
 
-class Values(Likelihood):
+class Values(Checkable):
     """The outputs are the targets, standardised. Calibration scales the noise, not the outputs."""
 
     score_name = "r2"
@@ -88,6 +90,18 @@ class Values(Likelihood):
         own, linear = (_mean_square(guess - guide.numbers, guide.weight) for guess in guide[:2])
         self._expect(own.lerp(linear.maximum(own), guide.freedom))
 
+    def guesses(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def errors(self, guesses: Tensor, numbers: Tensor) -> Tensor:
+        return (guesses.double() - numbers).square()
+
+    def claimed(self, draws: Tensor) -> Tensor:
+        return (_TRAINING_NOISE * self.scale.double()).square() + _between(draws)
+
+    def claim(self, draws: Tensor, error: Tensor) -> None:
+        self._expect((error - _between(draws)).maximum(_LEAST_NOISE_SHARE * error))
+
     def _expect(self, variance: Tensor) -> None:
         self.scale.copy_(variance.sqrt().clamp(min=_LEAST_NOISE) / _TRAINING_NOISE)
 
@@ -98,3 +112,8 @@ class Values(Likelihood):
 
 def _mean_square(errors: Tensor, weight: Tensor) -> Tensor:
     return weight.double() @ errors.double().square() / weight.sum()
+
+
+def _between(draws: Tensor) -> Tensor:
+    """Each output's mean variance between ``(S, n, C)`` draws, which a prediction's includes."""
+    return draws.double().var(dim=0, correction=0).mean(dim=0)

@@ -51,6 +51,8 @@ def fit_depth(problem: Problem, fold: Tensor | None) -> Piece:
 def _new(cls: Any, problem: Problem, **options: Any) -> Any:
     scene, kind = problem.scene, problem.kind
     learner = cls(scene.feat.shape[1], kind.n_outputs, likelihood=kind.name, **options).float()
+    # The estimator holds labels out itself, and calibrates its members on them.
+    learner.options = replace(learner.options, is_cross_validated=False)
     for part in learner.modules():
         if isinstance(part, FeatureScaler) and scene.is_featureless:
             part.is_set.fill_(True)  # Positions have their scale already.

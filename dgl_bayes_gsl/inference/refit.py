@@ -1,0 +1,64 @@
+"""A learner's fit, repeated from new weights without each fold of its labels."""
+
+import math
+import warnings
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl.data import Inputs, Labelled, Targets
+from dgl_bayes_gsl.inference.copies import untrained
+from dgl_bayes_gsl.inference.cross_validation import (
+    ErrorEstimate,
+    Fold,
+    error_of,
+    folds,
+    out_of_fold,
+)
+from dgl_bayes_gsl.inference.options import Settings
+
+# A quick fit has this share of the epochs, at this many times the learning rate.
+_QUICK_SHARE, _QUICK_PACE = 0.2, 2.0
+
+
+@dataclass(frozen=True)
+class LearnerRefit:
+    """Trains copies of ``model``. What is not ``trained``, such as ``LAG``'s scorer, stays fixed.
+
+    Each of several processes does all the work, so that none can wait for another in vain.
+    """
+
+    model: Any
+    trained: list[Tensor]
+    inputs: Inputs
+    settings: Settings
+
+    def folds(self, train: Labelled, ids: Tensor, fitted: ErrorEstimate) -> list[Fold]:
+        """Train quickly, unless that stays too far from the model's own training error."""
+        whole, likelihood = replace(self.settings, distributed=False), self.model.likelihood
+        epochs, lr = math.ceil(_QUICK_SHARE * whole.epochs), _QUICK_PACE * whole.lr
+        quick = replace(whole, epochs=epochs, lr=lr)
+        found = list(folds(partial(self._outputs, quick), train, ids, likelihood))
+        if found:
+            seen = torch.stack([fold.fitted for fold in found]).mean(dim=0)
+            unseen = error_of(*out_of_fold(found), likelihood).error
+            # Longer training adds little to copies that are mostly memorising already.
+            allowed = fitted.error + fitted.doubt + (unseen - seen).clamp(min=0) / 2
+            if seen.sum() <= allowed.sum():
+                return found
+        return list(folds(partial(self._outputs, whole), train, ids, likelihood))
+
+    def _outputs(self, settings: Settings, train: Labelled, ids: Tensor) -> Tensor:
+        twin = untrained(self.model, self.trained)
+        train = train._replace(weight=train.weight / train.weight.mean())
+        with torch.enable_grad(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # The fit itself has given any that concern the user.
+            fit = twin._begin(self.inputs, Targets(train, None, len(self.inputs.feat)), settings)
+            for epoch in range(1, settings.epochs + 1):
+                twin.train()
+                fit.epoch(epoch)
+        twin.eval()
+        return fit._outputs(ids)

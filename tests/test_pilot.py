@@ -1,25 +1,26 @@
-"""The pilot against refits without each label, and the bounds that it puts on the sticks."""
+"""The pilot against refits without each label, and the sticks that are inferred from it."""
 
 import numpy as np
 import pytest
 import torch
 
-from dgl_bayes_gsl import DepthGNN
 from dgl_bayes_gsl.data import Inputs, Labelled, read_graph
-from dgl_bayes_gsl.inference.pilot import Pilot, left_out_errors
+from dgl_bayes_gsl.depth.gains import left_out_predictions, sticks_for_layers
+from dgl_bayes_gsl.depth.linear import hop_shares, ridge, sticks_for_diffusion
+from dgl_bayes_gsl.depth.options import ProcessOptions
+from dgl_bayes_gsl.inference.pilot import PENALTIES, Pilot, left_out_errors
 from dgl_bayes_gsl.likelihoods import Classes, Values
 
 
-def refitted_errors(rows, targets, weight):
+def refitted_errors(rows, targets, weight, penalties=PENALTIES, intercept=10):
     rows = rows - rows.mean(axis=0)
-    rows = np.c_[rows / np.sqrt((rows**2).sum(axis=1).mean()), np.full(len(rows), 10)]
+    rows = np.c_[rows / np.sqrt((rows**2).sum(axis=1).mean()), np.full(len(rows), intercept)]
 
     def error(left, penalty):
         weighted = rows.T * np.where(np.arange(len(rows)) == left, 0, weight)
         gram = weighted @ rows + penalty * np.eye(rows.shape[1])
         return targets[left] - rows[left] @ np.linalg.solve(gram, weighted @ targets)
 
-    penalties = 0.01, 0.1, 0.3, 1, 3, 10, 100
     tried = (np.array([error(left, p) for left in range(len(rows))]) for p in penalties)
     return min(tried, key=lambda errors: (weight @ errors**2).sum())
 
@@ -31,6 +32,40 @@ def test_left_out_errors_equal_those_of_refits(width):
     targets = rows[:, :2] + rng.normal(size=(15, 2))
     actual = left_out_errors(*map(torch.tensor, (rows, targets, weight)))
     np.testing.assert_allclose(actual, refitted_errors(rows, targets, weight), atol=1e-8)
+
+    centred = (rows - rows.mean(axis=0)) / np.sqrt(rows.var(axis=0).sum())
+    by_kernel = left_out_predictions(*map(torch.tensor, (centred @ centred.T, targets, weight)))
+    np.testing.assert_allclose(targets - by_kernel.numpy(), actual, atol=1e-8)
+
+    model = ridge(*map(torch.tensor, (rows, targets, weight, 0.4)))
+    expected = targets - refitted_errors(rows, targets, weight, [0.4], intercept=3)
+    np.testing.assert_allclose(model.left_out, expected, atol=1e-6)
+    # At the optimum, the weighted residuals balance the penalty on the slopes.
+    residuals = weight[:, None] * (targets - rows @ model.slopes.numpy() - model.offset.numpy())
+    pull = 0.4 * rows.var(axis=0).sum() * model.slopes.numpy()
+    np.testing.assert_allclose((rows - rows.mean(axis=0)).T @ residuals, pull, atol=1e-6)
+
+
+def test_slopes_fitted_before_the_hops_leave_each_label_out():
+    rng = np.random.default_rng(0)
+    (rows, later), targets = rng.normal(size=(2, 9, 4)), rng.normal(size=(9, 2))
+    length = np.sqrt(rows.var(axis=0).sum())
+    design, asked = (np.c_[(r - r.mean(axis=0)) / length, np.full(9, 3)] for r in (rows, later))
+    expected = []
+    for left in range(9):
+        x, y = np.delete(design, left, axis=0), np.delete(targets, left, axis=0)
+        expected.append(asked[left] @ np.linalg.solve(x.T @ x + np.eye(5), x.T @ y))
+    actual = ridge(*map(torch.tensor, (rows, targets, np.ones(9), 1.0, later))).left_out
+    np.testing.assert_allclose(actual, expected, atol=1e-9)
+
+
+def test_hops_at_their_mean_masks_are_a_mixture_of_powers():
+    rng = np.random.default_rng(0)
+    matrix, hops = rng.normal(size=(4, 4)), rng.uniform(size=3)
+    expected = np.linalg.multi_dot([(1 - pi) * np.eye(4) + pi * matrix for pi in hops])
+    shares = hop_shares(torch.tensor(hops)).numpy()
+    actual = sum(share * np.linalg.matrix_power(matrix, k) for k, share in enumerate(shares))
+    np.testing.assert_allclose(actual, expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("depth", [0, 1, 2])
@@ -49,21 +84,16 @@ def test_the_pilot_finds_a_planted_depth(depth):
     feat = torch.tensor(feat)
     train = Labelled(torch.arange(60), torch.tensor(values[:60]), torch.ones(60).double())
     inputs = Inputs(read_graph(edges, 200, None, feat), feat)
-    pilot = Pilot(inputs, train, Values(1).double(), n_hops=4)
-    assert (len(pilot.gains()), pilot.needs_no_hop()) == (depth, depth == 0)
+    likelihood = Values(1).double()
+    pilot = Pilot(inputs, train, likelihood, n_hops=4)
+    options = ProcessOptions(truncation=4, temperature=0.1)
+    sticks = sticks_for_layers(pilot, likelihood, options)
+    assert (sticks.posterior().mean.cumprod(dim=0) > 0.5).sum() == depth
+    # Weight-free hops add up, so only the sum of their probabilities is identified.
+    sticks = sticks_for_diffusion(pilot, likelihood, options, 60).sticks
+    assert abs(sticks.posterior().mean.cumprod(dim=0).sum() - depth) < 1
     expected = values[:60] - refitted_errors(state[:60], values[:60], np.ones(60))
     np.testing.assert_allclose(pilot.best, expected, atol=1e-8)
-
-
-@pytest.mark.parametrize(("bounds", "push"), [((0.9, 1), -1), ((0, 0.02), 1)])
-def test_a_held_stick_stays_held_however_long_it_is_pushed(bounds, push):
-    sticks = DepthGNN(2, 2, truncation=2).process.sticks
-    for _ in range(100):
-        sticks.raw_a.data[0] += 0.1 * push
-        sticks.raw_b.data[0] -= 0.05 * push
-        sticks.hold(torch.tensor(bounds)[:, None])
-    expected = [bounds[push > 0], 2 / 3]
-    assert sticks.posterior().mean.flatten().tolist() == pytest.approx(expected, rel=1e-4)
 
 
 def crowded(n_nodes=240):
@@ -75,17 +105,28 @@ def crowded(n_nodes=240):
     return torch.stack([src, dst]), feat, labels
 
 
-def test_where_hops_help_only_beside_own_features_the_pilot_has_a_lesson():
+def test_among_many_neighbours_the_pilot_takes_part_of_a_hop():
     edges, feat, labels = crowded()
     train = Labelled(torch.arange(120), labels[:120], torch.ones(120))
-
-    def lesson(edges):
-        inputs = Inputs(read_graph(edges, 240, None, feat), feat)
-        return Pilot(inputs, train, Classes(3), n_hops=3).blended_predictions()
-
+    pilot = Pilot(Inputs(read_graph(edges, 240, None, feat), feat), train, Classes(3), n_hops=3)
+    options = ProcessOptions(truncation=3, temperature=0.1)
+    sticks, outputs = sticks_for_diffusion(pilot, Classes(3), options, 60)
+    assert 0.2 < sticks.posterior().mean[0] < 0.9
     by_own_features = (feat[120:, :3].argmax(dim=1) == labels[120:]).float().mean()
-    assert (lesson(edges)[120:].argmax(dim=1) == labels[120:]).float().mean() > by_own_features
-    assert lesson(torch.randint(240, edges.shape)) is None
+    assert (outputs[120:].argmax(dim=1) == labels[120:]).float().mean() > by_own_features
+
+
+def test_a_second_opinion_counts_as_far_as_the_class_shares_differ():
+    torch.manual_seed(0)
+    logits, likelihood = torch.randn(600, 3).double(), Classes(3)
+    other = likelihood.beliefs(logits)
+    shuffled, collapsed = other.roll(1, dims=0), likelihood.beliefs(logits + torch.eye(3)[0])
+    torch.testing.assert_close(likelihood.corrected(shuffled, other), shuffled)
+    torch.testing.assert_close(likelihood.corrected(collapsed, 0 * other + 1 / 3), collapsed)
+    own, wanted = ((b[:, 0].argmax(1).bincount().double() + 1) / 603 for b in (collapsed, other))
+    product = collapsed * other ** (25 * (wanted @ (wanted / own).log() - 0.01)).clamp(max=2)
+    expected = product / product.sum(dim=-1, keepdim=True)
+    torch.testing.assert_close(likelihood.corrected(collapsed, other), expected)
 
 
 def test_sharpening_adds_nothing_to_a_class_that_is_large_already():

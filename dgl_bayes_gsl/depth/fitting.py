@@ -1,4 +1,4 @@
-"""What ``DepthGNN.fit`` climbs, which epoch it keeps, and how it finishes."""
+"""What ``DepthGNN.fit`` climbs, what its sticks learn from, and which epoch it keeps."""
 
 import math
 from collections.abc import Iterator
@@ -8,30 +8,21 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data import Inputs, Targets
+from dgl_bayes_gsl.depth.gains import sticks_for_layers
+from dgl_bayes_gsl.depth.linear import sticks_for_diffusion
 from dgl_bayes_gsl.depth.options import Settings
 from dgl_bayes_gsl.depth.prepared import Prepared
 from dgl_bayes_gsl.inference.fit import Fit, Record
 from dgl_bayes_gsl.inference.pilot import Pilot
-from dgl_bayes_gsl.inference.steps import Step
 
 # How many standard errors of the validation score an epoch may lie below the best and be kept.
 _TOLERANCE = 0.5
-# A useful hop's stick keeps at least this mean plus the pilot's gain, up to the second number.
-_LEAST_HOLD, _MOST_HOLD = 0.6, 0.95
-# The most that the first stick keeps where hops have nothing to add.
-_IDLE = 0.02
-# What the pilot's predictions at all nodes weigh together, beside all labels.
-_LESSON_WEIGHT = 4
+# The steps of the sticks under the pilot, unless the fit has fewer epochs.
+_PILOT_STEPS = 60
 
 
 class ElboFit(Fit):
     """Adam on the ELBO of a ``DepthGNN``'s model and guide, computed without Pyro.
-
-    The ELBO has no term against weights that memorise a few labels, which any hop then only
-    blurs. So the hops that help the pilot's left-out predictions are held on. If the features
-    leave hops nothing to add they are held off, since they would still blur a rare class. If they
-    help only beside a node's own features, the first is held half on and the network also learns
-    from the pilot's predictions: left to its own, the consistency term would entrench its errors.
 
     The kept epoch is the last, or with validation labels the last that is about as good as the
     best. The very best is often an early fluke, from before the sticks have settled.
@@ -39,20 +30,13 @@ class ElboFit(Fit):
 
     _settings: Settings
     _pilot: Pilot | None = None
-    _lesson: Tensor | None = None
+    # What the sticks' KL divergence is measured from, if not from the model's own prior.
+    _prior: Any = None
 
     def __init__(self, model: Any, graph: Prepared, targets: Targets, settings: Settings) -> None:
         super().__init__(model, targets, settings, settings.n_particles)
         self._optimiser = torch.optim.Adam(model.parameters(), settings.lr)
         self._graph, self._feat, self._batching = graph, graph.feat, settings.batching
-        options, self._bounds = model.options, torch.zeros(2, 0)
-        has_own_prior = options.chosen & {"alpha", "beta"}
-        if options.beta_process and options.hop == "diffusion" and not has_own_prior:
-            self._bounds = _stick_bounds(self._make_pilot())
-            predicted = self._make_pilot().blended_predictions() if settings.consistency else None
-            if predicted is not None:
-                self._lesson = self._likelihood.beliefs_from(predicted)
-                self._bounds = torch.tensor([[_LEAST_HOLD], [1]])
 
     def keeps(self, record: Record) -> bool:
         if self._targets.validation is None:
@@ -64,11 +48,6 @@ class ElboFit(Fit):
         self._best = max(self._best, score - _TOLERANCE * error)
         return score >= self._best
 
-    def _step(self, step: Step) -> float:
-        loss = super()._step(step)
-        self._model.process.sticks.hold(self._bounds)
-        return loss
-
     def _make_pilot(self) -> Pilot:
         inputs, n_hops = Inputs(self._graph.edges, self._graph.feat), len(self._graph.layers)
         self._pilot = self._pilot or Pilot(inputs, self._targets.train, self._likelihood, n_hops)
@@ -78,18 +57,11 @@ class ElboFit(Fit):
         return self._model._sample_outputs(self._graph, ids, self._batching, seed=0)
 
     def _draws(self, ids: Tensor | None) -> Iterator[tuple[Tensor, Tensor]]:
-        network, (graph, rows) = self._model.network, self._graph.batch(ids, self._batching)
+        network, process = self._model.network, self._model.process
+        graph, rows = self._graph.batch(ids, self._batching)
         for _ in range(self._settings.n_particles):
-            masks, divergence = self._model.process.draw_masks(graph), self._model.process.kl()
-            outputs = network(graph, masks)[rows]
-            yield outputs, network.log_prior() - divergence + self._heed_pilot(ids, outputs)
-
-    def _heed_pilot(self, ids: Tensor | None, outputs: Tensor) -> Tensor | float:
-        if self._lesson is None:
-            return 0.0
-        beliefs = self._lesson if ids is None else self._lesson[ids]
-        weight = _LESSON_WEIGHT * self._settings.consistency * len(self._targets.train.ids)
-        return weight * self._likelihood.agreement(beliefs, outputs).mean()
+            outputs = network(graph, process.draw_masks(graph))[rows]
+            yield outputs, network.log_prior() - process.kl(self._prior)
 
     def _outputs(self, ids: Tensor) -> Tensor:
         network, process = self._model.network.eval(), self._model.process
@@ -102,8 +74,32 @@ class ElboFit(Fit):
         return self._validate(is_due) | {f"pi_{hop}": pi for hop, pi in enumerate(hops, start=1)}
 
 
-def _stick_bounds(pilot: Pilot) -> Tensor:
-    if pilot.needs_no_hop():
-        return torch.tensor([[0], [_IDLE]])
-    least = (_LEAST_HOLD + pilot.gains()).clamp(max=_MOST_HOLD)
-    return torch.stack([least, torch.ones_like(least)])
+class GuidedFit(ElboFit):
+    """The same, with sticks that learn from closed-form leave-one-out predictions.
+
+    A network's fit to its own labels cannot tell its depth. A perceptron memorises a few labels,
+    which a weight-free hop then only blurs, and layers with weights find a use for every hop. So
+    weight-free hops get the pilot's posterior as their prior, and a user's layers get sticks that
+    are inferred beforehand and then left alone.
+    """
+
+    def __init__(self, model: Any, graph: Prepared, targets: Targets, settings: Settings) -> None:
+        super().__init__(model, graph, targets, settings)
+        options, sticks, pilot = model.options, model.process.sticks, self._make_pilot()
+        n_steps = min(_PILOT_STEPS, settings.epochs)
+        linear = sticks_for_diffusion(pilot, self._likelihood, options, n_steps)
+        self._consistency.follow(linear.outputs[self._steps.consistent_nodes])
+        if callable(options.hop):
+            sticks.load_state_dict(sticks_for_layers(pilot, self._likelihood, options).state_dict())
+            others = [p for name, p in model.named_parameters() if ".sticks." not in name]
+            self._optimiser = torch.optim.Adam(others, settings.lr)
+        elif not options.chosen & {"alpha", "beta"}:
+            self._prior = linear.sticks.to(graph.feat.device).posterior()
+            if sticks.is_untrained:
+                sticks.load_state_dict(linear.sticks.state_dict())
+
+
+def make_fit(model: Any, graph: Prepared, targets: Targets, settings: Settings) -> ElboFit:
+    """The fit that suits the model. The paper's convolution gets the paper's ELBO."""
+    is_guided = model.options.beta_process and model.options.hop != "convolution"
+    return (GuidedFit if is_guided else ElboFit)(model, graph, targets, settings)

@@ -16,10 +16,10 @@ from dgl_bayes_gsl.curvature.node_model import eval_mode
 from dgl_bayes_gsl.data import Batching, FeatureScaler, Graph, Inputs, Sampler, list_edges
 from dgl_bayes_gsl.data.positions import with_roles
 from dgl_bayes_gsl.data.targets import Targets, as_node_ids, read_labels
-from dgl_bayes_gsl.depth.fitting import ElboFit
+from dgl_bayes_gsl.depth.fitting import make_fit
 from dgl_bayes_gsl.depth.masks import count_active_hops
 from dgl_bayes_gsl.depth.networks import make_network
-from dgl_bayes_gsl.depth.options import KernelFunction, Options, Settings
+from dgl_bayes_gsl.depth.options import KernelFunction, LayerMaker, Options, Settings
 from dgl_bayes_gsl.depth.prepared import Prepared, prepare
 from dgl_bayes_gsl.depth.process import MaskProcess
 from dgl_bayes_gsl.depth.sites import emit_params, factor, site_name
@@ -50,10 +50,13 @@ class DepthGNN(Learner[Options]):
         n_classes: The number of classes, labels or values a node.
         truncation: The most hops there can be.
         hop: ``"diffusion"`` spreads a perceptron's class scores and has no weights of its own.
-            ``"convolution"`` is the paper's Equation 1.
+            ``"convolution"`` is the paper's Equation 1. For DGL or PyG layers of your own, pass
+            a function of the width, such as ``lambda width: SAGEConv(width, width, "mean")``. A hop
+            then adds ``relu(layer(masked graph, h)) / √truncation``, and a ``sampler`` is refused.
         hidden: The hidden width.
         alpha: With ``beta``, the sticks' Beta prior (2, 1). A larger α / (α + β) favours more hops.
-        beta: Unless you set either, ``fit`` also holds on the hops that help a linear model.
+        beta: Unless you set either, ``fit`` first updates that prior with a linear model's
+            leave-one-out likelihood, if ``hop`` is ``"diffusion"``.
         temperature: The temperature of the relaxed masks.
         kernel: What makes an edge between u and v likelier to be kept: ``"rbf"``; ``"polynomial"``,
             ``(u·v)^n`` with n learned between 0 and 4; ``"linear"``, ``u·v``, which suits counts,
@@ -82,7 +85,7 @@ class DepthGNN(Learner[Options]):
         n_classes: int,
         truncation: int = 10,
         *,
-        hop: Literal["diffusion", "convolution"] = "diffusion",
+        hop: Literal["diffusion", "convolution"] | LayerMaker = "diffusion",
         hidden: int = 64,
         alpha: float | None = None,
         beta: float | None = None,
@@ -357,14 +360,17 @@ class DepthGNN(Learner[Options]):
             )
 
     @classmethod
-    def load(cls, path: FilePath, kernel: KernelFunction | None = None) -> "DepthGNN":
+    def load(
+        cls, path: FilePath, kernel: KernelFunction | None = None, hop: LayerMaker | None = None
+    ) -> "DepthGNN":
         """The saved model, on the CPU and in eval mode. No code in the file is run.
 
         Args:
             path: A file that ``save`` wrote.
             kernel: The model's kernel, if that was a function of your own.
+            hop: The function that made its layers, if they were your own.
         """
-        return cls._load(path, kernel=kernel)
+        return cls._load(path, kernel=kernel, hop=hop)
 
     def _build(self) -> None:
         self.scaler = FeatureScaler(self.options.n_inputs, is_idle=self.options.in_feats == 0)
@@ -383,10 +389,13 @@ class DepthGNN(Learner[Options]):
         return listed.undirected()
 
     def _begin(self, inputs: Inputs, targets: Targets, settings: Settings) -> Fit:
-        settings.batching.check_hops(self.options.truncation)
+        self._batching(settings.sampler, settings.batch_size)
         prepared = self._prepare(inputs)
+        if callable(self.options.hop):  # A layer that cannot be a hop is refused before any work.
+            with torch.no_grad(), eval_mode(self):
+                self.network(prepared, self.process.mean_masks(prepared))
         self.scaler.adopt(prepared.scaling)
-        return ElboFit(self, prepared, targets, settings)
+        return make_fit(self, prepared, targets, settings)
 
     def _prepare(self, inputs: Inputs) -> Prepared:
         if self.options.weighs_by_median:
@@ -446,6 +455,11 @@ class DepthGNN(Learner[Options]):
             yield self._prepared(graph, feat, edge_weight)
 
     def _batching(self, sampler: Sampler, batch_size: int | None) -> Batching:
+        if sampler is not None and callable(self.options.hop):
+            raise ValueError(
+                "A DepthGNN with layers of your own takes no sampler. Run it on the whole graph, "
+                'or use hop="diffusion" or hop="convolution".'
+            )
         batching = Batching(sampler, batch_size)
         batching.check_hops(self.options.truncation)
         return batching
@@ -469,12 +483,10 @@ class DepthGNN(Learner[Options]):
         """``(T + 1, n, C)`` predictions with the hops after 0, 1, ..., T switched off."""
         first, options = self.network.encode(graph), self.options
         total = first.new_zeros(options.truncation + 1, len(first[rows]), options.n_classes)
-        n_rows = graph.layers[-1].edges.n_dst
         for masks in self.process.posterior_masks(graph, seed):
             for depth, state in enumerate(self.network.states(graph, first, masks)):
-                total[depth] += self._predictions(
-                    graph.scaled(self.network.decode(state[:n_rows]))[rows]
-                )
+                outputs = self.network.decode(self.network.without_hops(depth, graph, state))
+                total[depth] += self._predictions(graph.scaled(outputs)[rows])
         return total / options.n_samples
 
 

@@ -1,4 +1,4 @@
-"""The two networks that the masks can drive."""
+"""The networks that the masks can drive."""
 
 from abc import ABC, abstractmethod
 from collections import deque
@@ -7,11 +7,13 @@ from functools import partial
 from typing import cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.depth.conv import MaskedConv
+from dgl_bayes_gsl.depth.layers import ResidualLayers
 from dgl_bayes_gsl.depth.masks import is_dead
-from dgl_bayes_gsl.depth.options import Options
+from dgl_bayes_gsl.depth.options import LayerMaker, Options
 from dgl_bayes_gsl.depth.prepared import Layer, Prepared
 from dgl_bayes_gsl.nn.encoder import Encoder, initial_weight
 
@@ -46,6 +48,14 @@ class Network(nn.Module, ABC):
     def decode(self, state: Tensor) -> Tensor:
         """``(N, n_classes)`` logits."""
 
+    def is_idle(self, mask: Tensor) -> bool:
+        """Whether the hop is the identity, as with the skip it is if it keeps no edge."""
+        return self.skip and is_dead(mask)
+
+    def without_hops(self, depth: int, graph: Prepared, state: Tensor) -> Tensor:
+        """The last state, from that after ``depth`` hops, with all later hops switched off."""
+        return state[: graph.layers[-1].edges.n_dst]
+
     def shown(self, state: Tensor) -> Tensor:
         """A state as ``hop_states`` gives it."""
         return state
@@ -54,8 +64,7 @@ class Network(nn.Module, ABC):
         """``state``, and then the state after the hop of each mask."""
         yield state
         for index, (layer, mask) in enumerate(zip(graph.layers, masks, strict=True)):
-            # With the skip, a hop that keeps nothing is the identity.
-            is_idle = self.skip and is_dead(mask)
+            is_idle = self.is_idle(mask)
             state = state[: layer.edges.n_dst] if is_idle else self.hop(index, layer, state, mask)
             yield state
 
@@ -153,7 +162,45 @@ class ConvolutionNetwork(Network):
         return self.head(state)
 
 
+class LayerNetwork(Network):
+    """A linear map to the hidden width, a user's layer at each hop, and a head.
+
+    Self-loops are always kept, so a layer whose hop is off still transforms each node's own state.
+    Updates are divided by the root of their number, or the states would grow too fast to train.
+    """
+
+    masks_self_loops = False
+
+    def __init__(self, options: Options, make_layer: LayerMaker) -> None:
+        super().__init__(options)
+        layers = [make_layer(options.hidden) for _ in range(options.truncation)]
+        if not isinstance(layers[0], nn.Module):
+            raise TypeError(f"hop must return a layer, not a {type(layers[0]).__name__}.")
+        self.layers, self._step = ResidualLayers(layers), options.truncation**-0.5
+
+    def encode(self, graph: Prepared) -> Tensor:
+        return self.encoder(graph.feat)[0]
+
+    def hop(self, index: int, graph: Layer, state: Tensor, mask: Tensor) -> Tensor:
+        mask = F.pad(mask.repeat(2), (0, len(state)), value=1)
+        update = self.layers.update(index, graph.listed, state, mask)
+        return state.add(update, alpha=self._step) if self.skip else update
+
+    def decode(self, state: Tensor) -> Tensor:
+        return self.head(state)
+
+    def is_idle(self, mask: Tensor) -> bool:
+        return False
+
+    def without_hops(self, depth: int, graph: Prepared, state: Tensor) -> Tensor:
+        for index, layer in enumerate(graph.layers[depth:], start=depth):
+            state = self.hop(index, layer, state, torch.zeros_like(layer.edges.weight))
+        return state
+
+
 def make_network(options: Options) -> Network:
+    if callable(options.hop):
+        return LayerNetwork(options, options.hop)
     if options.hop == "convolution":
         return ConvolutionNetwork(options)
     return TwoPathNetwork(options) if options.has_own_path else DiffusionNetwork(options)

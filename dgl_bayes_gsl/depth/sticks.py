@@ -5,6 +5,7 @@ import math
 import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
+from torch.distributions import kl_divergence
 
 from dgl_bayes_gsl.depth.options import ProcessOptions
 
@@ -22,18 +23,10 @@ class Sticks(nn.Module):
         self.raw_a = nn.Parameter(torch.full(shape, math.log(options.alpha) / options.pace))
         self.raw_b = nn.Parameter(torch.full(shape, math.log(options.beta) / options.pace))
 
-    @torch.no_grad()
-    def hold(self, bounds: Tensor) -> None:
-        """Keep the first sticks' posterior means within ``(2, n)`` lower and upper ``bounds``."""
-        a, b, options = self.raw_a[: bounds.shape[1]], self.raw_b[: bounds.shape[1]], self._options
-        log_a, log_b = (self._concentration(raw).log() for raw in (a, b))
-        odds = (log_a - log_b).clamp(*bounds.to(log_a).logit()[..., None])
-        is_held, half = odds != log_a - log_b, odds / 2
-        # Moving only one of the two would let the optimiser drive both to a limit, step by step.
-        lowest, highest = self._log_limits
-        middle = ((log_a + log_b) / 2).clamp(lowest + half.abs(), highest - half.abs())
-        for raw, held in ((a, middle + half), (b, middle - half)):
-            raw.copy_((held / options.pace).where(is_held, raw))
+    @property
+    def is_untrained(self) -> bool:
+        """Whether the posterior is still the prior."""
+        return bool(kl_divergence(self.posterior(), self.prior()).sum() < 1e-9)
 
     def prior(self) -> dist.Beta:
         ones = torch.ones_like(self.raw_a, dtype=torch.float64)
@@ -53,9 +46,7 @@ class Sticks(nn.Module):
         draws = torch._sample_dirichlet(both.expand(n_draws, *both.shape), generator)
         return draws[..., 0].to(self.raw_a.device)
 
-    @property
-    def _log_limits(self) -> tuple[float, float]:
-        return math.log(self._options.min_concentration), math.log(self._options.max_concentration)
-
     def _concentration(self, raw: Tensor) -> Tensor:
-        return (self._options.pace * raw.double()).clamp(*self._log_limits).exp()
+        options = self._options
+        limits = map(math.log, (options.min_concentration, options.max_concentration))
+        return (options.pace * raw.double()).clamp(*limits).exp()

@@ -52,7 +52,16 @@ class Consistency:
             likelihood = LIKELIHOODS[likelihood](n_outputs=1)  # One output's units broadcast.
         self._likelihood = likelihood
         self._average: Tensor | None = None
+        self._other: Tensor | None = None
         self._n_calls = 0
+
+    def follow(self, outputs: Tensor) -> None:
+        """Take another model's calibrated ``outputs`` at the same nodes as a second opinion.
+
+        Left to itself, the term entrenches whichever classes are ahead. The other model's
+        probabilities count as far as the classes' shares of the nodes differ from its own.
+        """
+        self._other = self._likelihood.beliefs(outputs)
 
     def __call__(self, logits: Tensor) -> Tensor:
         """The log factor for ``(N, C)`` logits, or for each of Pyro's vectorised particles."""
@@ -67,7 +76,7 @@ class Consistency:
         self._average = (
             probs if self._average is None else probs.lerp(self._average.to(probs), _MEMORY)
         )
-        agreement = self._agreement(self._average, logits, n_nodes)
+        agreement = self._agreement(self._average, self._other, logits, n_nodes)
         return agreement.mean(dim=-1, keepdim=agreement.ndim > 1)
 
     def of_part(self, logits: Tensor, places: Tensor, n_sampled: int, n_nodes: int) -> Tensor:
@@ -85,13 +94,18 @@ class Consistency:
         self._average = self._average.to(probs)
         earlier = self._average[places]
         self._average[places] = average = probs.where(earlier.isnan(), probs.lerp(earlier, _MEMORY))
-        return self._agreement(average, logits, n_nodes).sum() / max(n_sampled, 1)
+        other = None if self._other is None else self._other[places]
+        return self._agreement(average, other, logits, n_nodes).sum() / max(n_sampled, 1)
 
-    def _agreement(self, average: Tensor, logits: Tensor, n_nodes: int) -> Tensor:
+    def _agreement(
+        self, average: Tensor, other: Tensor | None, logits: Tensor, n_nodes: int
+    ) -> Tensor:
         """Each node's weighted reward."""
         weight = min(self._n_labelled, _NODE_WEIGHT * (n_nodes - self._n_labelled))
         weight *= self._strength * min(1, self._n_calls / self._warm_up)
         self._n_calls += 1
+        if other is not None:
+            average = self._likelihood.corrected(average, other)
         return weight * self._likelihood.agreement(average, logits)
 
     def state_dict(self) -> dict[str, Any]:

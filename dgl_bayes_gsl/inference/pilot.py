@@ -5,7 +5,7 @@ model predicts each label without it, exactly, for the cost of a few epochs.
 """
 
 from collections.abc import Iterator
-from itertools import takewhile
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -19,13 +19,8 @@ from dgl_bayes_gsl.nn.hop import degree_scale, hop
 _WIDTH = 160
 # More labels would hardly change what it says. With many outputs it takes fewer.
 _MAX_LABELS, _MAX_ENTRIES = 4096, 2**22
-# The penalties tried, beside rows of mean square length 1.
-_PENALTIES = 0.01, 0.1, 0.3, 1, 3, 10, 100
-# Further hops count as useful if they take this share off the error, by so many standard errors.
-_LEAST_SHARE, _STANDARD_ERRORS = 0.1, 2
-# And at least this much, where guessing costs about 1.
-_LEAST_GAIN = 0.04
-_LITTLE, _BLENDED_HOPS = 0.15, 2
+#: The penalties tried, beside rows of mean square length 1.
+PENALTIES = 0.01, 0.1, 0.3, 1, 3, 10, 100
 
 
 def left_out_errors(rows: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
@@ -34,7 +29,7 @@ def left_out_errors(rows: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
     # A large constant column is an intercept that the penalty hardly touches.
     left, values, _ = torch.linalg.svd(root * F.pad(rows, (0, 1), value=10), full_matrices=False)
     projected, candidates = left.T @ (root * targets), []
-    for penalty in _PENALTIES:
+    for penalty in PENALTIES:
         kept = values.square() / (values.square() + penalty)
         residuals = root * targets - (left * kept) @ projected
         candidates.append(residuals / (1 - left.square() @ kept)[:, None])
@@ -47,6 +42,8 @@ class Pilot:
     Attributes:
         train: The labels that it used.
         targets: Those, as numbers.
+        feat: Every node's features, embedded if they are wide.
+        states: Those of the labels' nodes, as ``(n_hops + 1, n, width)``, after 0, 1, ... hops.
         best: Its predictions after the best number of hops.
     """
 
@@ -54,56 +51,47 @@ class Pilot:
         self, inputs: Inputs, train: Labelled, likelihood: Likelihood, n_hops: int
     ) -> None:
         self.train = train.some(min(_MAX_LABELS, _MAX_ENTRIES // likelihood.n_outputs))
-        self.targets, weight = likelihood.as_numbers(self.train.labels).double(), self.train.weight
+        self.targets = likelihood.as_numbers(self.train.labels).double()
+        self._graph, self.feat = _normalised(inputs.graph), _embedded(inputs.feat)
+        self._likelihood = likelihood
+        states = _after_hops(self._graph, self.feat, n_hops)
+        self.states = torch.stack([state[self.train.ids] for state in states])
 
-        def loss_of(rows: Tensor) -> tuple[Tensor, Tensor]:
-            predicted = self.targets - left_out_errors(rows, self.targets, weight)
-            return weight * likelihood.squared_errors(predicted, self.targets), predicted
+    @cached_property
+    def best(self) -> Tensor:
+        targets, weight = self.targets, self.train.weight
 
-        results, self._blend = [], inputs.graph.weight.new_zeros(())
-        for hops, state in enumerate(smoothed(*inputs, n_hops)):
-            results.append(loss_of(state[self.train.ids]))
-            if hops <= _BLENDED_HOPS:
-                self._blend = self._blend + _standardised(state)
-        self._losses = [loss for loss, _ in results]
-        self._least, self.best = min(results, key=lambda result: float(result[0].mean()))
-        self._blended = loss_of(self._blend[self.train.ids])[0]
+        def loss_of(predicted: Tensor) -> float:
+            return float((weight * self._likelihood.squared_errors(predicted, targets)).mean())
 
-    def needs_no_hop(self) -> bool:
-        """Whether a node's own features leave little loss, and hops take next to none of it."""
-        own, guessing = self._losses[0].mean(), self.targets.var(dim=0, correction=0).sum()
-        return bool(own < _LITTLE * guessing and own - self._least.mean() < _LITTLE**2 * guessing)
+        candidates = (targets - left_out_errors(rows, targets, weight) for rows in self.states)
+        return min(candidates, key=loss_of)
 
-    def gains(self) -> Tensor:
-        """For each hop up to the last that clearly helps, the share of the loss still to gain."""
-        beaten = takewhile(lambda loss: _beats(self._least, loss), self._losses)
-        return self.best.new_tensor([1 - self._least.mean() / loss.mean() for loss in beaten])
-
-    def blended_predictions(self) -> Tensor | None:
-        """Every node's, from its features plus the smoothed ones, if hops help only in that way.
-
-        A whole hop drowns a node among many neighbours, who may still have much to add.
-        """
-        from sklearn.linear_model import RidgeCV
-
-        # This is one comparison and no best of many, so less evidence will do.
-        if len(self.gains()) or not _beats(self._blended, self._losses[0], n_errors=1):
-            return None
-        rows = _standardised(self._blend)
-        fitted = rows[self.train.ids], self.targets, self.train.weight
-        ridge = RidgeCV(_PENALTIES).fit(*(part.numpy(force=True) for part in fitted))
-        predictions = torch.from_numpy(ridge.predict(rows.numpy(force=True)))
-        return predictions.view(len(rows), -1).to(rows)
+    def after_hops(self, values: Tensor) -> Iterator[Tensor]:
+        """``(N, C)`` values after 0 to ``n_hops`` hops."""
+        return _after_hops(self._graph, values, len(self.states) - 1)
 
 
 def smoothed(graph: Graph, feat: Tensor, n_hops: int) -> Iterator[Tensor]:
-    if feat.shape[1] > _WIDTH:
-        embedding = Embedding(feat.shape[1], _WIDTH).to(feat.device, feat.dtype)
-        embedding.adapt(feat)
-        feat = embedding(feat)
-    yield (state := feat.to_dense())
+    """The embedded features after 0 to ``n_hops`` hops."""
+    return _after_hops(_normalised(graph), _embedded(feat), n_hops)
+
+
+def _embedded(feat: Tensor) -> Tensor:
+    if feat.shape[1] <= _WIDTH:
+        return feat.to_dense()
+    embedding = Embedding(feat.shape[1], _WIDTH).to(feat.device, feat.dtype)
+    embedding.adapt(feat)
+    return embedding(feat)
+
+
+def _normalised(graph: Graph) -> Graph:
     graph = graph.merged(symmetric=True).with_self_loops()
-    graph = graph.with_weight(graph.weight * degree_scale(graph, graph.weight))
+    return graph.with_weight(graph.weight * degree_scale(graph, graph.weight))
+
+
+def _after_hops(graph: Graph, state: Tensor, n_hops: int) -> Iterator[Tensor]:
+    yield state
     for _ in range(n_hops):
         yield (state := hop(graph, state))
 
@@ -111,9 +99,3 @@ def smoothed(graph: Graph, feat: Tensor, n_hops: int) -> Iterator[Tensor]:
 def _standardised(rows: Tensor) -> Tensor:
     rows = rows - rows.mean(dim=0)
     return rows / rows.square().sum(dim=1).mean().sqrt().clamp(min=1e-30)
-
-
-def _beats(losses: Tensor, others: Tensor, n_errors: float = _STANDARD_ERRORS) -> bool:
-    gains = others - losses
-    doubt = n_errors * gains.std(correction=0) / len(gains) ** 0.5
-    return bool(gains.mean() > doubt.maximum(_LEAST_SHARE * others.mean()).clamp(min=_LEAST_GAIN))

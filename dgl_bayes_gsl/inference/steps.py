@@ -36,6 +36,7 @@ class Steps:
 
     Attributes:
         n_sampled: The size of that sample.
+        consistent_nodes: The nodes that the term covers, in the order of their places.
         weight: What makes a step's sum an estimate of the sum over all steps.
     """
 
@@ -43,6 +44,7 @@ class Steps:
         train, _, n_nodes = targets
         self._train, self._table, self._count, self.weight = train, None, 1, 1.0
         self.n_sampled = len(train.ids) if settings.consistency > 0 else 0
+        self.consistent_nodes: Tensor | slice = slice(None)
         if size := settings.batching.size:
             table = self._list_nodes(n_nodes)
             n_processes = rank_and_size()[1] if settings.distributed else 1
@@ -67,6 +69,7 @@ class Steps:
         """A row a node: its id, its place among the labels and its place in the sample, or -1."""
         everyone = torch.randperm(n_nodes, generator=torch.Generator().manual_seed(_SAMPLE_SEED))
         ids, sample = self._train.ids, everyone[: self.n_sampled].to(self._train.ids)
+        self.consistent_nodes = sample
         nodes, places = torch.cat([ids, sample]).unique(return_inverse=True)
         table = torch.stack([nodes, *[torch.full_like(nodes, -1)] * 2], dim=1)
         for column, part in enumerate(places.split([len(ids), len(sample)]), start=1):

@@ -23,6 +23,7 @@ _PATHS = {
     "hidden *": "network.encoder.*",
     "own head": "network.own_weight",
     "output *": "network.head.*",
+    "own layers: *": "network.layers.*",
     "hop *": "network.convs.*.weight",
     "sticks *": "process.sticks.raw_*",
     "kernel *": "process.kernel.raw_*",

@@ -150,9 +150,9 @@ class Likelihood(nn.Module, ABC):
         """``(..., n, questions, answers)``: what the consistency term averages over time."""
         return outputs.unsqueeze(-2)
 
-    def beliefs_from(self, predicted: Tensor) -> Tensor:
-        """The same for a linear model's predictions of ``as_numbers``."""
-        return predicted.unsqueeze(-2)
+    def corrected(self, beliefs: Tensor, others: Tensor) -> Tensor:
+        """These beliefs, moved towards another model's as far as they seem to have collapsed."""
+        return beliefs
 
     def agreement(self, beliefs: Tensor, outputs: Tensor) -> Tensor:
         """Each node's reward for outputs that agree with these beliefs."""

@@ -16,6 +16,9 @@ _SHARPNESS = 2.0
 _MOST_LOST, _COMMON, _BALANCING_ROUNDS = 0.2, 0.4, 2
 # Beyond this many fair shares it adds nothing to an answer, or small gains would snowball.
 _LARGE = 2.0
+# The power of another model's beliefs, for each nat by which the answers' shares differ, beyond
+# what two sound models would differ by.
+_POWER_PER_NAT, _MAX_POWER, _BY_CHANCE = 25.0, 2.0, 0.01
 # An accuracy counts this many more labels, as wrong.
 _DOUBTED_LABELS = 0.5
 _CENTRING_ROUNDS = 30
@@ -41,6 +44,19 @@ class Discrete(Checkable):
 
     def beliefs(self, outputs: Tensor) -> Tensor:
         return self.log_answers(outputs).exp()
+
+    def corrected(self, beliefs: Tensor, others: Tensor) -> Tensor:
+        """Their product with a power of ``others``, which grows with the gap in answers' shares.
+
+        So a model that knows nothing, and whose beliefs are flat, changes nothing.
+        """
+        own, other = _answer_shares(beliefs), _answer_shares(others)
+        divergence = (other * (other / own).log()).sum(dim=-1, keepdim=True)
+        product = beliefs * others ** (_POWER_PER_NAT * (divergence - _BY_CHANCE)).clamp(
+            0, _MAX_POWER
+        )
+        product = product.clamp(min=torch.finfo(product.dtype).tiny)
+        return product / product.sum(dim=-1, keepdim=True)
 
     def agreement(self, beliefs: Tensor, outputs: Tensor) -> Tensor:
         sharpened = beliefs**_SHARPNESS
@@ -163,9 +179,6 @@ class Classes(Discrete):
         )
         return min(losses, key=lambda loss: float(loss.sum()))
 
-    def beliefs_from(self, predicted: Tensor) -> Tensor:
-        return self.beliefs(_unit_logits(predicted))
-
     def predict(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(dim=-1)
 
@@ -206,9 +219,6 @@ class Labels(Discrete):
     def distance(self, predicted: Tensor, other: Tensor) -> Tensor:
         return (predicted - other).abs().mean(dim=-1)
 
-    def beliefs_from(self, predicted: Tensor) -> Tensor:
-        return self.beliefs(predicted.logit(1e-3))
-
     def log_answers(self, outputs: Tensor) -> Tensor:
         return F.logsigmoid(torch.stack([-outputs, outputs], dim=-1))
 
@@ -225,6 +235,12 @@ def entropies(samples: Tensor, mean: Tensor | None = None) -> Uncertainty:
 def _unit_logits(predicted: Tensor) -> Tensor:
     centred = predicted - predicted.mean(dim=1, keepdim=True)
     return centred / centred.std().clamp(min=1e-30)
+
+
+def _answer_shares(beliefs: Tensor) -> Tensor:
+    """``(questions, answers)``: how often each answer is the likeliest, counted once more."""
+    counts = (beliefs == beliefs.amax(dim=-1, keepdim=True)).sum(dim=0).to(beliefs) + 1
+    return counts / counts.sum(dim=-1, keepdim=True)
 
 
 def _allowed_shares(shares: Tensor, before: Tensor) -> Tensor:

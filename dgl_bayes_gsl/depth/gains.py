@@ -1,0 +1,92 @@
+"""The sticks' posterior for layers that have weights, from what each hop gains in closed form.
+
+Such layers cannot judge their own depth. They fit their training labels at any depth, and once they
+have learned to share a task, held-out labels miss every one of them too. Kernel ridge regression
+can be refitted exactly at each depth and without each label, so it stands in for them.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl.data import Labelled
+from dgl_bayes_gsl.depth.options import ProcessOptions
+from dgl_bayes_gsl.depth.process import BetaBernoulli
+from dgl_bayes_gsl.depth.sticks import Sticks
+from dgl_bayes_gsl.inference.pilot import PENALTIES, Pilot
+from dgl_bayes_gsl.likelihoods import Likelihood
+
+_MAX_LABELS = 640
+# A hop costs this many times the root of the number of labels, about a standard error of its gain.
+_COST = 0.5
+# The search ends after this many hops in a row that gain less than they cost.
+_PATIENCE = 2
+_STEPS, _RATE = 100, 0.03
+# The constant kernel of an intercept that the penalty hardly touches.
+_INTERCEPT = 100.0
+
+
+def sticks_for_layers(pilot: Pilot, likelihood: Likelihood, options: ProcessOptions) -> Sticks:
+    """Maximise ``Σ_l E[π_l] (gain_l - cost) - KL``: a hop counts as far as it is on."""
+    process = BetaBernoulli(options)
+    worth, optimiser = net_gains(pilot, likelihood), torch.optim.Adam(process.parameters(), _RATE)
+    with torch.enable_grad():
+        for _ in range(_STEPS):
+            optimiser.zero_grad()
+            (process.kl() - worth @ process.mean_hop_probabilities().flatten()).backward()
+            optimiser.step()
+    return process.sticks
+
+
+def net_gains(pilot: Pilot, likelihood: Likelihood) -> Tensor:
+    """``(T,)``: what each hop takes off the least leave-one-out loss so far, less its cost.
+
+    The loss is the squared error, in units in which guessing costs 1 a label.
+    """
+    places = torch.arange(len(pilot.targets), device=pilot.targets.device)
+    rows, targets, weight = Labelled(places, pilot.targets, pilot.train.weight).some(_MAX_LABELS)
+    targets, weight = targets.cpu(), weight.cpu().double()
+    guessing = (weight @ (targets - weight @ targets / weight.sum()).square()).sum() / len(rows)
+    cost, gains = _COST * len(rows) ** 0.5, targets.new_zeros(len(pilot.states) - 1)
+    losses: list[Tensor] = []
+    for depth, kernels in enumerate(_kernels(pilot, rows)):
+        predictions = (left_out_predictions(kernel, targets, weight) for kernel in kernels)
+        errors = (weight @ likelihood.squared_errors(each, targets) for each in predictions)
+        losses.append(min(*errors, *losses))
+        if depth > 0:
+            gains[depth - 1] = (losses[-2] - losses[-1]) / guessing.clamp(min=1e-12)
+        if depth >= _PATIENCE and (gains[depth - _PATIENCE : depth] < cost).all():
+            break
+    return gains - cost
+
+
+def left_out_predictions(kernel: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
+    """Each target's kernel ridge prediction from the others, at the best penalty."""
+    root = weight.sqrt()[:, None]
+    values, vectors = torch.linalg.eigh(root * (kernel + _INTERCEPT) * root.T)
+    projected, squares, candidates = vectors.T @ (root * targets), vectors.square(), []
+    for penalty in PENALTIES:
+        inverse = 1 / (values[:, None] + penalty)
+        candidates.append(vectors @ (inverse * projected) / (squares @ inverse))
+    return targets - min(candidates, key=lambda errors: float(errors.square().sum())) / root
+
+
+def _kernels(pilot: Pilot, rows: Tensor) -> Iterator[list[Tensor]]:
+    """For each depth: of the last hop alone, of all hops side by side, and a Gaussian one of those.
+
+    A constant column, which the hops scale by degree, stands for the layers' biases.
+    """
+    total = torch.zeros(()).double()
+    constants = pilot.after_hops(pilot.feat.new_ones(len(pilot.feat), 1))
+    for state, constant in zip(pilot.states, constants, strict=True):
+        state = torch.cat([state, constant[pilot.train.ids]], dim=1)[rows].cpu().double()
+        state = state - state.mean(dim=0)
+        last = _of_unit_size(state @ state.T)
+        joined = _of_unit_size(total := total + last)
+        distances = joined.diagonal() + joined.diagonal()[:, None] - 2 * joined
+        yield [last, joined, (-distances / 2).exp()]
+
+
+def _of_unit_size(kernel: Tensor) -> Tensor:
+    return kernel / kernel.diagonal().mean().clamp(min=1e-12)

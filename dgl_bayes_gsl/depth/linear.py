@@ -1,0 +1,148 @@
+"""The sticks' posterior for hops without weights, from the pilot's leave-one-out likelihood.
+
+With every mask at its mean, the hops are ``Π_l ((1 - π_l) I + π_l Â)``. That is a mixture of the
+powers of Â, which the pilot has already applied to its features, so no step here visits an edge.
+"""
+
+import copy
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dgl_bayes_gsl.data import Labelled
+from dgl_bayes_gsl.depth.options import ProcessOptions
+from dgl_bayes_gsl.depth.process import BetaBernoulli
+from dgl_bayes_gsl.depth.sticks import Sticks
+from dgl_bayes_gsl.inference.pilot import Pilot
+from dgl_bayes_gsl.likelihoods import Likelihood
+from dgl_bayes_gsl.ops.noise import seeded
+
+# Beyond this many labels, the network's own likelihood has the larger say.
+_MAX_LABELS = 512
+# Adam's rates for the sticks, and for the penalty, the temperatures and the biases.
+_RATES = 0.025, 0.18
+# The shallow start divides the odds of each stick by this.
+_SHALLOW_ODDS = 6.0
+# Beside rows of mean square length 1. A large constant column is an intercept, hardly penalised.
+_LEAST_PENALTY, _INTERCEPT = 0.01, 3.0
+
+
+class LinearPosterior(NamedTuple):
+    """The sticks, and the linear model's calibrated ``(N, C)`` outputs at their mean."""
+
+    sticks: Sticks
+    outputs: Tensor
+
+
+class Ridge(NamedTuple):
+    """A ridge regression, and its ``(n, C)`` predictions of each target from all the others."""
+
+    slopes: Tensor
+    offset: Tensor
+    left_out: Tensor
+
+
+def ridge(
+    rows: Tensor, targets: Tensor, weight: Tensor, penalty: Tensor | float, at: Tensor | None = None
+) -> Ridge:
+    """Regress ``targets`` on standardised ``rows``, differentiably in the rows and the penalty.
+
+    With ``at``, each left-out prediction is made from its node's ``(..., n, width)`` rows there.
+    """
+    centre = rows.mean(dim=0)
+    length = _root_mean_square(rows - centre) * len(centre) ** 0.5
+
+    def design_of(rows: Tensor) -> Tensor:
+        return F.pad((rows - rows.mean(dim=-2, keepdim=True)) / length, (0, 1), value=_INTERCEPT)
+
+    design = design_of(rows)
+    weighted = design.T * weight
+    gram = weighted @ design + penalty * torch.eye(len(weighted)).to(design)
+    solved = torch.linalg.solve(gram, weighted)
+    coefficients, leverage = solved @ targets, (design * solved.T).sum(dim=1, keepdim=True)
+    errors = (targets - design @ coefficients) / (1 - leverage)
+    left_out = targets - errors
+    if at is not None:
+        asked = design_of(at)
+        left_out = asked @ coefficients - (asked * solved.T).sum(dim=-1, keepdim=True) * errors
+    slopes = coefficients[:-1] / length
+    return Ridge(slopes, _INTERCEPT * coefficients[-1] - centre @ slopes, left_out)
+
+
+def hop_shares(hop_probabilities: Tensor) -> Tensor:
+    """The ``(T + 1,)`` coefficients of the powers of Â: the chances that 0 to T hops are on."""
+    shares = hop_probabilities.new_ones(1)
+    for pi in hop_probabilities.flatten():
+        shares = torch.lerp(F.pad(shares, (0, 1)), F.pad(shares, (1, 0)), pi)
+    return shares
+
+
+@torch.enable_grad()
+def sticks_for_diffusion(
+    pilot: Pilot, likelihood: Likelihood, options: ProcessOptions, n_steps: int
+) -> LinearPosterior:
+    """Maximise the ELBO in which the pilot's leave-one-out likelihood stands for the network's.
+
+    That is the mean of two likelihoods, with slopes that are fitted after the hops and before them.
+    The first suits features that are too noisy to learn from alone. The second refuses neighbours
+    that are consistently of a wrong class, as in a poisoned graph. The result is the same on every
+    call and every process.
+    """
+    process, likelihood = BetaBernoulli(options), copy.deepcopy(likelihood).cpu().double()
+    weight, targets = pilot.train.weight.cpu().double(), pilot.targets.cpu()
+    targets, states = targets - targets.mean(dim=0), pilot.states.cpu().double()
+    some = Labelled(torch.arange(len(weight)), pilot.train.labels.cpu(), weight).some(_MAX_LABELS)
+    chosen, known = states[:, some.ids], (targets[some.ids], some.weight)
+    spread = ridge(chosen[0], *known, penalty=1.0, at=chosen).left_out
+    log_penalty, log_scales, bias = (
+        targets.new_zeros(size).requires_grad_() for size in (1, 2, targets.shape[1])
+    )
+
+    def fit(shares: Tensor, states: Tensor, targets: Tensor, weight: Tensor) -> Ridge:
+        penalty = _LEAST_PENALTY + log_penalty.exp()
+        return ridge(torch.tensordot(shares, states, 1), targets, weight, penalty)
+
+    def elbo(hop_probabilities: Tensor) -> Tensor:
+        shares = hop_shares(hop_probabilities)
+        both = fit(shares, chosen, *known).left_out, torch.tensordot(shares, spread, 1)
+        outputs = (
+            s.exp() * p / _root_mean_square(p) for s, p in zip(log_scales, both, strict=True)
+        )
+        gains = [some.log_likelihood(likelihood, each + bias) for each in outputs]
+        return torch.stack(gains).mean() - process.kl()
+
+    # No hop and many can both be optima, so start from the better side.
+    with torch.no_grad():
+        raw_b, shift = process.sticks.raw_b, math.log(_SHALLOW_ODDS) / options.pace
+        at_prior = elbo(process.mean_hop_probabilities())
+        raw_b.add_(shift)
+        if elbo(process.mean_hop_probabilities()) < at_prior:
+            raw_b.sub_(shift)
+
+    optimiser = torch.optim.Adam(process.parameters(), betas=(0.8, 0.99))
+    optimiser.add_param_group({"params": [log_penalty, log_scales, bias]})
+    with seeded(0):
+        for step in range(n_steps):
+            for group, rate in zip(optimiser.param_groups, _RATES, strict=True):
+                group["lr"] = rate * min(1, 2 * (1 - step / n_steps))
+            optimiser.zero_grad()
+            (-elbo(process.draw_hop_probabilities())).backward()
+            optimiser.step()
+
+    with torch.no_grad():
+        shares = hop_shares(process.mean_hop_probabilities())
+        model = fit(shares, states, targets, weight)
+        factor = log_scales[0].exp() / _root_mean_square(model.left_out)
+        own = pilot.feat @ (factor * model.slopes).to(pilot.feat)
+        outputs = (factor * model.offset + bias).to(own)
+        for share, state in zip(shares.tolist(), pilot.after_hops(own), strict=True):
+            outputs = outputs + share * state
+    return LinearPosterior(process.sticks.requires_grad_(False), outputs)
+
+
+def _root_mean_square(values: Tensor) -> Tensor:
+    """Never 0, where its gradient would not be finite."""
+    return (values.square().mean() + 1e-20).sqrt()

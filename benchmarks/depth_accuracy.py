@@ -1,4 +1,4 @@
-"""DepthGNN with 20 labels a class: accuracy, calibration, truncations, ablations and kernels.
+"""DepthGNN with 20 labels a class: accuracy, calibration, over-smoothing, ablations and kernels.
 
 Usage: python -m benchmarks.depth_accuracy DATA_FOLDER
 """
@@ -16,12 +16,12 @@ from benchmarks.datasets import Dataset, Split, load, per_class_split
 from benchmarks.records import Records, mean_and_error, print_table
 from dgl_bayes_gsl import DepthGNN
 from dgl_bayes_gsl.likelihoods import Classes
-from dgl_bayes_gsl.metrics import calibration_error
+from dgl_bayes_gsl.metrics import calibration_error, total_variation
 
-SEEDS = {"cora": 10, "citeseer": 10, "coauthor_cs": 3, "coauthor_physics": 3}
+SEEDS = {"cora": 5, "citeseer": 5, "pubmed": 3, "coauthor_cs": 3, "coauthor_physics": 3}
 CITATIONS = ["cora", "citeseer"]
 VARIANT_SEEDS = 3
-TRUNCATIONS = [8, 16, 32]
+TRUNCATIONS = [2, 4, 8, 16, 32]
 
 PAPER = {"hop": "convolution", "truncation": 2, "hidden": 16, "dropout": 0.5}
 PAPER |= {"feature_noise": False, "consistency": 0.0, "epochs": 200}
@@ -36,7 +36,10 @@ VARIANTS: dict[str, dict[str, Any]] = {
 VARIANTS |= {f"printed, {name}": PAPER | options for name, options in VARIANTS.items()}
 VARIANTS["no consistency"] = {"consistency": 0.0}
 # The paper's figures, in the order of SEEDS.
-PUBLISHED = {"accuracy": ["83.2", "71.5", "91.1", "93.1"], "ece": ["6.5", "14.6", "", ""]}
+PUBLISHED = {
+    "accuracy": ["83.2", "71.5", "78.5", "91.1", "93.1"],
+    "ece": ["6.5", "14.6", "5.0", "", ""],
+}
 
 
 def split_of(data: Dataset, seed: int) -> Split:
@@ -49,6 +52,11 @@ def score(probs: Tensor, data: Dataset, split: Split, suffix: str = "") -> dict[
     return {f"accuracy{suffix}": round(accuracy, 2), f"ece{suffix}": round(error, 2)}
 
 
+def variation(data: Dataset, scores: Tensor) -> float:
+    """The paper's total variation of class scores, for each node, without what all nodes share."""
+    return round(total_variation(data.graph, scores - scores.mean(dim=0)) / len(scores), 3)
+
+
 def run_depth(data: Dataset, seed: int, validates: bool = True, **options: Any) -> dict[str, float]:
     """One fit, scored as it ends and before calibration."""
     torch.manual_seed(seed)
@@ -58,6 +66,7 @@ def run_depth(data: Dataset, seed: int, validates: bool = True, **options: Any) 
     val_mask = split.val if validates else None
     model.fit(*inputs, data.labels, split.train, val_mask, progress=False, **fit_options)
     figures = score(model.predict(*inputs), data, split) | {"scope": model.scope(*inputs)}
+    figures["variation"] = variation(data, model.hop_states(*inputs)[-1])
     model.likelihood.scale.fill_(1)
     return figures | score(model.predict(*inputs), data, split, "_uncalibrated")
 
@@ -71,7 +80,8 @@ def run_gcn(data: Dataset, seed: int, depth: int = 2) -> dict[str, float]:
     likelihood, held_out = Classes(data.n_classes), data.labels[split.val]
     likelihood.calibrate(logits[None, split.val], held_out, torch.ones(len(held_out)))
     uncalibrated = score(logits.softmax(dim=1), data, split, "_uncalibrated")
-    return score(likelihood(logits).softmax(dim=1), data, split) | uncalibrated
+    figures = score(likelihood(logits).softmax(dim=1), data, split) | uncalibrated
+    return figures | {"variation": variation(data, logits)}
 
 
 def run_all(records: Records, folder: Path) -> None:
@@ -124,6 +134,8 @@ def report(records: Records) -> None:
         "`DepthGNN`'s accuracy": ("default", "accuracy"),
         "Its `scope`": ("default", "scope"),
         "The accuracy of a GCN as deep, without skips": ("GCN", "accuracy"),
+        "The total variation of `DepthGNN`'s class scores": ("default", "variation"),
+        "That of the GCN's": ("GCN", "variation"),
     }
     rows = [
         [name, *(cell("cora", f"{model} {depth}", figure) for depth in TRUNCATIONS)]

@@ -20,10 +20,15 @@ from dgl_bayes_gsl import DepthGNN
 PLANTED_DEPTHS, PLANTED_SEEDS = [0, 1, 2, 4], 10
 MOTIFS = {"BA-Shapes": dgl.data.BAShapeDataset, "Tree-Cycles": dgl.data.TreeCycleDataset}
 MOTIF_SEEDS = 3
-HOPS = ["diffusion", "convolution"]
-# The graph, the hop, the truncation and the seeds.
-CASES = [(depth, "diffusion", 16, PLANTED_SEEDS) for depth in PLANTED_DEPTHS]
-CASES += [(name, hop, 10, MOTIF_SEEDS) for name in MOTIFS for hop in HOPS]
+# The options and the epochs. DGL's own layers take ten times as long as the default hop.
+MODELS: dict[str, tuple[dict[str, Any], int | None]] = {
+    "diffusion": ({"truncation": 16}, None),
+    "SAGEConv": ({"hop": networks.sage_layer, "truncation": 4, "hidden": 32}, 150),
+}
+# The graph, the model and the seeds.
+CASES = [(depth, "diffusion", PLANTED_SEEDS) for depth in PLANTED_DEPTHS]
+CASES += [(depth, "SAGEConv", PLANTED_SEEDS) for depth in PLANTED_DEPTHS[:3]]
+CASES += [(name, hop, MOTIF_SEEDS) for name in MOTIFS for hop in MODELS]
 
 
 def planted(depth: int, n_nodes: int = 2000, degree: int = 4, n_feats: int = 8) -> Dataset:
@@ -37,20 +42,22 @@ def planted(depth: int, n_nodes: int = 2000, degree: int = 4, n_feats: int = 8) 
 
 
 def motifs(name: str, seed: int) -> Dataset:
+    """Without the features, which are constant, so that nodes are described by the graph."""
     # DGL's cache would return the graph of an earlier seed.
     with tempfile.TemporaryDirectory() as folder:
         graph = MOTIFS[name](seed=seed, raw_dir=folder, verbose=False)[0]
-    return Dataset(graph, graph.ndata["feat"], graph.ndata["label"], [])
+    return Dataset(graph, None, graph.ndata["label"], [])
 
 
-def run(name: str | int, seed: int, **options: Any) -> dict[str, Any]:
+def run(name: str | int, seed: int, hop: str) -> dict[str, Any]:
     torch.manual_seed(seed)
     np.random.seed(seed)
     dgl.seed(seed)
     data = planted(name) if isinstance(name, int) else motifs(name, seed)
     inputs, split = (data.graph, data.feat), random_split(len(data.labels), seed)
-    model = DepthGNN(data.feat.shape[1], data.n_classes, **options)
-    model.fit(*inputs, data.labels, split.train, split.val, progress=False)
+    options, epochs = MODELS[hop]
+    model = DepthGNN(0 if data.feat is None else data.feat.shape[1], data.n_classes, **options)
+    model.fit(*inputs, data.labels, split.train, epochs=epochs, calibrate=False, progress=False)
     test_labels = data.labels[split.test]
     return {
         "scope": model.scope(*inputs),
@@ -63,7 +70,7 @@ def run(name: str | int, seed: int, **options: Any) -> dict[str, Any]:
 
 def report(records: Records) -> None:
     table = []
-    for name, hop, *_ in CASES:
+    for name, hop, _ in CASES:
         runs = records.select(graph=name, hop=hop)
         scopes = " ".join(str(run["scope"]) for run in runs)
         figures = ([run[f] for run in runs] for f in ("equation_10", "accuracy", "majority"))
@@ -75,9 +82,9 @@ def report(records: Records) -> None:
 def main() -> None:
     arguments = script.start(__doc__, reads_data=False).parse_args()
     records = Records(arguments.results / "depth_scope.jsonl")
-    for name, hop, truncation, n_seeds in CASES:
+    for name, hop, n_seeds in CASES:
         for seed in range(n_seeds):
-            job = partial(run, name, seed, hop=hop, truncation=truncation)
+            job = partial(run, name, seed, hop)
             records.ensure(job, graph=name, hop=hop, seed=seed)
     report(records)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import dgl
 import torch
 import torch.nn.functional as F
-from dgl.nn import GraphConv
+from dgl.nn import GraphConv, SAGEConv
 from torch import Tensor, nn
 
 from benchmarks.datasets import Split
@@ -131,6 +131,33 @@ class ResidualGCN(nn.Module):
         for conv in self.convs:
             state = state + conv(graph, self.dropout(state)).relu()
         return self.head(state)
+
+
+class ResidualLayers(nn.Module):
+    """``h + relu(layer(graph, h))`` for ``depth`` layers, between a linear map and a head."""
+
+    def __init__(
+        self,
+        feat: Tensor,
+        n_classes: int,
+        make_layer: Callable[[int], nn.Module],
+        depth: int,
+        hidden: int,
+    ) -> None:
+        super().__init__()
+        self.input, self.head = Input(feat, hidden, dropout=0.5), nn.Linear(hidden, n_classes)
+        self.layers = nn.ModuleList(make_layer(hidden) for _ in range(depth))
+        self.dropout = nn.Dropout(0.5)
+
+    def forward(self, graph: dgl.DGLGraph, feat: Tensor) -> Tensor:
+        state = self.input().relu()
+        for layer in self.layers:
+            state = state + layer(graph, self.dropout(state)).relu()
+        return self.head(self.dropout(state))
+
+
+def sage_layer(width: int) -> SAGEConv:
+    return SAGEConv(width, width, "mean")
 
 
 def undirected_with_loops(graph: dgl.DGLGraph) -> dgl.DGLGraph:

@@ -52,6 +52,7 @@ TABLES = {
     "scored_accuracy": Table("scored_accuracy"),
     "lag_accuracy": Table("lag_accuracy"),
     "depth_accuracy": Table("depth_accuracy"),
+    "depth_layers": Table("depth_layers"),
     "depth_scope": Table("depth_scope", ()),
     "speed": Table("speed"),
     "neighbours": Table("neighbour_recall", (), keeps_log=False),

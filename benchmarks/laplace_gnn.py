@@ -4,14 +4,16 @@ python -m benchmarks.laplace_gnn DATA_DIR
 """
 
 import time
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
-from benchmarks import datasets, networks, rows, script
+from benchmarks import datasets, generated, networks, rows, script
 from benchmarks.records import Records, mean_and_error, print_table
 from benchmarks.user_networks import NETWORKS, STOPS, trained
 from dgl_bayes_gsl import LaplaceGNN
@@ -24,10 +26,14 @@ METHODS = "Plain", "LaplaceGNN", "Temperature, validation", "LaplaceGNN, validat
 
 
 def run(folder: Path, cache: Path, row: str, network: str, seed: int, stop: str) -> dict[str, Any]:
-    data = rows.load(folder, rows.ROWS[row])
+    if row in generated.ROWS:
+        data = generated.make(row, seed)
+        (split,) = data.standard_splits
+    else:
+        data = rows.load(folder, rows.ROWS[row])
+        split = rows.split_of(rows.ROWS[row], data, seed)
     graph = networks.undirected_with_loops(datasets.for_dgl(data, dense=False).graph)
     feat, labels = compress(from_scipy(data.feat).float()), data.labels
-    split = rows.split_of(rows.ROWS[row], data, seed)
     torch.manual_seed(seed)
     gnn = trained(network, graph, feat, labels, split, cache / f"{row}-{network}-{seed}.pt")[stop]
 
@@ -51,30 +57,48 @@ def run(folder: Path, cache: Path, row: str, network: str, seed: int, stop: str)
     return result
 
 
-def report(records: Records, names: list[str], stop: str) -> None:
+def report(
+    records: Records, names: Sequence[str], stop: str, kinds: Sequence[str] = tuple(NETWORKS)
+) -> None:
     """The errors are over seeds, each of which is a mean over the graphs and networks shown."""
+    runs = records.select(stop=stop)
 
-    def cell(graphs: list[str], kinds: list[str], *keys: str) -> str:
-        by_seed: dict[int, list[float]] = {}
-        for record in records.select(stop=stop):
-            if record["row"] in graphs and record["network"] in kinds:
+    def by_seed(graphs: Sequence[str], among: Sequence[str], *keys: str) -> list[float]:
+        found: dict[int, list[float]] = {}
+        for record in runs:
+            if record["row"] in graphs and record["network"] in among:
                 value: Any = record
                 for key in keys:
                     value = value[key]
-                by_seed.setdefault(record["seed"], []).append(value)
-        return mean_and_error([sum(values) / len(values) for values in by_seed.values()])
+                found.setdefault(record["seed"], []).append(value)
+        return [mean(values) for values in found.values()]
 
-    groups = {name: ([name], list(NETWORKS)) for name in names}
-    groups |= {name: (names, [name]) for name in NETWORKS} | {"Mean": (names, list(NETWORKS))}
-    lines = [[name, *(cell(*g, m, "ece") for m in METHODS)] for name, g in groups.items()]
-    lines.append(["Accuracy", *(cell(*groups["Mean"], m, "accuracy") for m in METHODS)])
-    print_table([f"Calibration error, {stop} epoch", *METHODS], lines)
-    print(f"CPU seconds a fit: {cell(*groups['Mean'], 'seconds')}")
+    def line(*group: Sequence[str]) -> list[str]:
+        columns = [*((method, "ece") for method in METHODS), ("LaplaceGNN", "accuracy")]
+        return [mean_and_error(by_seed(*group, *keys)) for keys in columns]
+
+    groups = {name: ([name], kinds) for name in names}
+    groups |= {kind: (names, [kind]) for kind in kinds if len(kinds) > 1} | {"Mean": (names, kinds)}
+    lines = [[name, *line(*group)] for name, group in groups.items()]
+    print_table([f"Calibration error, {stop} epoch", *METHODS, "Accuracy"], lines)
+    changes = {
+        f"{kind} on {name}": mean(by_seed([name], [kind], "LaplaceGNN", "ece")) - mean(plain)
+        for name in names
+        for kind in kinds
+        if (plain := by_seed([name], [kind], "Plain", "ece"))
+    }
+    if changes:
+        worst = max(changes, key=changes.__getitem__)
+        print(f"`LaplaceGNN`'s worst change to a network is {changes[worst]:+.1f}, for {worst}.")
+    print(f"CPU seconds a fit: {mean_and_error(by_seed(names, kinds, 'seconds'))}")
 
 
 def main() -> None:
     parser = script.start(__doc__)
-    parser.add_argument("--rows", nargs="+", default=list(ROWS), choices=rows.ROWS)
+    parser.add_argument(
+        "--rows", nargs="+", default=list(ROWS), choices=[*rows.ROWS, *generated.ROWS]
+    )
+    parser.add_argument("--networks", nargs="+", default=list(NETWORKS), choices=NETWORKS)
     parser.add_argument("--stop", choices=STOPS, default="last", help="the epoch that is kept")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--cache", type=Path, default=Path(__file__).parent / "cache" / "networks")
@@ -82,10 +106,10 @@ def main() -> None:
     records = Records(arguments.results / "laplace_gnn.jsonl")
     for seed in range(arguments.seeds):
         for row in arguments.rows:
-            for network in NETWORKS:
+            for network in arguments.networks:
                 case = {"row": row, "network": network, "seed": seed, "stop": arguments.stop}
                 records.ensure(partial(run, arguments.data, arguments.cache, **case), **case)
-    report(records, arguments.rows, arguments.stop)
+    report(records, arguments.rows, arguments.stop, arguments.networks)
 
 
 if __name__ == "__main__":

@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks import laplace_gnn
+from benchmarks import generated, laplace_gnn
 from benchmarks.records import RESULTS, Records
+from benchmarks.user_networks import NETWORKS
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "benchmarks.md"
@@ -32,9 +33,11 @@ class Table(NamedTuple):
     options: tuple[Any, ...] = ()
 
 
-def _calibration(rows: Sequence[str], stop: str, n_seeds: int = 3) -> Table:
-    arguments = "DATA", "--stop", stop, "--seeds", str(n_seeds), "--rows", *rows
-    return Table("laplace_gnn", arguments, options=(rows, stop))
+def _calibration(
+    rows: Sequence[str], stop: str, n_seeds: int = 3, networks: Sequence[str] = tuple(NETWORKS)
+) -> Table:
+    arguments = "DATA", "--stop", stop, "--seeds", str(n_seeds), "--networks", *networks
+    return Table("laplace_gnn", (*arguments, "--rows", *rows), options=(rows, stop, networks))
 
 
 _MORE_ROWS = "wisconsin", "actor", "minesweeper", "cora attacked 25"
@@ -46,6 +49,7 @@ TABLES = {
     "laplace_gnn": _calibration(laplace_gnn.ROWS, "last"),
     "laplace_gnn_stopped": _calibration(laplace_gnn.ROWS, "best"),
     "laplace_gnn_more": _calibration(_MORE_ROWS, "last", n_seeds=1),
+    "laplace_gnn_generated": _calibration([*generated.ROWS], "last", networks=["GraphSAGE"]),
     "uncertainty": Table("uncertainty"),
     "curvature": Table("curvature_speed", keeps_log=False),
     "layers": Table("curvature_speed", ("DATA", "--layers"), keeps_log=False),

@@ -1,14 +1,13 @@
 """Calibrated predictions and uncertainty for a network that the user has trained."""
 
-import copy
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.func import functional_call
-from torch.overrides import TorchFunctionMode
 
 from dgl_bayes_gsl.checks import as_tensor, check_count
 from dgl_bayes_gsl.curvature.id_model import IdModel
@@ -16,20 +15,25 @@ from dgl_bayes_gsl.curvature.node_model import NodeModel
 from dgl_bayes_gsl.curvature.probes import GraphProbes
 from dgl_bayes_gsl.data import Labelled, Targets, list_edges, own_weight, read_features, read_labels
 from dgl_bayes_gsl.data.targets import as_split
-from dgl_bayes_gsl.estimators.second_opinion import second_opinion
+from dgl_bayes_gsl.estimators.accuracy import Judge
+from dgl_bayes_gsl.estimators.retraining import Retraining
+from dgl_bayes_gsl.estimators.second_opinion import Opinion, second_opinion
+from dgl_bayes_gsl.inference.copies import copied
 from dgl_bayes_gsl.likelihoods.base import Uncertainty
 from dgl_bayes_gsl.likelihoods.discrete import Classes
 from dgl_bayes_gsl.ops.noise import seeded
 
 # The unlabelled nodes at which the network is judged.
 _JUDGED_NODES = 2000
-# Beside the second opinion, the network's own confidence is worth this many labels.
-_OWN_WORTH = 30
+# So many validation labels measure its accuracy with no help from the training labels.
+_ENOUGH_VALIDATION = 100
+# A copy learns logits of about this deviation, whatever factor the network's have.
+_USUAL_SPREAD = 1.0, 10.0
 _PROBES, _EVIDENCE_STEPS = 16, 50
 # A draw is the slope along this share of the way to a sampled weight: the linearised network's.
 _STEP = 1e-2
-# A node's variance is taken from so many draws. This share of the typical one is added to it.
-_DRAWS, _LEAST_VARIANCE = 32, 0.1
+# A node's variance is taken from so many draws. The floor under it is a multiple of the median.
+_DRAWS, _LEAST_FLOOR, _MOST_FLOOR = 32, 0.1, 10.0
 
 
 class _Logits(IdModel):
@@ -115,8 +119,9 @@ class LaplaceGNN:
 
     Each node gets a temperature that grows with its posterior variance, so the predicted classes
     stay the network's. ``fit`` works on a copy: ``gnn`` is left unchanged, and later changes to it
-    count from the next ``fit``. ``predict`` costs 34 forward passes in eval mode, and
-    ``uncertainty`` twice that. ``torch.save`` stores a fitted model.
+    count from the next ``fit``. With under 100 validation labels, ``fit`` may train up to five
+    further copies to learn how often the network is right. ``predict`` costs 34 forward passes in
+    eval mode, and ``uncertainty`` twice that. ``torch.save`` stores a fitted model.
 
     Args:
         gnn: A DGL or PyG network, called as ``NodeModel`` calls it. It returns logits, log
@@ -165,12 +170,23 @@ class LaplaceGNN:
         validation = None if val_ids is None else read_labels(labels, val_ids, n_nodes, likelihood)
         with seeded(0):
             judged = Targets(train, validation, n_nodes).some_unlabelled(_JUDGED_NODES)
-            accuracy = _accuracy(nodes, graph, logits, train, judged)
+        if validation is not None and len(validation.ids) >= _ENOUGH_VALIDATION:
+            right = logits[validation.ids].argmax(dim=1) == validation.labels
+            accuracy = float(right.sum() / (len(right) + 1))  # No network is certain.
+        else:
+            form = model.gives_probabilities, _usual_scale(logits)
+
+            def on_graph(twin: nn.Module) -> _Logits:
+                return _Logits(_on(twin, graph, feat, edge_weight, n_nodes), *form)
+
+            judge = Judge(logits, train, judged, _opinion(nodes, graph, logits, train, judged))
+            refit = Retraining(gnn, on_graph, train, float(judge.fitted))
+            accuracy = judge.accuracy(refit, sum(p.numel() for p in gnn.parameters()))
 
         model.scale = _scale_for(logits[judged], accuracy)
         deviations = _deviations(model, train)
         variances = model.variances(deviations)
-        floor = _LEAST_VARIANCE * float(variances[judged].median()) or 1.0
+        floor = _floor_for(model.scale) * float(variances[judged].median()) or 1.0
         moderated = logits * model.scale / (floor + variances).sqrt()
         factor = _scale_for(moderated[judged], accuracy)
         if validation is not None:
@@ -229,20 +245,10 @@ def _check_classes(labels: Tensor, ids: Tensor, logits: Tensor) -> None:
     )
 
 
-class _CopyingAnyTensor(TorchFunctionMode):
-    """torch copies neither a CSR tensor nor what a layer has kept from a forward pass."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is Tensor.__deepcopy__ and (not args[0].is_leaf or args[0].layout != torch.strided):
-            return args[0].detach().clone()
-        return func(*args, **(kwargs or {}))
-
-
 def _copied(gnn: nn.Module) -> nn.Module:
     """In eval mode, in at least float32, and with weights for the posterior to cover."""
     gnn = getattr(gnn, "_orig_mod", gnn)  # torch.compile hides how it is called.
-    with _CopyingAnyTensor():
-        twin = copy.deepcopy(gnn).eval()
+    twin = copied(gnn).eval()
     if not any(parameter.requires_grad for parameter in twin.parameters()):
         twin.requires_grad_()
     if (some := next(twin.parameters(), None)) is None:
@@ -263,8 +269,8 @@ def _are_probabilities(logits: Tensor) -> bool:
     return adds_up and bool(((logits >= 0) & (logits <= 1)).all())
 
 
-def _accuracy(nodes: NodeModel, graph: Any, logits: Tensor, train: Labelled, ids: Tensor) -> float:
-    """The network's at the unlabelled ``ids``, as far as the training labels tell."""
+def _opinion(nodes: NodeModel, graph: Any, logits: Tensor, train: Labelled, ids: Tensor) -> Opinion:
+    """A linear model's, on the edges and any features that the network gets."""
     edges = list_edges(graph, len(logits)).to(logits.device)
     edges = edges.with_weight(logits.new_ones(edges.n_edges))
     feat = nodes.feat.flatten(1) if nodes.feat.ndim > 2 else nodes.feat
@@ -273,22 +279,28 @@ def _accuracy(nodes: NodeModel, graph: Any, logits: Tensor, train: Labelled, ids
         if feat.ndim == 2
         else feat.new_zeros(len(feat), 0)
     )
-    opinion = second_opinion(edges, feat, train, ids, logits.shape[1])
-    confidence, predicted = logits[ids].softmax(dim=1).max(dim=1)
-    agreed = float(opinion.gather(1, predicted[:, None]).mean())
+    with seeded(0):
+        return second_opinion(edges, feat, train, ids, logits.shape[1])
 
-    n_labels = len(train.ids)
-    estimate = (n_labels * agreed + _OWN_WORTH * float(confidence.mean())) / (n_labels + _OWN_WORTH)
-    # A network with fewer weights than labels cannot have learnt them by heart.
-    freedom = min(1, sum(p.numel() for p in nodes.parameters()) / n_labels)
-    fitted = Classes(logits.shape[1]).score(logits[train.ids], train.labels)
-    return fitted - freedom * max(fitted - estimate, 0)
+
+def _usual_scale(logits: Tensor) -> float:
+    spread = float(logits.std(dim=1).median()) or 1.0
+    return float(np.clip(spread, *_USUAL_SPREAD)) / spread
+
+
+def _floor_for(scale: float) -> float:
+    """The floor, in median variances, at which the probit alone multiplies that node by ``scale``.
+
+    A network that needs no tempering so keeps its probabilities, except at very uncertain nodes.
+    """
+    return float(np.clip(scale**2 / max(1 - scale**2, 1e-9), _LEAST_FLOOR, _MOST_FLOOR))
 
 
 def _scale_for(logits: Tensor, accuracy: float) -> float:
     """The factor at which the mean confidence is ``accuracy``."""
-    unit = float(logits.std(dim=1).median()) or 1.0
-    return Classes(logits.shape[1]).factor_for(logits.double() / unit, accuracy) / unit
+    classes = Classes(logits.shape[1]).double()
+    classes.claim(logits[None], torch.tensor(1 - accuracy))
+    return float(classes.scale)
 
 
 def _deviations(model: _Logits, train: Labelled) -> dict[str, Tensor]:

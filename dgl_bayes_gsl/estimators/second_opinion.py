@@ -1,8 +1,10 @@
-"""How often a network is right, judged without held-out labels.
+"""A linear model's class probabilities, by which a network is judged without held-out labels.
 
 The network has seen its labels, so they cannot judge it. A linear model can predict each label
 without it, and so be calibrated on them. Its probabilities then stand in for the missing labels.
 """
+
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -18,14 +20,22 @@ _MAX_LABELS = 2048
 _UNSEEN = 1e-9
 
 
+class Opinion(NamedTuple):
+    """Class probabilities at unlabelled nodes, and logits for each of ``train`` from the others."""
+
+    probs: Tensor
+    left_out: Tensor
+    train: Labelled
+
+
 def second_opinion(
     graph: Graph, feat: Tensor, train: Labelled, ids: Tensor, n_classes: int
-) -> Tensor:
-    """Calibrated class probabilities at ``ids``, from the view that best predicts the labels."""
+) -> Opinion:
+    """Predict the nodes ``ids`` from the view that best predicts the labels."""
     train = train.some(_MAX_LABELS)
     views = _views(graph, feat, torch.cat([train.ids, ids]))
-    opinions = (_opinion(rows, train.labels, n_classes) for rows in views)
-    return min(opinions, key=lambda opinion: opinion[0])[1]
+    opinions = (_opinion(rows, train, n_classes) for rows in views)
+    return min(opinions, key=lambda opinion: float(F.cross_entropy(opinion.left_out, train.labels)))
 
 
 def _views(graph: Graph, feat: Tensor, ids: Tensor) -> list[Tensor]:
@@ -45,8 +55,9 @@ def _unit(rows: Tensor) -> Tensor:
     return rows / rows.square().sum(dim=1).mean().sqrt().clamp(min=1e-30)
 
 
-def _opinion(rows: Tensor, labels: Tensor, n_classes: int) -> tuple[float, Tensor]:
-    """The loss on left-out labels, which the first rows have, and the others' probabilities."""
+def _opinion(rows: Tensor, train: Labelled, n_classes: int) -> Opinion:
+    """The first rows are those of ``train``."""
+    labels = train.labels
     n_others = len(rows) - len(labels)
     targets = F.pad(F.one_hot(labels, n_classes).double(), (0, 0, 0, n_others))
     weight = F.pad(targets.new_ones(len(labels)), (0, n_others), value=_UNSEEN)
@@ -58,4 +69,4 @@ def _opinion(rows: Tensor, labels: Tensor, n_classes: int) -> tuple[float, Tenso
         return float(F.cross_entropy(left_out * scale / unit, labels))
 
     scale = best_scale(loss)
-    return loss(scale), (others * scale / unit).softmax(dim=1)
+    return Opinion((others * scale / unit).softmax(dim=1), left_out * scale / unit, train)

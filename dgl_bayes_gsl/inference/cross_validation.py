@@ -22,8 +22,8 @@ LEAST_LABELS = 20
 # No further copy is trained once so many labels have been held out, and none is scored on more.
 _ENOUGH_LABELS, _MOST_LABELS = 500, 4096
 _SHUFFLES = 16
-# A claim stands unless it is this many standard errors from the estimate.
-_STANDARD_ERRORS = 1.5
+#: A claim stands unless it is this many standard errors from the estimate.
+STANDARD_ERRORS = 1.5
 # A simpler model supports a claim within so many standard errors or this share of guessing's error,
 # but only within this share of what it gains on guessing.
 _NEAR_ERRORS, _NEAR_SHARE, _SHARE_OF_SKILL = 3.0, 0.07, 1 / 3
@@ -63,7 +63,7 @@ class ErrorEstimate(NamedTuple):
         This is Breiman's non-negative garrote, which has no jump where the noise ends.
         """
         gap = self.error - claim
-        share = 1 - (_STANDARD_ERRORS * self.doubt / gap).square().nan_to_num(1)
+        share = 1 - (STANDARD_ERRORS * self.doubt / gap).square().nan_to_num(1)
         return claim + gap * share.clamp(min=0)
 
 
@@ -118,6 +118,12 @@ def out_of_fold(found: list[Fold]) -> tuple[Tensor, Labelled]:
     """Join the copies' outputs for the labels that they lacked, and those labels."""
     parts = zip(*(fold.held_out for fold in found), strict=True)
     return torch.cat([fold.outputs for fold in found]), Labelled(*map(torch.cat, parts))
+
+
+def fitted_and_memorised(found: list[Fold], likelihood: Checkable) -> tuple[Tensor, Tensor]:
+    """Measure the copies' training error, and how much more they err on the labels they lacked."""
+    fitted = torch.stack([fold.fitted for fold in found]).mean(dim=0)
+    return fitted, (error_of(*out_of_fold(found), likelihood).error - fitted).clamp(min=0)
 
 
 def cross_validated(found: list[Fold], outputs: Tensor, likelihood: Checkable) -> ErrorEstimate:

@@ -14,9 +14,8 @@ from dgl_bayes_gsl.inference.copies import untrained
 from dgl_bayes_gsl.inference.cross_validation import (
     ErrorEstimate,
     Fold,
-    error_of,
+    fitted_and_memorised,
     folds,
-    out_of_fold,
 )
 from dgl_bayes_gsl.inference.options import Settings
 
@@ -43,11 +42,9 @@ class LearnerRefit:
         quick = replace(whole, epochs=epochs, lr=lr)
         found = list(folds(partial(self._outputs, quick), train, ids, likelihood))
         if found:
-            seen = torch.stack([fold.fitted for fold in found]).mean(dim=0)
-            unseen = error_of(*out_of_fold(found), likelihood).error
+            seen, memorised = fitted_and_memorised(found, likelihood)
             # Longer training adds little to copies that are mostly memorising already.
-            allowed = fitted.error + fitted.doubt + (unseen - seen).clamp(min=0) / 2
-            if seen.sum() <= allowed.sum():
+            if seen.sum() <= (fitted.error + fitted.doubt + memorised / 2).sum():
                 return found
         return list(folds(partial(self._outputs, whole), train, ids, likelihood))
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from dgl.nn import GraphConv, SGConv
 from torch import nn
-from torch_geometric.nn import GAT, GCN
+from torch_geometric.nn import GAT, GCN, GraphSAGE
 
 from dgl_bayes_gsl import LaplaceGNN
 from dgl_bayes_gsl.metrics import calibration_error
@@ -126,7 +126,9 @@ def test_the_posterior_is_the_diagonal_laplace_with_the_most_evidence(monkeypatc
 
     margins = outputs[:, 1:] - outputs[:, :1]
     variances = reference.jacobian(margins, parameters).square() @ deviations.square()
-    expected = margins / (variances + 0.1 * variances[12:].median()).sqrt()
+    scale = model._state.scale
+    floor = 10 if scale**2 > 10 / 11 else max(scale**2 / (1 - scale**2), 0.1)
+    expected = margins / (variances + floor * variances[12:].median()).sqrt()
     actual = model.predict(graph, feat)[:, 1:].logit()
     assert relative_error(actual / actual.norm(), expected / expected.norm()) < 0.1
 
@@ -200,3 +202,50 @@ def test_refusals(task):
     ]:
         with pytest.raises(ValueError, match=message):
             LaplaceGNN(network).fit(edges, feat, targets, train, val_mask)
+
+
+def trained_sage(labels_of, width, n_labels):
+    torch.manual_seed(0)
+    edges, feat = torch.randint(1000, (2, 2000)), torch.randn(1000, width)
+    labels, gnn = labels_of(edges, feat).long(), GraphSAGE(width, 24, 2, 2)
+    optimiser = torch.optim.Adam(gnn.parameters(), 0.03, weight_decay=1e-3)
+    for _ in range(100):
+        optimiser.zero_grad()
+        F.cross_entropy(gnn(feat, edges)[:n_labels], labels[:n_labels]).backward()
+        optimiser.step()
+    return gnn, edges, feat, labels
+
+
+def times_neighbours(edges, feat):
+    return feat[:, 0] * torch.zeros(len(feat)).index_add(0, edges[1], feat[edges[0], 1]) > 0
+
+
+@pytest.mark.parametrize(
+    ("labels_of", "width", "factor", "accuracy"),
+    [
+        (times_neighbours, 2, 1, 0.94),
+        (lambda _, feat: feat[:, :2].norm(dim=1) > 1.2, 3, 0.2, 0.93),
+        (lambda _, feat: torch.arange(len(feat)) % 2, 40, 1, 0.5),
+    ],
+    ids=["XOR with neighbours", "a ring, too unsure", "random labels"],
+)
+def test_confidence_meets_accuracy_where_no_linear_model_helps(labels_of, width, factor, accuracy):
+    gnn, edges, feat, labels = trained_sage(labels_of, width, 300)
+    model = LaplaceGNN(Then(gnn, lambda logits: logits * factor))
+    probs = model.fit(edges, feat, labels, range(300)).predict(edges, feat)[300:]
+    reached = float(probs.argmax(1).eq(labels[300:]).float().mean())
+    assert reached == pytest.approx(accuracy, abs=0.04)
+    assert float(probs.amax(1).mean()) == pytest.approx(reached, abs=0.04)
+
+
+def test_a_network_that_cannot_be_trained_is_judged_by_the_linear_model(task):
+    class ForPrediction(Then):
+        def forward(self, x, edge_index):
+            if self.training:
+                raise RuntimeError("It was exported for prediction.")
+            return super().forward(x, edge_index)
+
+    gnn, edges, feat, labels, train = task
+    with pytest.warns(UserWarning, match="could not be trained.*exported"):
+        model = LaplaceGNN(ForPrediction(gnn, lambda z: 9 * z)).fit(edges, feat, labels, train)
+    assert calibration_error(model.predict(edges, feat)[~train], labels[~train], 5) < 0.1

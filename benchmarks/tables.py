@@ -54,6 +54,7 @@ TABLES = {
     "curvature": Table("curvature_speed", keeps_log=False),
     "layers": Table("curvature_speed", ("DATA", "--layers"), keeps_log=False),
     "scored_accuracy": Table("scored_accuracy"),
+    "own_networks": Table("own_networks"),
     "lag_accuracy": Table("lag_accuracy"),
     "depth_accuracy": Table("depth_accuracy"),
     "depth_layers": Table("depth_layers"),

@@ -1,7 +1,4 @@
-"""Run a user's network on a graph, with weights that it takes or that reach its messages.
-
-``masked`` has ``call_masked`` and ``check_masked``, which do so for one layer under a mask.
-"""
+"""Run a user's network on a graph, with weights that it takes or that reach its messages."""
 
 import copy
 from collections.abc import Iterator

@@ -211,6 +211,10 @@ class Weighing(TorchFunctionMode):
             return None
         return _into(degree, func, degree + shortfall(degree, self.are_masks))
 
+    def _float(self, func: Any, degree: Any) -> Tensor | None:
+        """A whole degree loses nothing in float32, so a weighted one keeps its digits too."""
+        return degree if self._is_degree(degree) and degree.frac().any() else None
+
     def _power(self, func: Any, degree: Any, exponent: Any = None) -> Tensor | None:
         """A degree of 0 gives the infinity that the layer expects, but no NaN in the gradient."""
         if not (self._is_degree(degree) and isinstance(exponent, int | float) and exponent < 0):
@@ -230,6 +234,7 @@ _RULES: dict[str, Callable[..., Tensor | None]] = {
     "clamp": Weighing._clamp,
     "clamp_min": Weighing._clamp,
     "clip": Weighing._clamp,
+    "float": Weighing._float,
     "pow": Weighing._power,
     "__pow": Weighing._power,
     "rsqrt": partial(Weighing._power, exponent=-0.5),

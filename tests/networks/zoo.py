@@ -86,7 +86,7 @@ class Arma(nn.Module):
 
     def forward(self, g, feats):
         with g.local_scope():
-            norm = torch.pow(g.in_degrees().to(feats).clamp(min=1), -0.5).unsqueeze(1)
+            norm = torch.pow(g.in_degrees().float().clamp(min=1), -0.5).unsqueeze(1)
             g.ndata["h"] = feats * norm
             g.update_all(fn.copy_u("h", "m"), fn.sum("m", "h"))
             return self.spread(g.ndata.pop("h") * norm) + self.own(feats)

@@ -18,7 +18,7 @@ from benchmarks import datasets, networks, script
 from benchmarks.records import Records, mean_and_error, print_table
 from dgl_bayes_gsl import LAG
 
-WIDTH, N_SEEDS = 16, 3
+WIDTH, N_SEEDS = 64, 3
 
 
 class TwoLayers(nn.Module):
@@ -35,7 +35,6 @@ class TwoLayers(nn.Module):
 
 NETWORKS = {
     "`GraphConv`": partial(TwoLayers, GraphConv),
-    "`GraphConv`, passing `edge_weight` by hand": networks.StockGCN,
     "`SAGEConv`": partial(TwoLayers, partial(SAGEConv, aggregator_type="mean")),
     "`GATConv`": partial(TwoLayers, partial(GATConv, num_heads=1)),
 }

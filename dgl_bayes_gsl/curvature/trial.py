@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,7 @@ from dgl_bayes_gsl.curvature.id_model import each, tensors_in
 from dgl_bayes_gsl.data import Graph
 from dgl_bayes_gsl.ops.noise import seeded
 
+Module = TypeVar("Module", bound=nn.Module)
 Run = Callable[[], Any]
 
 _N_NODES, _DEGREE = 256, 8
@@ -115,7 +116,7 @@ def some_on(like: Tensor) -> Tensor:
     return (torch.arange(len(like), device=like.device) % 3 == 1).to(like).view_as(like)
 
 
-def copied(gnn: nn.Module) -> nn.Module:
+def copied(gnn: Module) -> Module:
     """A deep copy, even of a network that holds a CSR tensor or part of a forward pass."""
     with torch.inference_mode(False), _CopyingAnyTensor():
         return copy.deepcopy(gnn)

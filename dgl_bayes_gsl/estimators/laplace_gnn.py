@@ -13,12 +13,12 @@ from dgl_bayes_gsl.checks import as_tensor, check_count
 from dgl_bayes_gsl.curvature.id_model import IdModel
 from dgl_bayes_gsl.curvature.node_model import NodeModel
 from dgl_bayes_gsl.curvature.probes import GraphProbes
+from dgl_bayes_gsl.curvature.trial import copied
 from dgl_bayes_gsl.data import Labelled, Targets, list_edges, own_weight, read_features, read_labels
 from dgl_bayes_gsl.data.targets import as_split
 from dgl_bayes_gsl.estimators.accuracy import Judge
 from dgl_bayes_gsl.estimators.retraining import Retraining
 from dgl_bayes_gsl.estimators.second_opinion import Opinion, second_opinion
-from dgl_bayes_gsl.inference.copies import copied
 from dgl_bayes_gsl.likelihoods.base import Uncertainty
 from dgl_bayes_gsl.likelihoods.discrete import Classes
 from dgl_bayes_gsl.ops.noise import seeded

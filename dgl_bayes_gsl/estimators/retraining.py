@@ -9,8 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dgl_bayes_gsl.curvature.trial import copied
 from dgl_bayes_gsl.data import Labelled
-from dgl_bayes_gsl.inference.copies import copied, own_randomness, untrained
+from dgl_bayes_gsl.inference.copies import own_randomness, untrained
 from dgl_bayes_gsl.inference.fit import descend
 
 _LR, _LEAST_DECAY, _MOST_DECAY = 0.01, 5e-4, 0.02

@@ -1,32 +1,16 @@
-"""Copies of a network: as it is, or with its weights drawn anew so that it has seen no label."""
+"""A copy of a network with its weights drawn anew, so that it has seen no label."""
 
-import copy
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
+from dgl_bayes_gsl.curvature.trial import copied
 from dgl_bayes_gsl.ops.noise import seeded
 
 Module = TypeVar("Module", bound=nn.Module)
-
-
-class _CopyingAnyTensor(TorchFunctionMode):
-    """torch copies neither a CSR tensor nor what a layer has kept from a forward pass."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is Tensor.__deepcopy__ and (not args[0].is_leaf or args[0].layout != torch.strided):
-            return args[0].detach().clone()
-        return func(*args, **(kwargs or {}))
-
-
-def copied(module: Module) -> Module:
-    """Return a deep copy, whatever tensors the module holds."""
-    with _CopyingAnyTensor():
-        return copy.deepcopy(module)
 
 
 @torch.no_grad()

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from dgl_bayes_gsl.structure.network import Network, layer_norms_frozen
 from dgl_bayes_gsl.structure.objective import Objective
 from dgl_bayes_gsl.structure.options import Settings
 from dgl_bayes_gsl.structure.posterior import draw_outputs
+from dgl_bayes_gsl.structure.prior import prior_factor
 
 _CALIBRATION_SAMPLES, _PILOT_HOPS = 16, 4
 
@@ -30,10 +32,6 @@ class Bilevel(Fit):
     ) -> None:
         super().__init__(model, targets, settings)
         options, n_labels = model.options, len(targets.train.ids)
-        decay = settings.weight_decay
-        if decay is None:  # Beside the mean loss, this is the evidence's own prior.
-            decay = options.prior_precision / n_labels
-        self._optimiser = torch.optim.Adam(model.gnn.parameters(), settings.lr, weight_decay=decay)
         self._given, self._name, self._unit = given, options.objective, 1 / n_labels
         self._feat = given.feat
         self.shown = "loss", self._name, "edges_added", "edges_removed"
@@ -47,10 +45,17 @@ class Bilevel(Fit):
             )
         self._edges = model.structure.eval().begin(given, settings)
         self._network = Network(model.gnn, self._edges.current()[0].feat, route, settings.batching)
+        self._adopt_edges()
+        if options.fits_prior_to_features:
+            factor = prior_factor(self._nodes, targets.train.ids)
+            options = replace(options, prior_precision=options.prior_precision * factor)
+        decay = settings.weight_decay
+        if decay is None:  # Beside the mean loss, this is the evidence's own prior.
+            decay = options.prior_precision / n_labels
+        self._optimiser = torch.optim.Adam(model.gnn.parameters(), settings.lr, weight_decay=decay)
         self._objective = Objective(
             self._network, self._likelihood, targets.train, options, settings.distributed
         )
-        self._adopt_edges()
         with layer_norms_frozen(model.gnn):
             self._objective.rehearse(self._graph)
 

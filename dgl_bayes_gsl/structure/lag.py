@@ -76,6 +76,7 @@ class LAG(Learner[Options]):
         k: Binary: the nearest neighbours a node starts with when there is no graph (3).
         objective: ``"evidence"``, or ``"likelihood"`` for the ablation that uses no curvature.
         prior_precision: As in ``log_evidence`` (0.1, 1; for regression 3), like the three below.
+            Around your own classifier, the 0.1 rises with the size of the features.
         hessian_structure: The structure of the curvature.
         backend: ``GraphGGN``; but ``curvature.GraphProbes`` under ``"diag"``, for scored edges or
             over 32 classes.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from torch import nn
 
@@ -54,6 +54,8 @@ _SCORED_MEASURE_EVERY = 10
 class Options(options.Options):
     """``LAG`` explains the arguments. Those of the other kind of edges are 0 or False."""
 
+    earlier: ClassVar = options.Options.earlier | {"has_relative_prior": False}
+
     edges: str
     gnn: nn.Module | None = None
     scorer: nn.Module | None = None
@@ -86,6 +88,8 @@ class Options(options.Options):
     # A diagonal posterior ignores that the weights' errors cancel, and so overstates the outputs'.
     # Draws are scaled by this one factor, chosen on validation labels.
     cooling: float = 0.18
+    # Whether the default prior of a user's network follows the size of its features.
+    has_relative_prior: bool = True
     # Only models of format 1 differ in these.
     scales_for_gcn: bool = True
     embeds_for_any_metric: bool = False
@@ -134,6 +138,13 @@ class Options(options.Options):
         derived = {"edges": [*_OPTIONS, "backend"], "hessian_structure": ["backend"]}
         foreign = {name for choice in made_once & derived.keys() for name in derived[choice]}
         return {name: value for name, value in defaults.items() if name not in foreign}
+
+    @property
+    def fits_prior_to_features(self) -> bool:
+        """The built-in networks scale their features, and the other defaults are firm already."""
+        is_weak = self.edges == "scored" and self.likelihood != "regression"
+        is_default = "prior_precision" not in self.chosen
+        return self.has_relative_prior and self.gnn is not None and is_weak and is_default
 
     @property
     def has_own_backend(self) -> bool:

@@ -45,6 +45,13 @@ def test_learn_structure_repairs_the_digits(run):
     assert min(numbers("added:", printed) + numbers("removed:", printed)) > 0
 
 
+def test_an_unchanged_network_gets_a_graph_and_a_depth(run):
+    _, printed = run("own_network.py")
+    given, learned, deep = numbers("accuracy", printed)
+    assert min(learned, deep) > given
+    assert 1 <= numbers("scope", printed)[0] < 4
+
+
 def write_npz(folder, labels=None, n_feats=3):
     feat = scipy.sparse.csr_matrix(np.eye(3, n_feats, dtype="float32")[np.arange(12) % 3])
     masks = {

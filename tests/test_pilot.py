@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from dgl_bayes_gsl.data import Inputs, Labelled, read_graph
+from dgl_bayes_gsl.depth import Consistency
 from dgl_bayes_gsl.depth.gains import left_out_predictions, sticks_for_layers
 from dgl_bayes_gsl.depth.linear import hop_shares, ridge, sticks_for_diffusion
 from dgl_bayes_gsl.depth.options import ProcessOptions
@@ -116,17 +117,24 @@ def test_among_many_neighbours_the_pilot_takes_part_of_a_hop():
     assert (outputs[120:].argmax(dim=1) == labels[120:]).float().mean() > by_own_features
 
 
-def test_a_second_opinion_counts_as_far_as_the_class_shares_differ():
+def test_a_second_opinion_counts_once_the_class_shares_have_differed():
     torch.manual_seed(0)
-    logits, likelihood = torch.randn(600, 3).double(), Classes(3)
-    other = likelihood.beliefs(logits)
-    shuffled, collapsed = other.roll(1, dims=0), likelihood.beliefs(logits + torch.eye(3)[0])
-    torch.testing.assert_close(likelihood.corrected(shuffled, other), shuffled)
-    torch.testing.assert_close(likelihood.corrected(collapsed, 0 * other + 1 / 3), collapsed)
-    own, wanted = ((b[:, 0].argmax(1).bincount().double() + 1) / 603 for b in (collapsed, other))
-    product = collapsed * other ** (25 * (wanted @ (wanted / own).log() - 0.01)).clamp(max=2)
-    expected = product / product.sum(dim=-1, keepdim=True)
-    torch.testing.assert_close(likelihood.corrected(collapsed, other), expected)
+    other = torch.randn(600, 3).double()
+    sound, collapsed = other.roll(1, dims=0), other + 2 * torch.eye(3)[0]
+
+    def rewards(followed, *calls):
+        term = Consistency(10, warm_up=1)
+        if followed is not None:
+            term.follow(followed)
+        return torch.stack([term(logits) for logits in calls])
+
+    torch.testing.assert_close(rewards(other, sound, sound), rewards(None, sound, sound))
+    torch.testing.assert_close(
+        rewards(0 * other, collapsed, collapsed), rewards(None, collapsed, collapsed)
+    )
+    # Long after the collapse, the beliefs are still the product of the two models'.
+    expected = 10 * Classes(3).agreement((sound + other).softmax(dim=1)[:, None], sound).mean()
+    torch.testing.assert_close(rewards(other, collapsed, *[sound] * 200)[-1], expected)
 
 
 def test_sharpening_adds_nothing_to_a_class_that_is_large_already():

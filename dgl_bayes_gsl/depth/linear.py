@@ -26,6 +26,9 @@ _MAX_LABELS = 512
 _RATES = 0.025, 0.18
 # The shallow start divides the odds of each stick by this.
 _SHALLOW_ODDS = 6.0
+# What a hop costs, in nats, as a parameter does in Akaike's criterion. The likelihood is nearly
+# flat beyond the depth that is needed.
+_COST = 1.0
 # Beside rows of mean square length 1. A large constant column is an intercept, hardly penalised.
 _LEAST_PENALTY, _INTERCEPT = 0.01, 3.0
 
@@ -112,7 +115,7 @@ def sticks_for_diffusion(
             s.exp() * p / _root_mean_square(p) for s, p in zip(log_scales, both, strict=True)
         )
         gains = [some.log_likelihood(likelihood, each + bias) for each in outputs]
-        return torch.stack(gains).mean() - process.kl()
+        return torch.stack(gains).mean() - _COST * hop_probabilities.sum() - process.kl()
 
     # No hop and many can both be optima, so start from the better side.
     with torch.no_grad():

@@ -68,7 +68,7 @@ class Options(ProcessOptions, options.Options):
 
     # Unbounded, a kernel learns to put all its mass on a few edges. That switches the graph off
     # while π stays high, and π then says nothing about depth.
-    max_gamma: float = 0.15
+    max_gamma: float = 0.3
     max_degree: float = 4.0
     # Keeps rounding errors from passing for differences when all edges are alike.
     min_spread: float = 0.1

@@ -12,6 +12,11 @@ from dgl_bayes_gsl.likelihoods import LIKELIHOODS, Likelihood
 _MEMORY = 0.9
 # The most that one unlabelled node weighs against one label, before ``strength``.
 _NODE_WEIGHT = 0.05
+# Two sound models' shares of the classes differ by up to the first number of nats. At the second,
+# the other model counts in full.
+_SOUND, _COLLAPSED = 0.03, 0.05
+# Shares are counted among this many nodes.
+_COUNTED = 4096
 
 
 class Consistency:
@@ -53,13 +58,13 @@ class Consistency:
         self._likelihood = likelihood
         self._average: Tensor | None = None
         self._other: Tensor | None = None
-        self._n_calls = 0
+        self._power, self._n_calls = torch.zeros(()), 0
 
     def follow(self, outputs: Tensor) -> None:
         """Take another model's calibrated ``outputs`` at the same nodes as a second opinion.
 
         Left to itself, the term entrenches whichever classes are ahead. The other model's
-        probabilities count as far as the classes' shares of the nodes differ from its own.
+        probabilities count as far as the classes' shares of the nodes have differed from its own.
         """
         self._other = self._likelihood.beliefs(outputs)
 
@@ -105,12 +110,28 @@ class Consistency:
         weight *= self._strength * min(1, self._n_calls / self._warm_up)
         self._n_calls += 1
         if other is not None:
-            average = self._likelihood.corrected(average, other)
+            average = self._likelihood.combined(average, other, self._other_power())
         return weight * self._likelihood.agreement(average, logits)
 
+    def _other_power(self) -> Tensor:
+        """It stops falling halfway through the warm-up, since a corrected model looks sound."""
+        assert self._average is not None
+        assert self._other is not None
+        step = 1 + len(self._other) // _COUNTED
+        average, other = self._average[::step], self._other[::step]
+        # Mini-batches have yet to visit some nodes.
+        divergence = self._likelihood.share_divergence(
+            average.where(~average.isnan(), other), other
+        )
+        power = ((divergence - _SOUND) / (_COLLAPSED - _SOUND)).clamp(0, 1)
+        if 2 * self._n_calls > self._warm_up:
+            power = self._power = power.maximum(self._power.to(power))
+        return power
+
     def state_dict(self) -> dict[str, Any]:
-        """The running average and the number of calls, for a checkpoint."""
-        return {"average": self._average, "n_calls": self._n_calls}
+        """What the calls so far have left, for a checkpoint."""
+        return {"average": self._average, "n_calls": self._n_calls, "power": self._power}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._average, self._n_calls = state["average"], state["n_calls"]
+        self._power = state.get("power", self._power)  # Older checkpoints have none.

@@ -150,8 +150,12 @@ class Likelihood(nn.Module, ABC):
         """``(..., n, questions, answers)``: what the consistency term averages over time."""
         return outputs.unsqueeze(-2)
 
-    def corrected(self, beliefs: Tensor, others: Tensor) -> Tensor:
-        """These beliefs, moved towards another model's as far as they seem to have collapsed."""
+    def share_divergence(self, beliefs: Tensor, others: Tensor) -> Tensor:
+        """``(questions, 1)``: the KL divergence between how often two models give each answer."""
+        return beliefs.new_zeros(1, 1)
+
+    def combined(self, beliefs: Tensor, others: Tensor, power: Tensor) -> Tensor:
+        """These beliefs with another model's, which count ``power`` times for each question."""
         return beliefs
 
     def agreement(self, beliefs: Tensor, outputs: Tensor) -> Tensor:

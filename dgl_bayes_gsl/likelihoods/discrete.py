@@ -16,9 +16,6 @@ _SHARPNESS = 2.0
 _MOST_LOST, _COMMON, _BALANCING_ROUNDS = 0.2, 0.4, 2
 # Beyond this many fair shares it adds nothing to an answer, or small gains would snowball.
 _LARGE = 2.0
-# The power of another model's beliefs, for each nat by which the answers' shares differ, beyond
-# what two sound models would differ by.
-_POWER_PER_NAT, _MAX_POWER, _BY_CHANCE = 25.0, 2.0, 0.01
 # An accuracy counts this many more labels, as wrong.
 _DOUBTED_LABELS = 0.5
 _CENTRING_ROUNDS = 30
@@ -45,17 +42,13 @@ class Discrete(Checkable):
     def beliefs(self, outputs: Tensor) -> Tensor:
         return self.log_answers(outputs).exp()
 
-    def corrected(self, beliefs: Tensor, others: Tensor) -> Tensor:
-        """Their product with a power of ``others``, which grows with the gap in answers' shares.
-
-        So a model that knows nothing, and whose beliefs are flat, changes nothing.
-        """
+    def share_divergence(self, beliefs: Tensor, others: Tensor) -> Tensor:
         own, other = _answer_shares(beliefs), _answer_shares(others)
-        divergence = (other * (other / own).log()).sum(dim=-1, keepdim=True)
-        product = beliefs * others ** (_POWER_PER_NAT * (divergence - _BY_CHANCE)).clamp(
-            0, _MAX_POWER
-        )
-        product = product.clamp(min=torch.finfo(product.dtype).tiny)
+        return (other * (other / own).log()).sum(dim=-1, keepdim=True)
+
+    def combined(self, beliefs: Tensor, others: Tensor, power: Tensor) -> Tensor:
+        """Their product, so that a model that knows nothing changes nothing."""
+        product = (beliefs * others**power).clamp(min=torch.finfo(beliefs.dtype).tiny)
         return product / product.sum(dim=-1, keepdim=True)
 
     def agreement(self, beliefs: Tensor, outputs: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ def test_scope_is_the_planted_depth_and_carries_over_to_a_new_graph(depth):
 def test_the_first_hop_probability_follows_the_evidence():
     """More labels of the same kind make it surer, and its interval narrower."""
     problem, found = planted(1), []
-    for n_labels in (12, 60, 280):
+    for n_labels in (12, 30, 280):
         model = fitted(problem._replace(train=torch.arange(n_labels)), epochs=60, truncation=2)
         found.append([model.hop_probabilities()[0], *(end[0] for end in model.hop_intervals())])
     means, lower, upper = torch.tensor(found).T

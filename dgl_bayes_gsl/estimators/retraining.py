@@ -20,6 +20,9 @@ _LEAST_EPOCHS, _MOST_EPOCHS, _CHECK_EVERY = 15, 500, 5
 TOLERANCE = 0.02
 # And its penalised loss at most this many times the network's.
 _LOSS_RATIO = 1.15
+# A weak decay takes long to get there and adds little, so a copy that fits gets this multiple of
+# the epochs that it needed.
+_PATIENCE = 3
 # The passes that average out the network's dropout.
 _PASSES = 4
 
@@ -43,14 +46,17 @@ class Retraining:
     def __call__(self, train: Labelled, ids: Tensor) -> Tensor:
         model, (decay, goal) = self.on_graph(untrained(self.gnn, self.gnn.parameters())), self._aim
         optimiser = torch.optim.Adam(model.parameters(), _LR, weight_decay=decay)
+        last = _MOST_EPOCHS
         for epoch in range(_CHECK_EVERY, _MOST_EPOCHS + 1, _CHECK_EVERY):
             with torch.enable_grad():
                 loss = mean(descend(optimiser, _loss(model, train)) for _ in range(_CHECK_EVERY))
-            model.eval()
-            if epoch >= _LEAST_EPOCHS and loss + decay * _squares(model) / 2 <= goal:
-                error = (model(train.ids).argmax(dim=1) != train.labels).double().mean()
-                if error <= self.training_error + TOLERANCE:
-                    break
+            error = (model.eval()(train.ids).argmax(dim=1) != train.labels).double().mean()
+            fits = bool(error <= self.training_error + TOLERANCE)
+            if fits and decay < 2 * _LEAST_DECAY:
+                last = min(last, _PATIENCE * epoch)
+            is_done = fits and loss + decay * _squares(model) / 2 <= goal
+            if epoch >= _LEAST_EPOCHS and (is_done or epoch >= last):
+                break
         return model(ids)
 
     @cached_property

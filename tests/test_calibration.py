@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch
 from torch import nn
-from torch_geometric.nn import GraphConv
+from torch_geometric.nn import GraphConv, SAGEConv
 
 from dgl_bayes_gsl import LAG, DepthGNN
 from dgl_bayes_gsl.data import Labelled
@@ -13,6 +13,7 @@ from dgl_bayes_gsl.inference.copies import untrained
 from dgl_bayes_gsl.inference.cross_validation import ErrorEstimate, folds
 from dgl_bayes_gsl.inference.refit import LearnerRefit
 from dgl_bayes_gsl.likelihoods import Classes
+from tests.processes import on_two_processes
 
 N = 900
 
@@ -29,8 +30,9 @@ class Sums(nn.Module):
 
 
 LEARNERS = {
-    "LAG": LAG,
+    "LAG": partial(LAG, hops=1),
     "DepthGNN": partial(DepthGNN, truncation=2, n_samples=8),
+    "own hops": partial(DepthGNN, truncation=1, n_samples=8, hop=lambda n: SAGEConv(n, n)),
     "own": lambda *sizes, **options: LAG(*sizes, gnn=Sums(*sizes), **options),
 }
 
@@ -56,17 +58,26 @@ def confidence_and_accuracy(probs, labels):
     return float(probs.amax(dim=1).mean()), float(probs.argmax(dim=1).eq(labels).float().mean())
 
 
-@pytest.mark.parametrize(
-    ("learner", "settings"),
-    [("LAG", {}), ("DepthGNN", {}), ("own", {}), ("LAG", {"sampler": [2] * 4, "epochs": 30})],
-    ids=str,
-)
-def test_a_learner_is_unsure_of_random_labels(learner, settings):
+def on_random_labels(learner, **settings):
+    """The mean confidence, where a quarter is right."""
     edges, feat = noise(40)
     labels = torch.arange(N) % 4  # Neither the features nor the edges know a node's row.
     model = fitted(LEARNERS[learner](40, 4), edges, feat, labels, 160, **settings)
-    confidence = float(model.predict(edges, feat)[160:].amax(dim=1).mean())
-    assert confidence == pytest.approx(1 / 4, abs=0.07)
+    return float(model.predict(edges, feat)[160:].amax(dim=1).mean())
+
+
+@pytest.mark.parametrize("learner", ["DepthGNN", "own hops", "own"])
+def test_a_learner_is_unsure_of_random_labels(learner):
+    assert on_random_labels(learner, epochs=25) == pytest.approx(1 / 4, abs=0.07)
+
+
+def in_batches_together(_):
+    return on_random_labels("LAG", sampler=[2], distributed=True, epochs=20, cut_off=0)
+
+
+def test_two_processes_that_sample_end_equally_unsure_of_random_labels(tmp_path):
+    first, second = on_two_processes(in_batches_together, tmp_path)
+    assert first == second == pytest.approx(1 / 4, abs=0.07)
 
 
 def test_a_learner_that_memorised_flipped_labels_is_as_sure_as_it_is_right():
@@ -96,7 +107,7 @@ def test_a_learner_is_unsure_of_several_random_labels_a_node():
     assert float(probs.maximum(1 - probs).mean()) == pytest.approx(1 / 2, abs=0.06)
 
 
-@pytest.mark.parametrize(("learner", "width", "signal"), [("DepthGNN", 4, 5), ("LAG", 40, 0)])
+@pytest.mark.parametrize(("learner", "width", "signal"), [("own", 4, 5), ("LAG", 40, 0)])
 def test_a_regressions_deviation_is_that_of_its_errors(learner, width, signal):
     edges, feat = noise(width)
     values = signal * feat[:, :1].tanh() * feat[:, 1:2].tanh() + 0.3 * torch.randn(N, 1)

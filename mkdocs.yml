@@ -37,6 +37,7 @@ nav:
       - labels.md
       - networks.md
       - laplace.md
+      - calibration.md
       - depth.md
       - scale.md
       - saving.md

@@ -13,7 +13,7 @@ from benchmarks.datasets import Dataset, load
 from benchmarks.records import Records, mean_and_error, print_table
 from dgl_bayes_gsl import DepthGNN
 
-SEEDS = {"cora": 3, "citeseer": 3, "pubmed": 2}
+SEEDS = {"cora": 2, "citeseer": 2, "pubmed": 1}
 DEPTH, HIDDEN, EPOCHS = 4, 32, 150
 
 

@@ -40,7 +40,7 @@ def sticks_for_layers(pilot: Pilot, likelihood: Likelihood, options: ProcessOpti
 
 
 def net_gains(pilot: Pilot, likelihood: Likelihood) -> Tensor:
-    """``(T,)``: what each hop takes off the least leave-one-out loss so far, less its cost.
+    """``(T,)``: what each hop takes off the best kernel's leave-one-out loss, less its cost.
 
     The loss is the squared error, in units in which guessing costs 1 a label.
     """
@@ -53,7 +53,7 @@ def net_gains(pilot: Pilot, likelihood: Likelihood) -> Tensor:
     for depth, kernels in enumerate(_kernels(pilot, rows)):
         predictions = (left_out_predictions(kernel, targets, weight) for kernel in kernels)
         errors = (weight @ likelihood.squared_errors(each, targets) for each in predictions)
-        losses.append(min(*errors, *losses))
+        losses.append(min(errors))
         if depth > 0:
             gains[depth - 1] = (losses[-2] - losses[-1]) / guessing.clamp(min=1e-12)
         if depth >= _PATIENCE and (gains[depth - _PATIENCE : depth] < cost).all():

@@ -149,7 +149,7 @@ def test_depth_gnn_applies_the_layers_to_the_undirected_graph_with_loops():
 def test_scope_is_the_planted_depth(depth):
     torch.manual_seed(0)
     problem = planted(depth, n_nodes=600)
-    model = DepthGNN(4, 2, 3, hop=SAGE, hidden=16, n_samples=8)
+    model = DepthGNN(4, 2, 3, hop=SAGE, hidden=16, dropout=0.2, n_samples=8)
     model.fit(*problem, epochs=50, lr=0.03, calibrate=False, progress=False)
     assert model.scope(*problem[:2]) == depth
     right = model.predict(*problem[:2]).argmax(dim=1) == problem.labels

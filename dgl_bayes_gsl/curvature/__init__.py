@@ -5,9 +5,9 @@ From the user inwards:
 - The fronts: ``backends`` and ``predictive`` for laplace-torch, ``evidence``, and ``extensions``.
 - From a network, loader and labels to samples: ``id_model``, ``node_model``, ``link_model``,
   ``graph_model``, ``callers``, ``loader``, ``targets`` and ``hooks``.
-- Running a user's network: ``signature`` reads what it takes, ``presenting`` makes that graph, and
-  ``calling``, ``typed_calling`` and ``masked`` run it. ``trial`` and ``weighing_trial`` check on a
-  copy that edge weights reach it.
+- Running a user's network: ``signature`` reads what it takes, ``stored_graph`` finds what it keeps,
+  ``presenting`` makes its graph, and ``calling``, ``typed_calling`` and ``masked`` run it.
+  ``trial`` and ``weighing_trial`` check on a copy that edge weights reach it.
 - ``batch_sum`` adds up batches and processes differentiably, and ``cost`` knows sizes beforehand.
 - ``roots`` and ``loss_roots`` decide between the GGN, its estimate and the Fisher.
 - ``engine`` sums each structure over chunks of nodes, within a ``budget``.

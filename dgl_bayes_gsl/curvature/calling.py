@@ -10,8 +10,9 @@ import scipy
 import torch
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.curvature.presenting import present
-from dgl_bayes_gsl.curvature.signature import Signature, graph_layers, signature_of, stored_graphs
+from dgl_bayes_gsl.curvature.presenting import own_matrix, present
+from dgl_bayes_gsl.curvature.signature import Signature, graph_layers, signature_of
+from dgl_bayes_gsl.curvature.stored_graph import StoredGraph, stored_graph
 from dgl_bayes_gsl.data import Graph, adapter
 from dgl_bayes_gsl.data.adapters import library_of
 from dgl_bayes_gsl.weighing.layers import changed, weighing
@@ -31,12 +32,14 @@ class Call:
     """A network's way of being called, and all that it gets beside features and weights.
 
     Attributes:
-        graph: In the form that it takes. None leaves it the graph that it stores.
+        graph: In the form that it takes.
         named: Its further arguments, such as the edges' types.
         weighs: Whether weights act on its messages, rather than being handed to it.
         are_masks: Whether such weights are chances that the edges are there.
         is_transposed: Whether an adjacency has a row for each destination, so that it multiplies
             the nodes' states. A SciPy matrix is passed as it is.
+        stored: What ``graph`` replaces in the network during a call.
+        matrix: The user's sparse ``adj_t``, which it gets unless there are other weights.
     """
 
     signature: Signature | None
@@ -45,6 +48,8 @@ class Call:
     weighs: bool = False
     are_masks: bool = False
     is_transposed: bool = True
+    stored: StoredGraph | None = None
+    matrix: Tensor | None = None
 
     @classmethod
     def of(cls, gnn: nn.Module, graph: Any, edges: Graph, is_sampled: bool = False) -> "Call":
@@ -52,9 +57,17 @@ class Call:
         if takes_edges(gnn):  # The weights come with each call.
             return cls(None, edges.with_weight(edges.weight.detach()))
         signature = signature_of(gnn)
-        given = present(gnn, signature, graph, edges, is_sampled)
+        stores = signature.form == "stored"
+        stored = stored_graph(gnn, edges.origin, edges.n_nodes) if stores else None
         is_as_given = scipy.sparse.issparse(edges.origin) and signature.adjacency != "adj_t"
-        return cls(signature, *given, is_transposed=not is_as_given)
+        is_of_pyg = signature.form == "edge_index" and signature.library == "torch_geometric"
+        return cls(
+            signature,
+            *present(gnn, signature, graph, edges, stored, is_sampled),
+            is_transposed=not is_as_given,
+            stored=stored,
+            matrix=own_matrix(graph) if is_of_pyg else None,
+        )
 
     @property
     def takes_own_weights(self) -> bool:
@@ -62,7 +75,7 @@ class Call:
         if (signature := self.signature) is None:
             return True
         is_alone = signature.order == ("graph",) and signature.form == "graph"
-        return bool(signature.weight or signature.adjacency or is_alone)
+        return self.matrix is None and bool(signature.weight or signature.adjacency or is_alone)
 
     def __call__(
         self, gnn: nn.Module, feat: Tensor, weight: Any, blocks: list[Any] | None = None
@@ -72,7 +85,7 @@ class Call:
             return gnn(_weighted(self.graph.to(feat.device), blocks, weight), feat)
         try:
             return self._run(self.signature, gnn, feat, weight, blocks)
-        except (AttributeError, TypeError) as error:
+        except (AttributeError, TypeError, RuntimeError, IndexError) as error:
             arguments = [self.signature.form if a == "graph" else a for a in self.signature.order]
             error.add_note(
                 f"gnn was called as gnn({', '.join([*arguments, *self.named])}), going by the "
@@ -96,7 +109,7 @@ class Call:
         handed, counts = weights, [None] * len(graphs)
         if self.weighs:  # A network that insists on weights gets some that change nothing.
             handed, counts = [_ones(graph, like) for graph in graphs], weights
-        if signature.weight_keyword is None:
+        if signature.weight is None:
             graphs = list(map(_holding_weight, graphs, handed))
         with ExitStack() as stack:
             if counts[0] is not None or needs_plain_torch(graphs[0]):
@@ -109,8 +122,9 @@ class Call:
             elif signature.form == "blocks":  # A whole graph serves as each layer's block.
                 n_layers = max(1, len(list(graph_layers(gnn))))
                 graphs, handed = graphs * n_layers, handed * n_layers
-            elif signature.form == "stored" and self.graph is not None:
-                swaps = [(layer, name, graphs[0]) for layer, name, _ in stored_graphs(gnn)]
+            elif self.stored:
+                places = (path.rpartition(".") for path in self.stored.paths)
+                swaps = [(gnn.get_submodule(layer), name, graphs[0]) for layer, _, name in places]
                 stack.enter_context(changed(swaps))
             is_list = blocks is not None or signature.form == "blocks"
             weight = None if handed[0] is None else handed if is_list else handed[0]
@@ -124,6 +138,8 @@ class Call:
         is_handed = weight is not None and (signature.needs_weight or not self.weighs)
         if is_handed and signature.weight_keyword:
             named[signature.weight_keyword] = weight
+        elif self.matrix is not None and weight is None:
+            graph = self.matrix.to(like)
         elif signature.form == "adjacency" or (is_handed and signature.adjacency):
             weight = _ones(graph, like) if weight is None else weight
             graph = _matrix(graph, weight, len(feat), self.is_transposed)
@@ -172,7 +188,7 @@ def own_copy(graph: Any, device: torch.device) -> Any:
     """A network may write on its graph."""
     if library := library_of(graph):
         graph = library.local_copy(graph)
-    return None if graph is None else graph.to(device)
+    return graph.to(device)
 
 
 def _ones(graph: Any, like: Tensor) -> Tensor:
@@ -198,10 +214,21 @@ def _put_features(graph: Any, feat: Tensor) -> None:
     if hasattr(graph, "edge_stores"):
         graph.x = feat
     elif hasattr(graph, "srcdata") and feat.numel():
-        table = graph.srcdata
-        alike = [name for name, values in table.items() if values.shape == feat.shape]
-        held = [name for name in alike if name in _FEATURE_FIELDS] or alike
-        table.update(dict.fromkeys(held if len(held) == 1 else _FEATURE_FIELDS, feat))
+        graph.srcdata.update(dict.fromkeys(_feature_fields(graph.srcdata, feat), feat))
+
+
+def _feature_fields(table: Any, feat: Tensor) -> list[str]:
+    alike = [name for name, values in table.items() if values.shape == feat.shape]
+    if not alike:
+        return [name for name in _FEATURE_FIELDS if name not in table or name == "feat"]
+    usual = [name for name in _FEATURE_FIELDS if name in alike]
+    if usual or len(alike) == 1:
+        return (usual or alike)[:1]
+    if same := [name for name in alike if table[name].to(feat).equal(feat)]:
+        return same
+    raise ValueError(
+        f"feat could replace any of graph's node data {alike}. Put it into the right one yourself."
+    )
 
 
 def _matrix(ends: Tensor, weight: Tensor, n_nodes: int, is_transposed: bool) -> Tensor:

@@ -13,11 +13,12 @@ from dgl_bayes_gsl.checks import check_choice, check_finite
 from dgl_bayes_gsl.curvature.calling import Call, like_of
 from dgl_bayes_gsl.curvature.id_model import IdModel, Outputs, as_rows, each, tensors_in
 from dgl_bayes_gsl.curvature.id_model import eval_mode as eval_mode
-from dgl_bayes_gsl.curvature.presenting import is_stored
-from dgl_bayes_gsl.curvature.signature import stored_graphs
+from dgl_bayes_gsl.curvature.signature import signature_of
+from dgl_bayes_gsl.curvature.stored_graph import stored_graph
 from dgl_bayes_gsl.curvature.typed_calling import TypedCall
 from dgl_bayes_gsl.curvature.weighing_trial import needs_weighing
 from dgl_bayes_gsl.data import Graph, as_data, as_ids, given_or_own, list_edges, own_weight
+from dgl_bayes_gsl.data.adapters.attributes import attributes_of
 from dgl_bayes_gsl.data.batches import Batch, Sampler, check_sampler, sample_batch, weights_at
 from dgl_bayes_gsl.data.typed import is_by_type, is_typed, read_typed
 from dgl_bayes_gsl.ops.sparse import take_rows
@@ -114,20 +115,34 @@ class NodeModel(IdModel):
                 if feat.requires_grad:
                     raise ValueError("Under a sampler, sparse feat has no gradient. Detach it.")
                 feat = feat.to_sparse_csr()
-        if graph is None and (stored := stored_graphs(self.gnn)):
-            graph = stored[0][2]
+        if not isinstance(graph, Graph) and signature_of(self.gnn).form == "stored":
+            graph = self._or_stored(graph, len(feat), edge_weight is not None)
         edges = list_edges(graph, len(feat), edge_weight)
         self.call = call = Call.of(self.gnn, graph, edges, self.sampler is not None)
         self.edges = edges.with_weight(edges.weight.detach())
         if edge_weight is None:
-            if call.signature and call.signature.form == "stored" and is_stored(self.gnn, edges):
-                self.call = replace(call, graph=None)
             if not call.takes_own_weights:
                 return feat, None
             if own_weight(graph) is not None:
                 edges = list_edges(graph, len(feat), given_or_own(graph, None))
         check_finite(edges.weight_source or "edge_weight", edges.weight)
         return feat, edges.weight if edges.is_weighted else None
+
+    def _or_stored(self, graph: Any, n_nodes: int, has_weights: bool) -> Any:
+        """``graph``, unless it only names the one that ``gnn`` stores."""
+        if (stored := stored_graph(self.gnn, graph, n_nodes)) is None or graph is None:
+            return stored.graph if stored else graph
+        edges = list_edges(graph, n_nodes)
+        if stored.lists(edges) and any(attributes_of(graph)):
+            return graph
+        if not stored.completes(edges):
+            return graph
+        if has_weights and not stored.lists(edges):
+            raise ValueError(
+                f"gnn stores the edges of graph as {stored.paths[0]}, but in another order or with "
+                "more reverses or self-loops. Pass that graph, and a weight for each of its edges."
+            )
+        return stored.graph
 
     def _read_typed(self, graph: Any, feat: Any, edge_weight: Any) -> tuple[Any, Any]:
         if self.sampler is not None:

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.curvature.signature import Signature, stored_graphs
+from dgl_bayes_gsl.curvature.signature import Signature
+from dgl_bayes_gsl.curvature.stored_graph import StoredGraph
 from dgl_bayes_gsl.data import Graph, adapter, adapter_for, list_edges
 from dgl_bayes_gsl.data.adapters import library_of
 from dgl_bayes_gsl.data.adapters.attributes import Attributes, attributes_of
@@ -14,6 +15,7 @@ from dgl_bayes_gsl.data.adapters.attributes import Attributes, attributes_of
 #: Where DGL's graphs and PyG's hold their weights.
 WEIGHT_FIELDS = "weight", "edge_weight"
 # Names that stand for one another, between a network's parameters and a graph's edge data.
+# An optional parameter takes only the first kind, as the others may be a coincidence.
 _SYNONYMS = (
     ("edge_type", "edge_types", "etype", "etypes", "rel_type", "_TYPE"),
     ("edge_attr", "edge_feat", "edge_feats", "edge_features", "efeat", "efeats", "e", "feat"),
@@ -22,18 +24,25 @@ _SYNONYMS = (
 
 
 def present(
-    gnn: nn.Module, signature: Signature, graph: Any, edges: Graph, is_sampled: bool = False
+    gnn: nn.Module,
+    signature: Signature,
+    graph: Any,
+    edges: Graph,
+    stored: StoredGraph | None,
+    is_sampled: bool,
 ) -> tuple[Any, dict[str, Tensor]]:
     """The graph and the named arguments for these ``edges``.
 
     They are those of the user's ``graph``, or else others between the nodes of their ``origin``.
     """
-    source, kind = _source(gnn, signature, edges), _kind(gnn, signature, edges, is_sampled)
-    is_listed = graph is not None and graph is source
-    found = attributes_of(source)
-    if found.of_nodes and len(next(iter(found.of_nodes.values()))) != edges.n_nodes:
-        found = Attributes({}, {})  # Those of a stored graph with other nodes.
-    if not is_listed:
+    source, kind = edges.origin, _kind(signature, edges, stored, is_sampled)
+    found, is_listed = attributes_of(source), graph is not None and graph is source
+    if stored and stored.graph is not source and stored.edges.n_nodes == edges.n_nodes:
+        kept, is_listed = attributes_of(stored.graph), False  # It fills in what graph lacks.
+        if not found.of_edges:
+            source, found = stored.graph, found._replace(of_edges=kept.of_edges)
+        found = found._replace(of_nodes=kept.of_nodes | found.of_nodes)
+    if graph is None or graph is not source:
         of_edges = {k: v for k, v in found.of_edges.items() if k not in WEIGHT_FIELDS}
         found = found._replace(of_edges=of_edges)
         if of_edges:
@@ -61,32 +70,27 @@ def unrestricted(graph: Any) -> Any:
     return getattr(library_of(graph), "unrestricted", lambda graph: graph)(graph)
 
 
-def is_stored(gnn: nn.Module, edges: Graph) -> bool:
-    """Whether ``gnn`` keeps these edges already, but for their order, direction and self-loops."""
-    kept = (list_edges(value, None) for *_, value in stored_graphs(gnn))
-    ours = edges.with_weight(torch.ones_like(edges.src)).undirected()
-    return all(
-        torch.equal(ours.src.cpu(), theirs.src.cpu()) and ours.dst.cpu().equal(theirs.dst.cpu())
-        for theirs in map(Graph.undirected, kept)
-    )
+def own_matrix(graph: Any) -> Tensor | None:
+    """The user's sparse ``adj_t``, if PyG's layers may read it otherwise than its edges.
+
+    They heed its values, and add self-loops to those that it has. Edges are faster to compute with.
+    """
+    matrix = getattr(graph, "adj_t", None) if getattr(graph, "edge_index", ()) is None else graph
+    if not isinstance(matrix, Tensor) or matrix.layout == torch.strided:
+        return None
+    entries = matrix.to_sparse_coo().coalesce()
+    return matrix if torch.eq(*entries.indices()).any() or entries.values().ne(1).any() else None
 
 
-def _source(gnn: nn.Module, signature: Signature, edges: Graph) -> Any:
-    """The graph whose node and edge data the network reads."""
-    stored = stored_graphs(gnn) if signature.form == "stored" else []
-    return stored[0][2] if stored else edges.origin
-
-
-def _kind(gnn: nn.Module, signature: Signature, edges: Graph, is_sampled: bool) -> Any:
+def _kind(signature: Signature, edges: Graph, stored: StoredGraph | None, is_sampled: bool) -> Any:
     """The adapter that writes what the network takes."""
     form, given = signature.form, library_of(edges.origin)
     if is_sampled and form not in ("graph", "blocks"):
         takes = "stores its graph" if form == "stored" else "takes an edge_index"
         raise ValueError(f"A sampler makes DGL's blocks, but gnn {takes}.")
-    if form == "stored":
-        stored = [value for *_, value in stored_graphs(gnn)]
-        return adapter_for(stored[0]) if stored else adapter("edge_index")
-    if form in ("edge_index", "adjacency"):
+    if stored:
+        return adapter_for(stored.graph)
+    if form in ("edge_index", "adjacency", "stored"):
         return adapter("edge_index")
     if is_sampled or form == "blocks":
         return adapter("dgl_graph")
@@ -101,9 +105,11 @@ def _named(gnn: nn.Module, signature: Signature, found: Attributes) -> dict[str,
     named = {}
     for parameter in signature.others:
         name, is_needed = parameter.name, parameter.default is Parameter.empty
-        if name == signature.weight or not (is_needed or _is_read(gnn, name)):
+        is_wanted = is_needed or (parameter.default is None and _is_read(gnn, name))
+        if name == signature.weight or not is_wanted:
             continue
-        names = [name, *(other for group in _SYNONYMS if name in group for other in group)]
+        groups = _SYNONYMS if is_needed else _SYNONYMS[:1]
+        names = [name, *(other for group in groups if name in group for other in group)]
         values = [found.of_edges[other] for other in names if other in found.of_edges]
         values += [found.of_nodes[name]] if is_needed and name in found.of_nodes else []
         if values:

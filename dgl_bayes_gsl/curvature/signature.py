@@ -4,12 +4,11 @@ import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from inspect import Parameter
-from typing import Any, Literal
+from typing import Literal
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from dgl_bayes_gsl.data.adapters import library_of
+from dgl_bayes_gsl.curvature.stored_graph import stores_graph
 
 #: How a network gets its edges. A "graph" is DGL's or a PyG ``Data``.
 Form = Literal["graph", "blocks", "edge_index", "adjacency", "stored"]
@@ -62,6 +61,9 @@ def signature_of(gnn: nn.Module) -> Signature:
     parameters = [p for p in everything if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     leading = [p for p in parameters[:2] if _is_main(p)]
     names, library = [p.name.lower() for p in leading], _library(gnn)
+    names_edges = (_GRAPHS | _EDGE_INDICES | _ADJACENCIES).intersection(names)
+    if len(names) == 2 and names[0] in _FEATURES and not names_edges and stores_graph(gnn):
+        names, leading = names[:1], leading[:1]
     if len(names) < 2 and any(p.kind is p.VAR_POSITIONAL for p in everything):
         names = ["graph", "feat"]
     form, order = _of_two(names, library) if len(names) == 2 else _of_fewer(gnn, names, library)
@@ -74,7 +76,7 @@ def signature_of(gnn: nn.Module) -> Signature:
         weight,
         tuple(others),
         any(p.kind is p.VAR_KEYWORD for p in everything),
-        next((name for name in names if name in _ADJACENCIES), None),
+        next((name for name in names if name in _ADJACENCIES and form != "graph"), None),
     )
 
 
@@ -83,11 +85,6 @@ def parameters_of(module: nn.Module) -> list[Parameter]:
     if names := getattr(getattr(module, "signature", None), "param_dict", None):
         return [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in names]
     return list(inspect.signature(module.forward).parameters.values())
-
-
-def stored_graphs(gnn: nn.Module) -> list[tuple[nn.Module, str, Any]]:
-    """Each layer that keeps a graph or an ``edge_index``, with that attribute's name and value."""
-    return [entry for entry in _attributes(gnn) if library_of(entry[2]) or _are_ends(entry[2])]
 
 
 def graph_layers(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
@@ -127,8 +124,8 @@ def _of_fewer(gnn: nn.Module, names: list[str], library: str | None) -> tuple[Fo
     (name,) = names
     if name in _EDGE_INDICES:
         return "edge_index", ("graph",)
-    has_own = stored_graphs(gnn) or any(_is_sparse(value) for *_, value in _attributes(gnn))
-    if name not in _GRAPHS and (has_own or (library is None and name in _FEATURES)):
+    is_data = name in _GRAPHS or "x" in _names_in(type(gnn))  # As in data.x.
+    if not is_data and (stores_graph(gnn) or (library is None and name in _FEATURES)):
         return "stored", ("feat",)
     return "blocks" if name in _BLOCKS else "graph", ("graph",)
 
@@ -138,22 +135,11 @@ def _library(gnn: nn.Module) -> str | None:
     packages = {base.__module__.partition(".")[0] for base in classes}
     if "dgl" in packages:
         return "dgl"
-    codes = (getattr(vars(base).get("forward"), "__code__", None) for base in classes)
-    if any(_DGL_WORDS.intersection(code.co_names) for code in codes if code):
+    if any(_DGL_WORDS.intersection(_names_in(base)) for base in classes):
         return "dgl"
     return "torch_geometric" if "torch_geometric" in packages else None
 
 
-def _attributes(gnn: nn.Module) -> Iterator[tuple[nn.Module, str, Any]]:
-    for layer in gnn.modules():
-        for name, value in (vars(layer) | layer._buffers).items():
-            if not name.startswith("_cached"):
-                yield layer, name, value
-
-
-def _are_ends(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.dtype == torch.long and value.shape[:-1] == (2,)
-
-
-def _is_sparse(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.layout != torch.strided
+def _names_in(layer: type) -> tuple[str, ...]:
+    """The attributes and globals that the ``forward`` of this very class names."""
+    return getattr(getattr(vars(layer).get("forward"), "__code__", None), "co_names", ())

@@ -37,11 +37,15 @@ class Trial:
         self._unjittered = list(self.gnn.parameters())
 
     def some_edges(self, graph: Graph) -> tuple[Tensor, Graph]:
-        """Some nodes, and random edges among them of weight 0 or 1, followed by self-loops."""
-        ids = torch.randperm(graph.n_nodes, generator=self._generator)[:_N_NODES].to(graph.src)
-        src, dst = ids[torch.randint(len(ids), (2, _DEGREE * len(ids)), generator=self._generator)]
+        """Some nodes, and edges into them of weight 0 or 1, followed by self-loops.
+
+        Random edges give the nodes several each, and some of the graph's own bring their data.
+        """
+        ids, own = (self._some(count).to(graph.src) for count in (graph.n_nodes, graph.n_edges))
+        random = ids[torch.randint(len(ids), (2, _DEGREE * len(ids)), generator=self._generator)]
+        src, dst = torch.cat([random, torch.stack([graph.src[own], graph.dst[own]])], dim=1)
         edges = graph.with_edges(src, dst, torch.ones_like(src).to(graph.weight)).merged()
-        return ids, edges.with_weight(some_on(edges.weight)).with_self_loops()
+        return dst.unique(), edges.with_weight(some_on(edges.weight)).with_self_loops()
 
     def outputs(self, run: Run) -> Tensor:
         """The first tensor that ``run`` gives. Whatever the network draws is the same each time."""
@@ -82,6 +86,11 @@ class Trial:
         if _mismatch(actual[""], expected[""]) > 1:
             differ = (n for n in actual if n in expected and _mismatch(actual[n], expected[n]) > 1)
             raise ValueError(self._refusal(next(differ), "does not heed"))
+
+    def _some(self, count: int) -> Tensor:
+        if count <= _N_NODES:
+            return torch.arange(count)
+        return torch.randint(count, (_N_NODES,), generator=self._generator)
 
     def _by_layer(self, run: Run, running: list[str] | None = None) -> dict[str, Tensor]:
         """The first output of each layer that gets a graph, as they finish, and then the last."""

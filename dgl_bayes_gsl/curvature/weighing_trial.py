@@ -60,6 +60,8 @@ class WeighingTrial(Trial):
     def check_weighing(self) -> None:
         """Refuse a network whose messages the weights do not reach."""
         self.check(partial(self._run, True, self.weight), self.run_without_zeros)
+        if torch.is_inference_mode_enabled():  # Nothing has a gradient there.
+            return
         if not self.depends_on(partial(self._run, True), self.weight):
             raise ValueError(
                 "The output of gnn does not depend on the edges that it is given, so their weights "
@@ -69,10 +71,11 @@ class WeighingTrial(Trial):
     def run_without_zeros(self) -> Any:
         """The network's own outputs, on the edges of weight 1 alone."""
         if self._nodes.edges is not None:
-            return self._run(True, None, self.edges.where(self.weight > 0))
+            kept = replace(self.edges.where(self.weight > 0), is_weighted=False)
+            return self._run(True, None, kept)
         call = self._nodes.call
-        kept = {key: part.flatten() > 0 for key, part in call.by_edge_type(self.weight).items()}
-        return self._run(True, None, call.where(kept))
+        masks = {key: part.flatten() > 0 for key, part in call.by_edge_type(self.weight).items()}
+        return self._run(True, None, call.where(masks))
 
     def _run(self, weighs: bool, weight: Any, other: Any = None) -> Any:
         """On the trial's edges, or on an ``other`` graph or typed call."""

@@ -1,6 +1,7 @@
 """Calibrated predictions and uncertainty for a network that the user has trained."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -100,13 +101,15 @@ class _Fitted(NamedTuple):
     deviations: dict[str, Tensor]
     floor: float
     factor: float
-    # A model that an earlier release pickled lacks this, and read no graph's own weights.
-    reads_own_weights: bool = False
+    # A model that an earlier release pickled lacks this, and read nothing of a graph's edge data.
+    reads_edge_data: bool = False
 
     def on(self, graph: Any, feat: Any, edge_weight: Any) -> _Logits:
         nodes = _on(self.gnn, graph, feat, edge_weight)
-        if not self.reads_own_weights and edge_weight is None and own_weight(graph) is not None:
-            nodes.edge_weight = None
+        if not self.reads_edge_data:
+            nodes.call = replace(nodes.call, named={}, weighs=False)
+            if edge_weight is None and own_weight(graph) is not None:
+                nodes.edge_weight = None
         return _Logits(nodes, self.gives_probabilities, self.scale)
 
     def calibrated(self, model: _Logits) -> Tensor:
@@ -154,7 +157,7 @@ class LaplaceGNN:
             labels: ``(N,)`` classes. Only those under a mask are read.
             train_mask: The nodes that the network was trained on, as flags or ids.
             val_mask: Any other labelled nodes. They make the calibration more exact.
-            edge_weight: One weight an edge, if the network takes them.
+            edge_weight: One weight an edge, which reaches the network as in ``NodeModel``.
         """
         labels, gnn = as_tensor(labels, "labels"), _copied(self.gnn)
         nodes = _on(gnn, graph, feat, edge_weight, len(torch.atleast_1d(labels)))

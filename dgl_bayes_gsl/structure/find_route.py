@@ -21,8 +21,7 @@ def find_route(gnn: nn.Module, given: Inputs, n_classes: int, n_blocks: int) -> 
     if takes_edges(gnn):
         return "normalised"
     feat, batching = given.feat.to(given.graph.weight.dtype), Batching([-1] * n_blocks or None)
-    no_edges = given.graph.where(given.graph.src[:0])
-    trial = WeighingTrial(Network(gnn, feat, "messages", batching).on(no_edges))
+    trial = WeighingTrial(Network(gnn, feat, "messages", batching).on(given.graph))
     with torch.no_grad():
         width = trial.outputs(trial.run_without_zeros).shape[1]
     if width != n_classes:

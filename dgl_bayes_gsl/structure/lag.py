@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ from dgl_bayes_gsl.checks import check_count, check_range
 from dgl_bayes_gsl.curvature.cost import check_full_fits
 from dgl_bayes_gsl.curvature.node_model import eval_mode
 from dgl_bayes_gsl.data import Batching, Graph, Inputs, Sampler, Targets
+from dgl_bayes_gsl.data.adapters.attributes import without_edge_data
 from dgl_bayes_gsl.inference.fit import Fit, Record
 from dgl_bayes_gsl.inference.learner import Learner, full_precision
 from dgl_bayes_gsl.io.archive import FilePath
@@ -347,6 +349,8 @@ class LAG(Learner[Options]):
         return bool(self.facts.any())
 
     def _edges(self, listed: Graph) -> Graph:
+        if self.options.gnn is not None and not self.options.reads_edge_data:
+            listed = replace(listed, origin=without_edge_data(listed.origin))
         return listed.cleaned(self.options.symmetric)
 
     def _begin(self, inputs: Inputs, targets: Targets, settings: Settings) -> Fit:

@@ -54,7 +54,10 @@ _SCORED_MEASURE_EVERY = 10
 class Options(options.Options):
     """``LAG`` explains the arguments. Those of the other kind of edges are 0 or False."""
 
-    earlier: ClassVar = options.Options.earlier | {"has_relative_prior": False}
+    earlier: ClassVar = options.Options.earlier | {
+        "has_relative_prior": False,
+        "reads_edge_data": False,
+    }
 
     edges: str
     gnn: nn.Module | None = None
@@ -90,6 +93,8 @@ class Options(options.Options):
     cooling: float = 0.18
     # Whether the default prior of a user's network follows the size of its features.
     has_relative_prior: bool = True
+    # Whether a user's network gets the data of the given edges, such as their types.
+    reads_edge_data: bool = True
     # Only models of format 1 differ in these.
     scales_for_gcn: bool = True
     embeds_for_any_metric: bool = False

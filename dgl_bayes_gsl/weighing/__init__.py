@@ -3,7 +3,7 @@
 - ``counted`` has the sums, means, extremes and softmaxes under that rule.
 - ``mode`` applies them to whatever scatters along an ``edge_index``, as PyG's layers do.
 - ``data/adapters/dgl_stand_in`` applies them to DGL's messages, and ``mailbox`` to its reducers.
-- ``layers`` prepares a network for one such forward pass, with ``softmaxes`` for its attention.
+- ``layers`` prepares a network for one such forward pass, with ``redirects`` for its attention.
 
 A network can always find another way to its edges, so ``curvature/trial`` checks the result.
 """

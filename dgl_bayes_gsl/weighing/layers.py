@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from dgl_bayes_gsl.weighing.mode import Weighing
-from dgl_bayes_gsl.weighing.softmaxes import redirected
+from dgl_bayes_gsl.weighing.redirects import redirected
 
 # Another thread must not put a layer back while this one runs it.
 _lock = threading.RLock()

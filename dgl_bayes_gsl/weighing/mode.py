@@ -215,6 +215,10 @@ class Weighing(TorchFunctionMode):
         """A whole degree loses nothing in float32, so a weighted one keeps its digits too."""
         return degree if self._is_degree(degree) and degree.frac().any() else None
 
+    def _equal(self, func: Any, degree: Any, other: Any = None) -> None:
+        if self._is_degree(degree) and isinstance(other, int) and other != 0:
+            raise ValueError("A weighted degree is no whole number, so it cannot choose a case.")
+
     def _power(self, func: Any, degree: Any, exponent: Any = None) -> Tensor | None:
         """A degree of 0 gives the infinity that the layer expects, but no NaN in the gradient."""
         if not (self._is_degree(degree) and isinstance(exponent, int | float) and exponent < 0):
@@ -234,6 +238,8 @@ _RULES: dict[str, Callable[..., Tensor | None]] = {
     "clamp": Weighing._clamp,
     "clamp_min": Weighing._clamp,
     "clip": Weighing._clamp,
+    "eq": Weighing._equal,
+    "__eq": Weighing._equal,
     "float": Weighing._float,
     "pow": Weighing._power,
     "__pow": Weighing._power,

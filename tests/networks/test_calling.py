@@ -12,6 +12,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.transforms import ToSparseTensor
 
 from dgl_bayes_gsl import LAG, LaplaceGNN, NodeModel, log_evidence
+from dgl_bayes_gsl.io import recipe
 from tests.networks.zoo import C, D, H, N, OnEdgeIndex, OnGraph, small
 from tests.reference import relative_error
 
@@ -126,6 +127,90 @@ def test_a_stored_graph_serves_for_none_and_for_itself_without_its_loops():
         assert torch.equal(NodeModel(gnn, graph, feat)(ALL), gnn(feat))
     NodeModel(gnn, None, feat, torch.rand(ends.shape[1]))(ALL)
     assert gnn.g is stored
+    with pytest.raises(ValueError, match="stores the edges of graph as g"):
+        NodeModel(gnn, graph, feat, torch.ones(graph.shape[1]))
+
+
+def test_another_graph_replaces_the_stored_one_with_its_data():
+    class Normalising(OnGraph):
+        def forward(self, features):
+            return super().forward(self.g, features) * self.g.ndata["norm"]
+
+    usual, ends, feat = small("dgl gcn")
+    gnn, other = Normalising(*usual.layers), dgl.graph(tuple(ends.flip(0)))
+    gnn.g = dgl.graph(tuple(ends))
+    gnn.g.ndata["norm"] = torch.full((N, 1), 2.0)
+    assert torch.equal(NodeModel(gnn, other, feat)(ALL), 2 * usual(other, feat))
+    other.ndata["norm"] = torch.full((N, 1), 4.0)
+    assert torch.equal(NodeModel(gnn, other, feat)(ALL), 4 * usual(other, feat))
+
+
+def test_of_two_stored_graphs_only_the_given_one_is_replaced():
+    class Both(OnGraph):
+        def forward(self, features):
+            return super().forward(self.near, features) + super().forward(self.g, features)
+
+    usual, ends, feat = small("dgl gcn")
+    gnn, is_on = Both(*usual.layers), ends[0] <= ends[1]
+    gnn.near, gnn.g = dgl.graph((ALL, ALL.roll(1))), dgl.graph(tuple(ends))
+    assert torch.equal(NodeModel(gnn, None, feat)(ALL), gnn(feat))
+    expected = usual(gnn.near, feat) + usual(dgl.graph(tuple(ends[:, is_on])), feat)
+    assert relative_error(NodeModel(gnn, ends, feat, is_on.double())(ALL), expected) < 1e-12
+    with pytest.raises(ValueError, match="stores the graphs near and g"):
+        NodeModel(gnn, ends[:, is_on], feat)
+
+
+def test_a_stored_data_gets_the_features():
+    class Alone(OnEdgeIndex):
+        def forward(self):
+            return super().forward(self.data.x, self.data.edge_index)
+
+    usual, ends, feat = small("pyg sage")
+    gnn = Alone(*usual.layers)
+    gnn.data = Data(feat, ends)
+    assert torch.equal(NodeModel(gnn, None, -feat)(ALL), usual(-feat, ends))
+
+
+def test_other_node_data_of_the_features_shape_is_left_alone():
+    class Adding(OnGraph):
+        def forward(self, g):
+            return super().forward(g, g.ndata[name] + g.ndata["h" if name == "feat" else "pe"])
+
+    usual, ends, feat = small("dgl gcn")
+    for name, other in [("feat", "h"), ("words", "pe")]:
+        graph = dgl.graph(tuple(ends))
+        graph.ndata.update({name: feat, other: 2 * feat})
+        assert torch.equal(
+            NodeModel(Adding(*usual.layers), graph, feat)(ALL), usual(graph, 3 * feat)
+        )
+    with pytest.raises(ValueError, match="could replace any of"):
+        NodeModel(Adding(*usual.layers), graph, -feat)(ALL)
+
+
+def test_an_option_is_not_taken_for_edge_data():
+    class Optional(OnGraph):
+        def forward(self, adj, x, norm=False, e=None):
+            assert (norm, e) == (False, None)
+            return super().forward(adj, x)
+
+    usual, ends, feat = small("dgl gcn")
+    graph = dgl.graph(tuple(ends))
+    graph.edata.update(dict.fromkeys(["norm", "feat", "weight"], torch.rand(ends.shape[1])))
+    assert torch.equal(NodeModel(Optional(*usual.layers), graph, feat)(ALL), usual(graph, feat))
+
+
+def test_a_model_that_was_saved_without_edge_data_goes_on_without_it():
+    _, ends, feat = small("dgl gcn")
+    data = Data(feat, ends, torch.rand(ends.shape[1], 2))
+    lag = LAG(D, C, gnn=pn.GAT(D, H, 2, C, edge_dim=2))
+    lag.fit(data, feat, ALL % C, IDS, **QUICK)
+    assert not torch.allclose(lag.predict(data, feat), lag.predict(ends, feat))
+    state = lag.state_dict()
+    saved = recipe.from_tensor(state["recipe"])
+    del saved["reads_edge_data"]
+    lag.load_state_dict(state | {"recipe": recipe.to_tensor(saved)})
+    assert torch.equal(lag.predict(data, feat), lag.predict(ends, feat))
+    assert "edge_attr" in data
 
 
 def test_features_replace_those_that_the_graph_holds_under_any_name():
@@ -282,11 +367,14 @@ def test_a_data_whose_edges_are_a_sparse_adj_t(takes_data):
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
-def test_an_adj_t_keeps_its_own_values():
+@pytest.mark.parametrize("form", [AdjT, OnEdgeIndex])
+def test_an_adj_t_keeps_its_own_values_and_self_loops(form):
     _, ends, feat = small("pyg gcn")
-    gnn = AdjT(pn.GCNConv(D, C, normalize=False))
-    data = ToSparseTensor()(Data(feat, ends, edge_weight=torch.rand(ends.shape[1])))
-    assert relative_error(NodeModel(gnn, data, feat)(ALL), gnn(feat, data.adj_t)) < 1e-12
+    gnn = form(pn.GCNConv(D, C))
+    for weight in (None, torch.rand(ends.shape[1])):
+        data = ToSparseTensor()(Data(feat, ends, edge_weight=weight))
+        expected = gnn(feat, data.adj_t.double())
+        assert relative_error(NodeModel(gnn, data, feat)(ALL), expected) < 1e-12
 
 
 @pytest.mark.parametrize("library", ["dgl", "edge_index_dict", "hetero data"])

@@ -39,7 +39,7 @@ def expected(outputs, gnn, kind="ggn"):
     return reference.curvature(outputs, list(gnn.parameters()), TARGETS, "classification", kind)
 
 
-@pytest.mark.parametrize("name", sorted(DGL.keys() - {"looping"}))
+@pytest.mark.parametrize("name", sorted(DGL.keys() - {"looping", "both ways"}))
 def test_jacobians_of_any_dgl_network(name):
     gnn, ends, feat = small(f"dgl {name}")
     actual = curvature(NodeModel(gnn, ends, feat), GGNInterface, "full")

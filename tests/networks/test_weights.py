@@ -146,6 +146,7 @@ UNFIT = {
     r"layers\.1 .* a SAGEConv,": lambda: OnGraph(dn.GraphConv(D, H), dn.SAGEConv(H, C, "lstm")),
     r"layers\.0 .* a Direct,": lambda: OnGraph(Direct(D, H), dn.GraphConv(H, C)),
     r"layers\.0 .* a SAGEConv,": lambda: OnEdgeIndex(pn.SAGEConv(D, C, "median")),
+    r"layers\.0 .* a MFConv,": lambda: OnEdgeIndex(pn.MFConv(D, C)),
     "forward of CountsEdges": lambda: CountsEdges(dn.GraphConv(D, C)),
     "does not depend on the edges": lambda: OnGraph(nn.Linear(D, C)),
 }
@@ -160,6 +161,29 @@ def test_a_layer_that_weights_cannot_reach_is_refused_by_name(message):
         NodeModel(gnn, ends, feat, torch.ones(ends.shape[1]))
     with pytest.raises(ValueError, match=message):
         LAG(D, C, gnn=gnn).fit(ends, feat, ALL % C, IDS)
+
+
+def test_the_trial_reaches_a_layer_that_only_some_types_of_edge_use():
+    class ByType(OnGraph):
+        def forward(self, g, features):
+            g.ndata["h"] = self.layers[0](g, features)
+            g.apply_edges(lambda edges: {"m": edges.src["h"] * edges.data["kind"][:, None]})
+            return g.ndata["h"] + dgl.ops.copy_e_sum(g, g.edata["m"])
+
+    torch.manual_seed(0)
+    graph = dgl.graph(tuple(torch.randint(20_000, (2, 30_000))), num_nodes=20_000)
+    graph.edata["kind"] = torch.randint(2, (30_000,))
+    with pytest.raises(ValueError, match="forward of ByType"):
+        NodeModel(ByType(dn.GraphConv(D, C)), graph, torch.randn(20_000, D), torch.ones(30_000))
+
+
+@pytest.mark.parametrize("name", ["dgl gcn", "pyg jumping"])
+def test_weights_in_inference_mode(name):
+    gnn, ends, feat = small(name)
+    weight = torch.rand(ends.shape[1])
+    with torch.inference_mode():
+        actual = NodeModel(gnn, ends.clone(), feat.clone(), weight.clone())(ALL)
+    assert torch.equal(actual, NodeModel(gnn, ends, feat, weight)(ALL))
 
 
 def test_negative_weights_count_no_edges():

@@ -110,6 +110,11 @@ class AttentionByModule(Attention):
         return dgl.ops.edge_softmax(g, g.edata["e"])
 
 
+class BothWays(dn.GraphConv):
+    def forward(self, graph, feat):
+        return super().forward(graph, feat) - super().forward(dgl.reverse(graph), feat) / 2
+
+
 class Doubled(dn.GATConv):
     def forward(self, graph, feat):
         return 2 * super().forward(graph, feat)
@@ -208,6 +213,7 @@ DGL = {
         dn.GraphConv(D, H), dn.GraphConv(H, H), dn.JumpingKnowledge("max"), nn.Linear(H, C)
     ),
     "edge conv": two(OnGraph, dn.EdgeConv),
+    "both ways": two(OnGraph, BothWays),
     "looping": two(Looping, dn.GraphConv),
     "update_all": two(OnGraph, Messages, COPY, fn.mean("m", "h")),
     "differences": two(OnGraph, Messages, fn.u_sub_v("h", "h", "m"), fn.sum("m", "h")),

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from dgl_bayes_gsl.data.adapters import library_of
 from dgl_bayes_gsl.data.graph import Graph
 
 _EDGES = "edge_index", "adj_t"
@@ -18,7 +19,7 @@ class Attributes(NamedTuple):
         """For other ``edges`` between the nodes of the graph whose edges are ``listed``.
 
         An edge takes the data of the first listed one with its ends, or else of its reverse. Any
-        other edge has zeros.
+        other edge has the mean of real data, so that it carries messages, and 0 for whole numbers.
         """
         listed = listed.to(edges.src.device)
         keys, order = listed.plus(listed.dst, listed.src, 0).keys.sort(stable=True)
@@ -27,7 +28,7 @@ class Attributes(NamedTuple):
         if listed.n_edges:
             rows = (order[places] % listed.n_edges).where(keys[places] == edges.keys, rows)
         of_edges = {
-            name: torch.cat([data, data.new_zeros(1, *data.shape[1:])])[rows.to(data.device)]
+            name: torch.cat([data, _typical(data)])[rows.to(data.device)]
             for name, data in self.of_edges.items()
         }
         return Attributes(self.of_nodes, of_edges)
@@ -41,6 +42,15 @@ class Attributes(NamedTuple):
         else:
             graph.update(self.of_nodes | self.of_edges)
         return graph
+
+
+def without_edge_data(graph: Any) -> Any:
+    """A copy that holds none."""
+    names = attributes_of(graph).of_edges
+    bare = library_of(graph).local_copy(graph) if names else graph
+    for name in names:
+        del getattr(bare, "edata", bare)[name]
+    return bare
 
 
 def attributes_of(graph: Any) -> Attributes:
@@ -59,3 +69,8 @@ def attributes_of(graph: Any) -> Attributes:
     }
     others = {k: v for k, v in tensors.items() if k not in of_edges and "edge" not in k}
     return Attributes({k: v for k, v in others.items() if n_nodes in (len(v), None)}, of_edges)
+
+
+def _typical(data: Tensor) -> Tensor:
+    has_mean = data.is_floating_point() and len(data)
+    return data.mean(dim=0, keepdim=True) if has_mean else data.new_zeros(1, *data.shape[1:])

@@ -60,6 +60,14 @@ class StandIn(dgl.DGLGraph):
             results = apply_node_func(NodeBatch(graph, graph.dstnodes(), graph.dsttypes[0], data))
         graph.dstdata.update(results)
 
+    def reverse(self, *args: Any, **named: Any) -> dgl.DGLGraph:
+        twin = super().reverse(*args, **named)
+        twin.__class__ = StandIn
+        for src, relation, dst in self.canonical_etypes:
+            numbers = self.edges[src, relation, dst].data[_NUMBERS]
+            twin.edges[dst, relation, src].data[_NUMBERS] = numbers
+        return twin
+
     def softmax(self, scores: Tensor, norm_by: str = "dst") -> Tensor:
         """What ``edge_softmax`` gives on it."""
         return self._counted(int(norm_by == "dst")).softmax(scores)

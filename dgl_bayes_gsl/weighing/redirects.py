@@ -1,4 +1,4 @@
-"""Lead a network's calls of DGL's ``edge_softmax`` and PyG's ``softmax`` to weighted ones.
+"""Lead a network's calls of the libraries' softmaxes, and of ``dgl.reverse``, to weighted ones.
 
 Neither library offers a hook there, and neither may be patched for everyone. So for one forward
 pass, a layer that calls one takes a subclass whose methods know another function by that name.
@@ -16,7 +16,7 @@ from dgl_bayes_gsl.weighing.mode import ACTIVE
 
 @functools.cache
 def redirected(layer: type) -> type:
-    """A subclass whose softmaxes heed the ``Weighing`` that is active, or ``layer`` if it has none.
+    """A subclass whose calls heed the active ``Weighing``, or ``layer`` if it makes none.
 
     Each base that calls one gets a subclass of its own, so that ``super()`` finds that too.
     """
@@ -39,13 +39,13 @@ def _named_like(model: type, bases: tuple[type, ...], methods: dict[str, Any]) -
 
 
 def _copy(method: FunctionType) -> FunctionType | None:
-    """The same code among other global names, if it names a softmax."""
+    """The same code among other global names, if it names such a function."""
     used = {n: method.__globals__[n] for n in method.__code__.co_names if n in method.__globals__}
-    by_module = any(name in method.__code__.co_names for _, name in _SOFTMAXES)
+    by_module = any(name in method.__code__.co_names for _, name in _REDIRECTS)
     names = {
         name: _substitute(value)
         for name, value in used.items()
-        if _key(value) in _SOFTMAXES or (by_module and _is_library(value))
+        if _key(value) in _REDIRECTS or (by_module and _is_library(value))
     }
     if not names:
         return None
@@ -58,7 +58,7 @@ def _copy(method: FunctionType) -> FunctionType | None:
 def _substitute(value: Any) -> Any:
     if _is_library(value):
         return _Library(value)
-    return functools.partial(_SOFTMAXES[_key(value)], value) if _key(value) in _SOFTMAXES else value
+    return functools.partial(_REDIRECTS[_key(value)], value) if _key(value) in _REDIRECTS else value
 
 
 class _Library:
@@ -78,7 +78,7 @@ def _key(value: Any) -> tuple[str, str] | None:
 
 def _is_library(value: Any) -> bool:
     name = value.__name__.partition(".")[0] if isinstance(value, ModuleType) else None
-    return any(name == library for library, _ in _SOFTMAXES)
+    return any(name == library for library, _ in _REDIRECTS)
 
 
 def _of_dgl(stock: Callable[..., Any], graph: Any, logits: Any, *rest: Any, **named: Any) -> Any:
@@ -88,12 +88,17 @@ def _of_dgl(stock: Callable[..., Any], graph: Any, logits: Any, *rest: Any, **na
     return stock(graph, logits, *rest, **named)
 
 
+def _reverse(stock: Callable[..., Any], g: Any, *rest: Any, **named: Any) -> Any:
+    return g.reverse(*rest, **named) if hasattr(g, "softmax") else stock(g, *rest, **named)
+
+
 def _of_pyg(stock: Callable[..., Any], *args: Any, **named: Any) -> Any:
     weighing = ACTIVE.get()
     return weighing.softmax(stock, *args, **named) if weighing else stock(*args, **named)
 
 
-_SOFTMAXES: dict[Any, Any] = {
+_REDIRECTS: dict[Any, Any] = {
     ("dgl", "edge_softmax"): _of_dgl,
+    ("dgl", "reverse"): _reverse,
     ("torch_geometric", "softmax"): _of_pyg,
 }

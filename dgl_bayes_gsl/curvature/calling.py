@@ -59,7 +59,7 @@ class Call:
         signature = signature_of(gnn)
         stores = signature.form == "stored"
         stored = stored_graph(gnn, edges.origin, edges.n_nodes) if stores else None
-        is_as_given = scipy.sparse.issparse(edges.origin) and signature.adjacency != "adj_t"
+        is_as_given = scipy.sparse.issparse(edges.origin) and not signature.names_transpose
         is_of_pyg = signature.form == "edge_index" and signature.library == "torch_geometric"
         return cls(
             signature,
@@ -75,7 +75,8 @@ class Call:
         if (signature := self.signature) is None:
             return True
         is_alone = signature.order == ("graph",) and signature.form == "graph"
-        return self.matrix is None and bool(signature.weight or signature.adjacency or is_alone)
+        has_parameter = signature.weight is not None and self.matrix is None
+        return is_alone or has_parameter or signature.form == "adjacency"
 
     def __call__(
         self, gnn: nn.Module, feat: Tensor, weight: Any, blocks: list[Any] | None = None
@@ -140,7 +141,7 @@ class Call:
             named[signature.weight_keyword] = weight
         elif self.matrix is not None and weight is None:
             graph = self.matrix.to(like)
-        elif signature.form == "adjacency" or (is_handed and signature.adjacency):
+        elif signature.form == "adjacency":
             weight = _ones(graph, like) if weight is None else weight
             graph = _matrix(graph, weight, len(feat), self.is_transposed)
         return gnn(*({"graph": graph, "feat": feat}[role] for role in signature.order), **named)

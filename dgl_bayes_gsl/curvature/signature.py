@@ -35,7 +35,7 @@ class Signature:
         library: ``"dgl"`` or ``"torch_geometric"``, if its layers tell.
         weight: Its parameter for edge weights, if it names one.
         others: Its further parameters.
-        adjacency: What it calls its edges, if that is a name for a matrix.
+        names_transpose: Whether it calls its edges ``adj_t``.
     """
 
     form: Form
@@ -44,7 +44,7 @@ class Signature:
     weight: str | None
     others: tuple[Parameter, ...]
     takes_any_keyword: bool
-    adjacency: str | None
+    names_transpose: bool
 
     @property
     def needs_weight(self) -> bool:
@@ -76,7 +76,7 @@ def signature_of(gnn: nn.Module) -> Signature:
         weight,
         tuple(others),
         any(p.kind is p.VAR_KEYWORD for p in everything),
-        next((name for name in names if name in _ADJACENCIES and form != "graph"), None),
+        "adj_t" in names,
     )
 
 
@@ -107,7 +107,8 @@ def _is_main(parameter: Parameter) -> bool:
 def _of_two(names: list[str], library: str | None) -> tuple[Form, Order]:
     first, second = names
     edges = _EDGE_INDICES | _ADJACENCIES
-    is_second = second in edges or (first in _FEATURES and second not in _FEATURES)
+    follows_features = second in _GRAPHS or (library != "dgl" and second not in _FEATURES)
+    is_second = second in edges or (first in _FEATURES and follows_features)
     name, order = (second, ("feat", "graph")) if is_second else (first, ("graph", "feat"))
     if name in _BLOCKS:
         return "blocks", order

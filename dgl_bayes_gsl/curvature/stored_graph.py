@@ -20,7 +20,9 @@ class StoredGraph(NamedTuple):
     paths: list[str]
 
     def completes(self, edges: Graph) -> bool:
-        """Whether it is these edges in any order, with or without their reverses and self-loops."""
+        """Whether it is these edges in any order, perhaps with their reverses and self-loops."""
+        if (edges.src == edges.dst).any() and not (self.edges.src == self.edges.dst).any():
+            return False
         own = self.edges.merged()
         return any(_is_same(own, edges.merged(symmetric)) for symmetric in (False, True))
 

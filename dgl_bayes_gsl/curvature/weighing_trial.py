@@ -50,7 +50,7 @@ class WeighingTrial(Trial):
         """Whether the outputs change with the weights that the network is handed."""
         signature = self._nodes.call.signature
         if signature.form == "edge_index" and signature.weight_keyword is None:
-            return False  # As adj_t it would take a matrix, whose values not every layer heeds.
+            return False
         first, second = (each(f, self.weight) for f in (lambda w: 1 + w, lambda w: 3 - 2 * w))
         try:
             return self.mismatch(*(partial(self._run, False, w) for w in (first, second))) > 1

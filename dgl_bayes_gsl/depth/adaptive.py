@@ -50,6 +50,8 @@ class AdaptiveDepth(nn.Module):
         temperature: The temperature of the relaxed masks.
     """
 
+    is_inferred: Tensor
+
     def __init__(
         self,
         layers: Iterable[nn.Module],
@@ -63,6 +65,8 @@ class AdaptiveDepth(nn.Module):
         self.layers = ResidualLayers(layers)
         options = ProcessOptions.of(AdaptiveDepth.__init__, locals(), truncation=len(self.layers))
         self.process = BetaBernoulli(options)
+        # A state_dict must bring this along, or further training would turn every hop on.
+        self.register_buffer("is_inferred", torch.tensor(False))
         self._recent: Memo[Graph] = Memo()
 
     def forward(self, graph: Any, h: Tensor, edge_weight: Tensor | None = None) -> Tensor:
@@ -71,9 +75,10 @@ class AdaptiveDepth(nn.Module):
         Args:
             graph: Any kind of graph.
             h: ``(N, width)`` node states.
-            edge_weight: ``(E,)`` weights, none negative; by default the graph's own, or 1.
+            edge_weight: ``(E,)`` weights, none negative; by default the graph's own, or 1. They
+                count in units of their median.
         """
-        edges, process = self._edges(graph, h, edge_weight), self.process
+        edges, process = self._edges(graph, h, edge_weight), self._process()
         ones = torch.ones_like(edges.weight)
         if not self.training:
             return self._hops(
@@ -84,7 +89,7 @@ class AdaptiveDepth(nn.Module):
 
     def kl(self) -> Tensor:
         """The sticks' KL divergence from their prior, to add to a loss summed over the labels."""
-        return self.process.kl().to(self.process.sticks.raw_a)
+        return self._process().kl().to(self.process.sticks.raw_a)
 
     def infer_depth(
         self,
@@ -125,7 +130,8 @@ class AdaptiveDepth(nn.Module):
         inputs = Inputs(edges.undirected().in_median_units(), scaled)
         pilot = Pilot(inputs, train, kind, len(self.layers))
         sticks.load_state_dict(sticks_for_layers(pilot, kind, self.process.options).state_dict())
-        sticks.requires_grad_(False).zero_grad()
+        self.is_inferred.fill_(True)
+        self._process().zero_grad()
         return self.hop_probabilities()
 
     def model(self, graph: Any, h: Tensor, edge_weight: Tensor | None = None) -> Tensor:
@@ -135,7 +141,8 @@ class AdaptiveDepth(nn.Module):
         ``(T, E)``. The layers' parameters are registered too. Under P vectorised particles the
         result is ``(P, 1, N, width)``, and ``h`` may have that shape as well.
         """
-        edges, process = self._edges(graph, h, edge_weight), self.process
+        edges, process = self._edges(graph, h, edge_weight), self._process()
+        self.layers.materialise(h)
         emit_params(self.layers, site_name(process.options.name, "layers"))
         masks = process.sample_sites(
             torch.ones_like(edges.weight), process.sticks.prior()
@@ -150,7 +157,7 @@ class AdaptiveDepth(nn.Module):
 
     def guide(self, graph: Any, h: Tensor, edge_weight: Tensor | None = None) -> None:
         """The Pyro guide of ``model``. Of ``h`` it reads only the shape, dtype and device."""
-        edges, process = self._edges(graph, h, edge_weight), self.process
+        edges, process = self._edges(graph, h, edge_weight), self._process()
         emit_params(process, site_name(process.options.name, "process"))
         process.sample_sites(torch.ones_like(edges.weight), process.sticks.posterior())
 
@@ -165,6 +172,12 @@ class AdaptiveDepth(nn.Module):
         lower, upper = self.process.hop_intervals(level).to(self.process.sticks.raw_a)
         return lower, upper
 
+    def _process(self) -> BetaBernoulli:
+        """With its sticks frozen once they are inferred, whatever has been loaded or thawed."""
+        if self.is_inferred:
+            self.process.sticks.requires_grad_(False)
+        return self.process
+
     def _edges(self, graph: Any, h: Tensor, edge_weight: Tensor | None) -> Graph:
         if not (isinstance(h, Tensor) and h.ndim >= 2 and h.is_floating_point()):
             raise TypeError("h must be a floating-point tensor of shape (nodes, width).")
@@ -172,7 +185,10 @@ class AdaptiveDepth(nn.Module):
             (SameObjects(graph, edge_weight), h.shape[-2], h.device),
             lambda: list_edges(graph, h.shape[-2], given_or_own(graph, edge_weight)),
         ).to(h.device)
-        return edges.with_weight(strengths(edges).to(h))
+        weight = strengths(edges).to(h)
+        # A mask fades a node's messages once they weigh less than one edge, so that is the unit.
+        unit = weight[weight > 0].median() if edges.is_weighted and weight.any() else 1
+        return edges.with_weight(weight / unit)
 
     def _hops(self, edges: Graph, h: Tensor, masks: Iterable[Tensor]) -> Tensor:
         is_loop = edges.src == edges.dst

@@ -28,9 +28,14 @@ _INTERCEPT = 100.0
 
 
 def sticks_for_layers(pilot: Pilot, likelihood: Likelihood, options: ProcessOptions) -> Sticks:
-    """Maximise ``Σ_l E[π_l] (gain_l - cost) - KL``: a hop counts as far as it is on."""
-    process = BetaBernoulli(options)
-    worth, optimiser = net_gains(pilot, likelihood), torch.optim.Adam(process.parameters(), _RATE)
+    """Maximise ``Σ_l E[π_l] (gain_l - cost) - KL``: a hop counts as far as it is on.
+
+    A layer that averages gives a node's one kept edge the weight of all. So a hop that is not worth
+    its cost does its harm once for each of a node's edges.
+    """
+    process, worth = BetaBernoulli(options), net_gains(pilot, likelihood)
+    worth = worth.where(worth > 0, worth * max(pilot.mean_degree, 1))
+    optimiser = torch.optim.Adam(process.parameters(), _RATE)
     with torch.enable_grad():
         for _ in range(_STEPS):
             optimiser.zero_grad()

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from dgl_bayes_gsl.curvature.id_model import eval_mode
 from dgl_bayes_gsl.curvature.masked import call_masked, check_masked
 from dgl_bayes_gsl.data import Graph
 
@@ -19,6 +20,16 @@ class ResidualLayers(nn.ModuleList):
         if len(self) == 0:
             raise ValueError("layers must hold at least one layer.")
         self._checked: set[int] = set()
+
+    @torch.no_grad()
+    def materialise(self, state: Tensor) -> None:
+        """Give lazy layers their parameters, for states of this width and kind."""
+        ends = torch.arange(2, device=state.device)
+        edges, rows = Graph(ends, ends, state.new_ones(2), 2), state.new_zeros(2, state.shape[-1])
+        for layer in self:
+            if any(map(nn.parameter.is_lazy, layer.parameters())):
+                with eval_mode(layer):
+                    call_masked(layer, edges, rows, None)
 
     def update(self, index: int, edges: Graph, state: Tensor, mask: Tensor) -> Tensor:
         """``relu(layer(masked graph, state))``, with any heads side by side."""

@@ -177,6 +177,7 @@ class LayerNetwork(Network):
         if not isinstance(layers[0], nn.Module):
             raise TypeError(f"hop must return a layer, not a {type(layers[0]).__name__}.")
         self.layers, self._step = ResidualLayers(layers), options.truncation**-0.5
+        self.layers.materialise(self.head.weight)
 
     def encode(self, graph: Prepared) -> Tensor:
         return self.encoder(graph.feat)[0]

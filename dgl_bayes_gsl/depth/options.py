@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from torch import Tensor, nn
 
@@ -12,6 +12,7 @@ from dgl_bayes_gsl.data import N_ROLE_COLUMNS
 from dgl_bayes_gsl.inference import options
 from dgl_bayes_gsl.inference.options import Count, NotNegative, Positive, Rate
 from dgl_bayes_gsl.nn.encoder import PACE
+from dgl_bayes_gsl.ops.noise import seeded
 
 KernelFunction = Callable[[Tensor, Tensor], Tensor]
 LayerMaker = Callable[[int], nn.Module]
@@ -80,6 +81,22 @@ class Options(ProcessOptions, options.Options):
     reads_degrees: bool = False
     # Models of format 1 took edge weights in their own unit, against self-loops of weight 1.
     weighs_by_median: bool = True
+
+    @property
+    def described(self) -> dict[str, Any]:
+        """A ``hop`` is often a lambda, so it is known by the layer that it makes."""
+        if not callable(self.hop):
+            return super().described
+        with seeded(0):
+            parts = self.hop(self.hidden).modules()
+        layers = [
+            [
+                type(part).__qualname__,
+                *(f"{k}={v}" for k, v in vars(part).items() if type(v) is str),
+            ]
+            for part in parts
+        ]
+        return super().described | {"hop": {"code": layers[0][0], "layers": layers}}
 
     @property
     def n_inputs(self) -> int:

@@ -67,6 +67,11 @@ class Pilot:
         candidates = (targets - left_out_errors(rows, targets, weight) for rows in self.states)
         return min(candidates, key=loss_of)
 
+    @property
+    def mean_degree(self) -> float:
+        """Without the self-loops."""
+        return self._graph.n_edges / self._graph.n_nodes - 1
+
     def after_hops(self, values: Tensor) -> Iterator[Tensor]:
         """``(N, C)`` values after 0 to ``n_hops`` hops."""
         return _after_hops(self._graph, values, len(self.states) - 1)

@@ -171,3 +171,55 @@ def test_an_interrupted_fit_resumes_and_the_model_is_saved(kind, tmp_path):
     assert loaded.options.name == "depth"
     with pytest.raises(ValueError, match="Pass it as hop"):
         DepthGNN.load(tmp_path / "model")
+
+
+def without_need_of_hops(degree):
+    torch.manual_seed(0)
+    feat = torch.randn(300, 4)
+    return torch.randint(300, (2, 150 * degree)), feat, (feat[:, 0] > 0).long(), torch.arange(150)
+
+
+@pytest.mark.parametrize("kind", ["GraphConv", "GATConv"])
+def test_a_useless_hop_is_off_in_a_dense_graph_too(kind):
+    graph, feat, *known = without_need_of_hops(degree=30)
+    model = DepthGNN(4, 2, 3, hop=LAYERS[kind], hidden=16, n_samples=8)
+    model.fit(graph, feat, *known, epochs=60, calibrate=False, progress=False)
+    assert model.scope(graph, feat) == 0
+
+
+def test_inferred_sticks_stay_frozen_in_a_loaded_or_thawed_module():
+    (graph, feat, *known), (hops, _), (loaded, _) = without_need_of_hops(4), adaptive(), adaptive()
+    inferred = hops.infer_depth(graph, feat, *known)
+    loaded.load_state_dict(hops.state_dict())
+    for module in loaded, hops.requires_grad_():
+        optimiser = torch.optim.Adam(module.parameters(), 0.1)
+        (module(graph, feat.double()).sum() + module.kl()).backward()
+        optimiser.step()
+        assert torch.equal(module.hop_probabilities(), inferred)
+
+
+def test_the_unit_of_the_weights_does_not_switch_hops_on_or_off():
+    (hops, h), weight = adaptive(), torch.rand(EDGES.shape[1]).double()
+    torch.testing.assert_close(*(hops.eval()(EDGES, h, unit * weight) for unit in (0.01, 100)))
+
+
+def test_lazy_layers_train():
+    def lazy(width):
+        return pyg.SAGEConv(-1, width)
+
+    graph, feat, *known = without_need_of_hops(4)
+    history = DepthGNN(4, 2, 2, hop=lazy).fit(graph, feat, *known, epochs=3, calibrate=False)
+    assert history[-1]["loss"] < history[0]["loss"]
+    trace = pyro.poutine.trace(AdaptiveDepth([lazy(4)]).model).get_trace(graph, feat)
+    assert any("lin_l.weight" in name for name in trace.param_nodes)
+
+
+def test_a_checkpoint_refuses_another_kind_of_layer(tmp_path):
+    def fit(aggregator):
+        model = DepthGNN(4, 2, 2, hop=lambda width: pyg.SAGEConv(width, width, aggregator))
+        model.fit(*without_need_of_hops(4), epochs=2, calibrate=False, checkpoint=tmp_path / "fit")
+
+    fit("mean")
+    fit("mean")
+    with pytest.raises(ValueError, match="hop"):
+        fit("sum")

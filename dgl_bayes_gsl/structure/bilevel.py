@@ -17,7 +17,7 @@ from dgl_bayes_gsl.structure.network import Network, layer_norms_frozen
 from dgl_bayes_gsl.structure.objective import Objective
 from dgl_bayes_gsl.structure.options import Settings
 from dgl_bayes_gsl.structure.posterior import draw_outputs
-from dgl_bayes_gsl.structure.prior import prior_factor
+from dgl_bayes_gsl.structure.prior import scaled_precision
 
 _CALIBRATION_SAMPLES, _PILOT_HOPS = 16, 4
 
@@ -47,8 +47,8 @@ class Bilevel(Fit):
         self._network = Network(model.gnn, self._edges.current()[0].feat, route, settings.batching)
         self._adopt_edges()
         if options.fits_prior_to_features:
-            factor = prior_factor(self._nodes, targets.train.ids)
-            options = replace(options, prior_precision=options.prior_precision * factor)
+            precision = scaled_precision(options.prior_precision, self._nodes, targets.train.ids)
+            options = replace(options, prior_precision=precision)
         decay = settings.weight_decay
         if decay is None:  # Beside the mean loss, this is the evidence's own prior.
             decay = options.prior_precision / n_labels

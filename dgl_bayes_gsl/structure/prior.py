@@ -10,13 +10,14 @@ from dgl_bayes_gsl.ops.sparse import row_lengths
 
 # The default prior suits features this far from their mean, as words that add up to 1 a row are.
 _USUAL_SPREAD = 1 / 6
-# A network may normalise its input itself, and must then still be able to learn.
-_MAX_FACTOR = 50.0
+# Beside the mean loss, a stronger weight decay would flatten a network that has few labels, or
+# that normalises its input itself.
+_MAX_DECAY = 0.02
 _PRODUCTS = "MmBackward", "AddmmBackward", "BmmBackward", "SparseProduct"
 
 
-def prior_factor(nodes: NodeModel, ids: Tensor) -> float:
-    """What the prior's precision must be multiplied by to hold the outputs as firmly as usual.
+def scaled_precision(usual: float, nodes: NodeModel, ids: Tensor) -> float:
+    """The prior precision that holds the outputs at the labelled ``ids`` as firmly as usual.
 
     If the features are c times as large, each of L layers in a row gives the same outputs with
     weights that are c^(1/L) times as small. An unchanged prior would let them memorise the labels,
@@ -28,8 +29,9 @@ def prior_factor(nodes: NodeModel, ids: Tensor) -> float:
         variance = row_lengths(feat).square().mean() - (sums / len(feat)).square().sum()
     else:
         variance = feat.var(dim=0, correction=0).sum()
-    ratio = max(float(variance.clamp(min=0).sqrt()) / _USUAL_SPREAD, 1)
-    return min(ratio ** (2 / max(_n_layers(nodes, ids), 2)), _MAX_FACTOR)
+    ratio = float(variance.clamp(min=0).sqrt()) / _USUAL_SPREAD
+    scaled = usual * ratio ** (2 / max(_n_layers(nodes, ids), 2))
+    return max(usual, min(scaled, _MAX_DECAY * len(ids)))
 
 
 def _n_layers(nodes: NodeModel, ids: Tensor) -> int:

@@ -44,6 +44,11 @@ def sticks_for_layers(pilot: Pilot, likelihood: Likelihood, options: ProcessOpti
     return process.sticks
 
 
+def hop_cost(n_labels: int) -> float:
+    """What a hop must gain on so many labels to be worth keeping."""
+    return _COST * n_labels**0.5
+
+
 def net_gains(pilot: Pilot, likelihood: Likelihood) -> Tensor:
     """``(T,)``: what each hop takes off the best kernel's leave-one-out loss, less its cost.
 
@@ -53,7 +58,7 @@ def net_gains(pilot: Pilot, likelihood: Likelihood) -> Tensor:
     rows, targets, weight = Labelled(places, pilot.targets, pilot.train.weight).some(_MAX_LABELS)
     targets, weight = targets.cpu(), weight.cpu().double()
     guessing = (weight @ (targets - weight @ targets / weight.sum()).square()).sum() / len(rows)
-    cost, gains = _COST * len(rows) ** 0.5, targets.new_zeros(len(pilot.states) - 1)
+    cost, gains = hop_cost(len(rows)), targets.new_zeros(len(pilot.states) - 1)
     losses: list[Tensor] = []
     for depth, kernels in enumerate(_kernels(pilot, rows)):
         predictions = (left_out_predictions(kernel, targets, weight) for kernel in kernels)

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dgl_bayes_gsl.data import Labelled
+from dgl_bayes_gsl.depth.gains import hop_cost
 from dgl_bayes_gsl.depth.options import ProcessOptions
 from dgl_bayes_gsl.depth.process import BetaBernoulli
 from dgl_bayes_gsl.depth.sticks import Sticks
@@ -108,14 +109,18 @@ def sticks_for_diffusion(
         penalty = _LEAST_PENALTY + log_penalty.exp()
         return ridge(torch.tensordot(shares, states, 1), targets, weight, penalty)
 
-    def elbo(hop_probabilities: Tensor) -> Tensor:
+    def elbo(hop_probabilities: Tensor, cost: float = _COST) -> Tensor:
         shares = hop_shares(hop_probabilities)
         both = fit(shares, chosen, *known).left_out, torch.tensordot(shares, spread, 1)
         outputs = (
             s.exp() * p / _root_mean_square(p) for s, p in zip(log_scales, both, strict=True)
         )
         gains = [some.log_likelihood(likelihood, each + bias) for each in outputs]
-        return torch.stack(gains).mean() - _COST * hop_probabilities.sum() - process.kl()
+        return torch.stack(gains).mean() - cost * hop_probabilities.sum() - process.kl()
+
+    @torch.no_grad()
+    def are_useless(hop_probabilities: Tensor) -> bool:
+        return bool(elbo(hop_probabilities) < elbo(0 * hop_probabilities))
 
     # No hop and many can both be optima, so start from the better side.
     with torch.no_grad():
@@ -127,12 +132,16 @@ def sticks_for_diffusion(
 
     optimiser = torch.optim.Adam(process.parameters(), betas=(0.8, 0.99))
     optimiser.add_param_group({"params": [log_penalty, log_scales, bias]})
+    cost = _COST
     with seeded(0):
         for step in range(n_steps):
+            # Hops that gain nothing would stay a tenth on, and still blur a rare class.
+            if step == n_steps // 2 and are_useless(process.mean_hop_probabilities()):
+                cost = hop_cost(len(some.ids)) * max(pilot.mean_degree, 1)
             for group, rate in zip(optimiser.param_groups, _RATES, strict=True):
                 group["lr"] = rate * min(1, 2 * (1 - step / n_steps))
             optimiser.zero_grad()
-            (-elbo(process.draw_hop_probabilities())).backward()
+            (-elbo(process.draw_hop_probabilities(), cost)).backward()
             optimiser.step()
 
     with torch.no_grad():

@@ -189,3 +189,12 @@ def test_a_multilabel_model_takes_a_batch_of_single_labels():
     logits.sum().backward()
     model.model(problem.graph, problem.feat, torch.eye(2)[problem.labels]).sum().backward()
     assert model.options.likelihood == "multilabel"
+
+
+def test_hops_that_gain_nothing_are_too_faint_to_blur_a_rare_class():
+    torch.manual_seed(0)
+    feat, graph = torch.randn(600, 4), torch.randint(600, (2, 2400))
+    labels = torch.arange(600) % 2
+    model = DepthGNN(4, 2, 4)
+    model.fit(graph, feat + 4 * labels[:, None], labels, range(400), epochs=60, calibrate=False)
+    assert model.hop_probabilities()[0] < 0.03

@@ -120,7 +120,9 @@ def sticks_for_diffusion(
 
     @torch.no_grad()
     def are_useless(hop_probabilities: Tensor) -> bool:
-        return bool(elbo(hop_probabilities) < elbo(0 * hop_probabilities))
+        """Beside a path that skips them, hops can help in a way that the pilot does not try."""
+        is_better_without = elbo(hop_probabilities) < elbo(0 * hop_probabilities)
+        return bool(is_better_without) and not options.has_own_path
 
     # No hop and many can both be optima, so start from the better side.
     with torch.no_grad():

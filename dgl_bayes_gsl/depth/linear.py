@@ -14,7 +14,7 @@ from torch import Tensor
 
 from dgl_bayes_gsl.data import Labelled
 from dgl_bayes_gsl.depth.gains import hop_cost
-from dgl_bayes_gsl.depth.options import ProcessOptions
+from dgl_bayes_gsl.depth.options import Options
 from dgl_bayes_gsl.depth.process import BetaBernoulli
 from dgl_bayes_gsl.depth.sticks import Sticks
 from dgl_bayes_gsl.inference.pilot import Pilot
@@ -86,7 +86,7 @@ def hop_shares(hop_probabilities: Tensor) -> Tensor:
 
 @torch.enable_grad()
 def sticks_for_diffusion(
-    pilot: Pilot, likelihood: Likelihood, options: ProcessOptions, n_steps: int
+    pilot: Pilot, likelihood: Likelihood, options: Options, n_steps: int
 ) -> LinearPosterior:
     """Maximise the ELBO in which the pilot's leave-one-out likelihood stands for the network's.
 

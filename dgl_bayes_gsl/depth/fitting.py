@@ -87,7 +87,9 @@ class GuidedFit(ElboFit):
         super().__init__(model, graph, targets, settings)
         options, sticks, pilot = model.options, model.process.sticks, self._make_pilot()
         n_steps = min(_PILOT_STEPS, settings.epochs)
-        linear = sticks_for_diffusion(pilot, self._likelihood, options, n_steps)
+        linear = sticks_for_diffusion(
+            pilot, self._likelihood, options, n_steps, options.has_own_path
+        )
         self._consistency.follow(linear.outputs[self._steps.consistent_nodes])
         if callable(options.hop):
             sticks.load_state_dict(sticks_for_layers(pilot, self._likelihood, options).state_dict())

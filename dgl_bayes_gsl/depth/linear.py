@@ -14,7 +14,7 @@ from torch import Tensor
 
 from dgl_bayes_gsl.data import Labelled
 from dgl_bayes_gsl.depth.gains import hop_cost
-from dgl_bayes_gsl.depth.options import Options
+from dgl_bayes_gsl.depth.options import ProcessOptions
 from dgl_bayes_gsl.depth.process import BetaBernoulli
 from dgl_bayes_gsl.depth.sticks import Sticks
 from dgl_bayes_gsl.inference.pilot import Pilot
@@ -86,7 +86,11 @@ def hop_shares(hop_probabilities: Tensor) -> Tensor:
 
 @torch.enable_grad()
 def sticks_for_diffusion(
-    pilot: Pilot, likelihood: Likelihood, options: Options, n_steps: int
+    pilot: Pilot,
+    likelihood: Likelihood,
+    options: ProcessOptions,
+    n_steps: int,
+    has_own_path: bool = False,
 ) -> LinearPosterior:
     """Maximise the ELBO in which the pilot's leave-one-out likelihood stands for the network's.
 
@@ -122,7 +126,7 @@ def sticks_for_diffusion(
     def are_useless(hop_probabilities: Tensor) -> bool:
         """Beside a path that skips them, hops can help in a way that the pilot does not try."""
         is_better_without = elbo(hop_probabilities) < elbo(0 * hop_probabilities)
-        return bool(is_better_without) and not options.has_own_path
+        return bool(is_better_without) and not has_own_path
 
     # No hop and many can both be optima, so start from the better side.
     with torch.no_grad():

@@ -9,10 +9,10 @@ from torch_geometric.nn import GraphConv, SAGEConv
 
 from dgl_bayes_gsl import LAG, DepthGNN
 from dgl_bayes_gsl.data import Labelled
-from dgl_bayes_gsl.inference.copies import untrained
-from dgl_bayes_gsl.inference.cross_validation import ErrorEstimate, folds
-from dgl_bayes_gsl.inference.refit import LearnerRefit
 from dgl_bayes_gsl.likelihoods import Classes
+from dgl_bayes_gsl.training.copies import untrained
+from dgl_bayes_gsl.training.cross_validation import ErrorEstimate, folds
+from dgl_bayes_gsl.training.refit import LearnerRefit
 from tests.processes import on_two_processes
 
 N = 900

@@ -9,8 +9,8 @@ from dgl_bayes_gsl.depth import Consistency
 from dgl_bayes_gsl.depth.gains import left_out_predictions, sticks_for_layers
 from dgl_bayes_gsl.depth.linear import hop_shares, ridge, sticks_for_diffusion
 from dgl_bayes_gsl.depth.options import ProcessOptions
-from dgl_bayes_gsl.inference.pilot import PENALTIES, Pilot, left_out_errors
 from dgl_bayes_gsl.likelihoods import Classes, Values
+from dgl_bayes_gsl.training.pilot import PENALTIES, Pilot, left_out_errors
 
 
 def refitted_errors(rows, targets, weight, penalties=PENALTIES, intercept=10):

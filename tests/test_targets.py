@@ -90,7 +90,7 @@ def test_uncertainty_in_parts_is_that_of_the_whole(monkeypatch):
         model = fitted(learner, data, 2, "regression", 2)
         whole = model.uncertainty(*inputs(data))
         with monkeypatch.context() as patch:
-            patch.setattr("dgl_bayes_gsl.inference.learner._DRAWN_AT_ONCE", 128)
+            patch.setattr("dgl_bayes_gsl.training.learner._DRAWN_AT_ONCE", 128)
             parts = model.uncertainty(*inputs(data))
         torch.testing.assert_close([*parts, parts.std], [*whole, whole.std])
 

@@ -5,10 +5,10 @@ import math
 import pytest
 import torch
 
-from dgl_bayes_gsl.inference.fit import descend
-from dgl_bayes_gsl.inference.loop import Loop
 from dgl_bayes_gsl.io import names
 from dgl_bayes_gsl.io.checkpoint import Call, Checkpoint
+from dgl_bayes_gsl.training.fit import descend
+from dgl_bayes_gsl.training.loop import Loop
 
 
 class Layer(torch.nn.Linear):

@@ -25,9 +25,9 @@ from dgl_bayes_gsl.depth.layers import ResidualLayers
 from dgl_bayes_gsl.depth.options import ProcessOptions
 from dgl_bayes_gsl.depth.process import BetaBernoulli
 from dgl_bayes_gsl.depth.sites import emit_params, site_name
-from dgl_bayes_gsl.inference.memo import Memo, SameObjects
-from dgl_bayes_gsl.inference.pilot import Pilot
 from dgl_bayes_gsl.likelihoods import LIKELIHOODS
+from dgl_bayes_gsl.training.memo import Memo, SameObjects
+from dgl_bayes_gsl.training.pilot import Pilot
 
 
 class AdaptiveDepth(nn.Module):

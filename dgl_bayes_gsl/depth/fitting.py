@@ -12,8 +12,8 @@ from dgl_bayes_gsl.depth.gains import sticks_for_layers
 from dgl_bayes_gsl.depth.linear import sticks_for_diffusion
 from dgl_bayes_gsl.depth.options import Settings
 from dgl_bayes_gsl.depth.prepared import Prepared
-from dgl_bayes_gsl.inference.fit import Fit, Record
-from dgl_bayes_gsl.inference.pilot import Pilot
+from dgl_bayes_gsl.training.fit import Fit, Record
+from dgl_bayes_gsl.training.pilot import Pilot
 
 # How many standard errors of the validation score an epoch may lie below the best and be kept.
 _TOLERANCE = 0.5

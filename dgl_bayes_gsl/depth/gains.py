@@ -14,8 +14,8 @@ from dgl_bayes_gsl.data import Labelled
 from dgl_bayes_gsl.depth.options import ProcessOptions
 from dgl_bayes_gsl.depth.process import BetaBernoulli
 from dgl_bayes_gsl.depth.sticks import Sticks
-from dgl_bayes_gsl.inference.pilot import PENALTIES, Pilot
 from dgl_bayes_gsl.likelihoods import Likelihood
+from dgl_bayes_gsl.training.pilot import PENALTIES, Pilot
 
 _MAX_LABELS = 640
 # A hop costs this many times the root of the number of labels, about a standard error of its gain.

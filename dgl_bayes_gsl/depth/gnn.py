@@ -23,11 +23,11 @@ from dgl_bayes_gsl.depth.options import KernelFunction, LayerMaker, Options, Set
 from dgl_bayes_gsl.depth.prepared import Prepared, prepare
 from dgl_bayes_gsl.depth.process import MaskProcess
 from dgl_bayes_gsl.depth.sites import emit_params, factor, site_name
-from dgl_bayes_gsl.inference.fit import Fit, Record
-from dgl_bayes_gsl.inference.learner import Learner, full_precision
-from dgl_bayes_gsl.inference.memo import Memo, SameObjects
 from dgl_bayes_gsl.io.archive import FilePath
 from dgl_bayes_gsl.likelihoods.base import Uncertainty
+from dgl_bayes_gsl.training.fit import Fit, Record
+from dgl_bayes_gsl.training.learner import Learner, full_precision
+from dgl_bayes_gsl.training.memo import Memo, SameObjects
 
 # More classes need larger logits, so beyond this many the default prior widens.
 _PRIOR_PRECISION, _FEW_CLASSES = 0.5, 10

@@ -17,9 +17,9 @@ from dgl_bayes_gsl.depth.gains import hop_cost
 from dgl_bayes_gsl.depth.options import ProcessOptions
 from dgl_bayes_gsl.depth.process import BetaBernoulli
 from dgl_bayes_gsl.depth.sticks import Sticks
-from dgl_bayes_gsl.inference.pilot import Pilot
 from dgl_bayes_gsl.likelihoods import Likelihood
 from dgl_bayes_gsl.ops.noise import seeded
+from dgl_bayes_gsl.training.pilot import Pilot
 
 # Beyond this many labels, the network's own likelihood has the larger say.
 _MAX_LABELS = 512

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from dgl_bayes_gsl.checks import check_choice, check_range
 from dgl_bayes_gsl.data import N_ROLE_COLUMNS
-from dgl_bayes_gsl.inference import options
-from dgl_bayes_gsl.inference.options import Count, NotNegative, Positive, Rate
 from dgl_bayes_gsl.nn.encoder import PACE
 from dgl_bayes_gsl.ops.noise import seeded
+from dgl_bayes_gsl.training import options
+from dgl_bayes_gsl.training.options import Count, NotNegative, Positive, Rate
 
 KernelFunction = Callable[[Tensor, Tensor], Tensor]
 LayerMaker = Callable[[int], nn.Module]

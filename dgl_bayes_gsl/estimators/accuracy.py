@@ -14,7 +14,8 @@ from torch import Tensor
 from dgl_bayes_gsl.data import Labelled
 from dgl_bayes_gsl.estimators.retraining import TOLERANCE
 from dgl_bayes_gsl.estimators.second_opinion import Opinion
-from dgl_bayes_gsl.inference.cross_validation import (
+from dgl_bayes_gsl.likelihoods import Classes
+from dgl_bayes_gsl.training.cross_validation import (
     LEAST_LABELS,
     STANDARD_ERRORS,
     ErrorEstimate,
@@ -27,7 +28,6 @@ from dgl_bayes_gsl.inference.cross_validation import (
     guessing_error,
     out_of_fold,
 )
-from dgl_bayes_gsl.likelihoods import Classes
 
 # Beside the second opinion, the network's own confidence is worth this many labels.
 _OWN_WORTH = 30

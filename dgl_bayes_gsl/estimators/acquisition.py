@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.process.kernel import Views
-from dgl_bayes_gsl.process.posterior import Posterior, at
+from dgl_bayes_gsl.gp.kernel import Views
+from dgl_bayes_gsl.gp.posterior import Posterior, at
 
 
 def most_informative(

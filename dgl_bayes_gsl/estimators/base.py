@@ -24,10 +24,10 @@ from dgl_bayes_gsl.estimators.results import Answer, DoubtfulLabels, Uncertainty
 from dgl_bayes_gsl.estimators.scene import Memory
 from dgl_bayes_gsl.estimators.targets import read_scored, read_targets
 from dgl_bayes_gsl.estimators.tasks import own_state
-from dgl_bayes_gsl.inference.memo import Memo
 from dgl_bayes_gsl.io import archive
 from dgl_bayes_gsl.structure.lag import LAG
 from dgl_bayes_gsl.structure.reports import SuspiciousEdges
+from dgl_bayes_gsl.training.memo import Memo
 
 
 class _State(NamedTuple):

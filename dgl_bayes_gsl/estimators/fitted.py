@@ -12,7 +12,7 @@ from dgl_bayes_gsl.estimators.members.learners import LearnerModel
 from dgl_bayes_gsl.estimators.members.process import ProcessModel
 from dgl_bayes_gsl.estimators.problem import Model
 from dgl_bayes_gsl.estimators.scene import Scene
-from dgl_bayes_gsl.inference.pooling import Pool
+from dgl_bayes_gsl.training.pooling import Pool
 
 
 @dataclass(frozen=True)

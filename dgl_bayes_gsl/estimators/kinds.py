@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dgl_bayes_gsl.gp.posterior import Moments
 from dgl_bayes_gsl.likelihoods import LIKELIHOODS
-from dgl_bayes_gsl.process.posterior import Moments
 
 # A least-squares fit of flags has lighter tails than their errors, and would be twice too sure.
 CAUTION = 0.5

@@ -6,7 +6,7 @@ from torch import Tensor
 from dgl_bayes_gsl.data import Labelled
 from dgl_bayes_gsl.estimators.members import process
 from dgl_bayes_gsl.estimators.problem import Problem
-from dgl_bayes_gsl.inference.pooling import TEMPERATURE_WIDTH
+from dgl_bayes_gsl.training.pooling import TEMPERATURE_WIDTH
 
 # Fewer labels cannot show a rate of mistakes, and among more the mistakes average out.
 _LEAST_LABELS, _MOST_LABELS = 30, 500

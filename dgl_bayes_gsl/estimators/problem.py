@@ -9,7 +9,7 @@ from torch import Tensor
 from dgl_bayes_gsl.data import Labelled
 from dgl_bayes_gsl.estimators.kinds import Kind
 from dgl_bayes_gsl.estimators.scene import Scene
-from dgl_bayes_gsl.process.model import Findings
+from dgl_bayes_gsl.gp.model import Findings
 
 _N_FOLDS = 3
 # Of many labels a fold takes this many or this share, and the folds end once they hold enough.

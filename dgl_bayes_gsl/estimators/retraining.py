@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from dgl_bayes_gsl.curvature.trial import copied
 from dgl_bayes_gsl.data import Labelled
-from dgl_bayes_gsl.inference.copies import own_randomness, untrained
-from dgl_bayes_gsl.inference.fit import descend
+from dgl_bayes_gsl.training.copies import own_randomness, untrained
+from dgl_bayes_gsl.training.fit import descend
 
 _LR, _LEAST_DECAY, _MOST_DECAY = 0.01, 5e-4, 0.02
 _LEAST_EPOCHS, _MOST_EPOCHS, _CHECK_EVERY = 15, 500, 5

@@ -26,17 +26,17 @@ from dgl_bayes_gsl.estimators.members.residual import ResidualModel
 from dgl_bayes_gsl.estimators.reading import Layout
 from dgl_bayes_gsl.estimators.report import Estimate, Report
 from dgl_bayes_gsl.estimators.scene import Memory
-from dgl_bayes_gsl.inference.pooling import Pool
-from dgl_bayes_gsl.inference.stored import Stored
+from dgl_bayes_gsl.gp.kernel import Kernel
+from dgl_bayes_gsl.gp.model import Process
+from dgl_bayes_gsl.gp.posterior import Posterior
+from dgl_bayes_gsl.gp.profile import Profile
+from dgl_bayes_gsl.gp.views import ViewOptions
 from dgl_bayes_gsl.io import migrations
 from dgl_bayes_gsl.io.archive import Contents
 from dgl_bayes_gsl.nn.residual import ResidualSage
-from dgl_bayes_gsl.process.kernel import Kernel
-from dgl_bayes_gsl.process.model import Process
-from dgl_bayes_gsl.process.posterior import Posterior
-from dgl_bayes_gsl.process.profile import Profile
-from dgl_bayes_gsl.process.views import ViewOptions
 from dgl_bayes_gsl.structure.lag import LAG
+from dgl_bayes_gsl.training.pooling import Pool
+from dgl_bayes_gsl.training.stored import Stored
 
 _RECORDS: dict[str, Any] = {
     "coding": Coding,

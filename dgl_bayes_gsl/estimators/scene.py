@@ -11,9 +11,9 @@ from dgl_bayes_gsl.data import Graph, Inputs, Positions
 from dgl_bayes_gsl.data.known_rows import fingerprints
 from dgl_bayes_gsl.data.positions import REACH
 from dgl_bayes_gsl.estimators.nodes import is_positional
+from dgl_bayes_gsl.gp.profile import Profile
+from dgl_bayes_gsl.gp.views import Description
 from dgl_bayes_gsl.ops.sparse import take_rows
-from dgl_bayes_gsl.process.profile import Profile
-from dgl_bayes_gsl.process.views import Description
 
 # Beside features, a large graph gets the fewer eigenvectors.
 _POSITION_WIDTHS, _MANY_NODES = (128, 16), 100_000

@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dgl_bayes_gsl.data import FeatureScaler, Graph, Labelled, Positions
-from dgl_bayes_gsl.inference.pilot import left_out_errors, smoothed
 from dgl_bayes_gsl.likelihoods.base import best_scale
+from dgl_bayes_gsl.training.pilot import left_out_errors, smoothed
 
 _HOPS, _POSITIONS = (0, 1, 2, 4), 32
 _MAX_LABELS = 2048

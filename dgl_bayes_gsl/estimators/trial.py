@@ -11,7 +11,7 @@ from dgl_bayes_gsl.data import Labelled
 from dgl_bayes_gsl.estimators.fitted import Verdict
 from dgl_bayes_gsl.estimators.kinds import Kind
 from dgl_bayes_gsl.estimators.members import MEMBERS
-from dgl_bayes_gsl.inference.pooling import Pool
+from dgl_bayes_gsl.training.pooling import Pool
 
 # A pool is fitted on at most this many outputs of each member.
 _MAX_ENTRIES = 2**19

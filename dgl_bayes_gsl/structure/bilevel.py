@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data import Inputs, Targets
-from dgl_bayes_gsl.inference.fit import SURVEYED_NODES, Fit, Record
-from dgl_bayes_gsl.inference.pilot import Pilot
 from dgl_bayes_gsl.ops.noise import seeded
 from dgl_bayes_gsl.structure.network import Network, layer_norms_frozen
 from dgl_bayes_gsl.structure.objective import Objective
 from dgl_bayes_gsl.structure.options import Settings
 from dgl_bayes_gsl.structure.posterior import draw_outputs
 from dgl_bayes_gsl.structure.prior import scaled_precision
+from dgl_bayes_gsl.training.fit import SURVEYED_NODES, Fit, Record
+from dgl_bayes_gsl.training.pilot import Pilot
 
 _CALIBRATION_SAMPLES, _PILOT_HOPS = 16, 4
 

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from dgl_bayes_gsl.data import Graph, Inputs, list_edges
 from dgl_bayes_gsl.data.adapters import check_rows
-from dgl_bayes_gsl.inference.options import is_code
 from dgl_bayes_gsl.structure.options import Options
+from dgl_bayes_gsl.training.options import is_code
 
 MAX_NODES_FOR_EVERY_PAIR = 4000
 

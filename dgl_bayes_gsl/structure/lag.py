@@ -14,8 +14,6 @@ from dgl_bayes_gsl.curvature.cost import check_full_fits
 from dgl_bayes_gsl.curvature.node_model import eval_mode
 from dgl_bayes_gsl.data import Batching, Graph, Inputs, Sampler, Targets
 from dgl_bayes_gsl.data.adapters.attributes import without_edge_data
-from dgl_bayes_gsl.inference.fit import Fit, Record
-from dgl_bayes_gsl.inference.learner import Learner, full_precision
 from dgl_bayes_gsl.io.archive import FilePath
 from dgl_bayes_gsl.likelihoods.base import Uncertainty
 from dgl_bayes_gsl.ops.noise import seeded
@@ -29,6 +27,8 @@ from dgl_bayes_gsl.structure.network import ROUTES, Network
 from dgl_bayes_gsl.structure.options import Options, Settings
 from dgl_bayes_gsl.structure.posterior import draw_outputs
 from dgl_bayes_gsl.structure.scored import ScoredGraph
+from dgl_bayes_gsl.training.fit import Fit, Record
+from dgl_bayes_gsl.training.learner import Learner, full_precision
 
 # The built-in network and the learned graph, for each kind of edges.
 _PARTS = {"scored": (DiffusionNet, ScoredGraph), "binary": (GCN, BinaryGraph)}

@@ -10,8 +10,8 @@ from torch import nn
 from dgl_bayes_gsl.checks import check_choice, check_count, check_range
 from dgl_bayes_gsl.curvature.cost import STRUCTURES
 from dgl_bayes_gsl.data import is_graph
-from dgl_bayes_gsl.inference import options
-from dgl_bayes_gsl.inference.options import Count, NotNegative, Positive, Rate, Whole, one_of
+from dgl_bayes_gsl.training import options
+from dgl_bayes_gsl.training.options import Count, NotNegative, Positive, Rate, Whole, one_of
 
 _KINDS = "scored", "binary"
 # The defaults for each of those kinds of edges.

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.data import Embedding, FeatureScaler, Graph, Inputs
-from dgl_bayes_gsl.inference.fit import descend
-from dgl_bayes_gsl.inference.memo import Memo
 from dgl_bayes_gsl.io.checkpoint import digest
 from dgl_bayes_gsl.ops.signals import SIGNALS, pair_signals
 from dgl_bayes_gsl.structure.base import EdgeLearner, Score, Structure
 from dgl_bayes_gsl.structure.candidates import resolved, with_candidates
 from dgl_bayes_gsl.structure.options import Options, Settings
 from dgl_bayes_gsl.structure.scorer import LinearScorer, Pairs
+from dgl_bayes_gsl.training.fit import descend
+from dgl_bayes_gsl.training.memo import Memo
 
 # A signal that hardly varies in the fitted graph must not be blown up in another.
 _MIN_DEVIATION = 0.02

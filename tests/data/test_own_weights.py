@@ -67,7 +67,7 @@ MODELS = {
 @pytest.fixture(scope="module", autouse=True)
 def _quick_estimators():
     with pytest.MonkeyPatch.context() as patch, few_epochs(2):
-        patch.setattr("dgl_bayes_gsl.process.evidence._STEPS", 2)
+        patch.setattr("dgl_bayes_gsl.gp.evidence._STEPS", 2)
         patch.setattr("dgl_bayes_gsl.estimators.trial._N_FOLDS", N)
         yield
 

@@ -13,7 +13,7 @@ from dgl_bayes_gsl import DepthGNN
 from dgl_bayes_gsl.data import Batching
 from dgl_bayes_gsl.depth import Consistency
 from dgl_bayes_gsl.depth.kernels import histogram_of
-from dgl_bayes_gsl.inference.fit import descend
+from dgl_bayes_gsl.training.fit import descend
 from tests import real_inputs
 from tests.depth import reference
 from tests.depth.reference import planted, scrambled, tiny, with_gradient

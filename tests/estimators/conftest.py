@@ -17,7 +17,7 @@ def _few_trees_and_kernels():
     with (
         mock.patch.object(unlike, "_N_TREES", 20),
         mock.patch.object(forest, "_N_TREES", 30),
-        mock.patch("dgl_bayes_gsl.process.model._N_FOLDS", 2),
+        mock.patch("dgl_bayes_gsl.gp.model._N_FOLDS", 2),
         mock.patch("dgl_bayes_gsl.estimators.mistakes._LEAST_LABELS", 200),
     ):
         yield

@@ -115,7 +115,7 @@ def test_no_seed_is_a_new_one_that_no_global_generator_gave():
 
 def test_two_processes_give_what_one_gives(monkeypatch):
     # Other processes do not see what conftest patches.
-    monkeypatch.setattr("dgl_bayes_gsl.process.model._N_FOLDS", 5)
+    monkeypatch.setattr("dgl_bayes_gsl.gp.model._N_FOLDS", 5)
     try:
         model = estimator(n_jobs=2).fit(*INPUTS)
     finally:

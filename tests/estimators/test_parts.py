@@ -16,7 +16,7 @@ from dgl_bayes_gsl.estimators.kinds import KINDS, OneClass
 from dgl_bayes_gsl.estimators.members import forest
 from dgl_bayes_gsl.estimators.mistakes import mistakes
 from dgl_bayes_gsl.estimators.trial import Trial
-from dgl_bayes_gsl.inference.pooling import Pool
+from dgl_bayes_gsl.training.pooling import Pool
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from dgl_bayes_gsl.data.positions import with_roles
 from dgl_bayes_gsl.estimators.kinds import Kind
 from dgl_bayes_gsl.estimators.problem import Model, Piece, Problem
 from dgl_bayes_gsl.estimators.scene import Scene
-from dgl_bayes_gsl.process.views import mean_views
+from dgl_bayes_gsl.gp.views import mean_views
 
 _N_TREES, _LEAST_LEAF, _MAX_LEAVES, _MAX_LABELS_A_TREE = 150, 2, 1024, 20_000
 _DIRECTIONS = 32

@@ -8,10 +8,10 @@ from torch import Tensor
 from dgl_bayes_gsl.estimators.kinds import Kind
 from dgl_bayes_gsl.estimators.problem import Model, Piece, Problem
 from dgl_bayes_gsl.estimators.scene import Scene
-from dgl_bayes_gsl.process import views
-from dgl_bayes_gsl.process.kernel import Views
-from dgl_bayes_gsl.process.model import Process
-from dgl_bayes_gsl.process.posterior import Moments, Posterior
+from dgl_bayes_gsl.gp import views
+from dgl_bayes_gsl.gp.kernel import Views
+from dgl_bayes_gsl.gp.model import Process
+from dgl_bayes_gsl.gp.posterior import Moments, Posterior
 
 # With fewer labels, pairs of them that are neighbours would vouch for each other.
 _LEAST_LABELS_FOR_VIEWS, _MAX_OUTPUTS_FOR_VIEWS = 300, 64

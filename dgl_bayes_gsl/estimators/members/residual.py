@@ -10,9 +10,9 @@ from dgl_bayes_gsl.data import FeatureScaler
 from dgl_bayes_gsl.estimators.kinds import Kind
 from dgl_bayes_gsl.estimators.problem import Model, Piece, Problem
 from dgl_bayes_gsl.estimators.scene import Scene
-from dgl_bayes_gsl.inference.fit import descend
-from dgl_bayes_gsl.inference.loop import snapshot
 from dgl_bayes_gsl.nn.residual import ResidualSage
+from dgl_bayes_gsl.training.fit import descend
+from dgl_bayes_gsl.training.loop import snapshot
 
 _BLOCKS, _DROPOUT, _RATE = 4, 0.2, 0.01
 _EPOCHS, _CHECK_EVERY, _PATIENCE = 300, 5, 30

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from dgl_bayes_gsl.data import Listed, Positions, adapter_for, is_graph
 from dgl_bayes_gsl.data.known_rows import KnownRows
-from dgl_bayes_gsl.inference.options import Options, is_code
 from dgl_bayes_gsl.io import archive, migrations, names, recipe
 from dgl_bayes_gsl.likelihoods import LIKELIHOODS
 from dgl_bayes_gsl.ops.noise import seeded
+from dgl_bayes_gsl.training.options import Options, is_code
 
 OwnOptions = TypeVar("OwnOptions", bound=Options)
 

@@ -8,10 +8,10 @@ import torch
 from torch import nn
 from tqdm.auto import tqdm
 
-from dgl_bayes_gsl.inference.fit import Fit, Record
-from dgl_bayes_gsl.inference.stored import Stored
 from dgl_bayes_gsl.io import names
 from dgl_bayes_gsl.io.checkpoint import Checkpoint
+from dgl_bayes_gsl.training.fit import Fit, Record
+from dgl_bayes_gsl.training.stored import Stored
 
 State = dict[str, Any]
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data import Embedding, FeatureScaler
+from dgl_bayes_gsl.gp.views import Description
 from dgl_bayes_gsl.ops.sparse import take_rows, to_scipy
-from dgl_bayes_gsl.process.views import Description
 
 # Features this wide, such as words, are embedded in as many directions.
 _WIDTH = 256

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data import Inputs, Labelled, Targets
-from dgl_bayes_gsl.inference.copies import untrained
-from dgl_bayes_gsl.inference.cross_validation import (
+from dgl_bayes_gsl.training.copies import untrained
+from dgl_bayes_gsl.training.cross_validation import (
     ErrorEstimate,
     Fold,
     fitted_and_memorised,
     folds,
 )
-from dgl_bayes_gsl.inference.options import Settings
+from dgl_bayes_gsl.training.options import Settings
 
 # A quick fit has this share of the epochs, at this many times the learning rate.
 _QUICK_SHARE, _QUICK_PACE = 0.2, 2.0

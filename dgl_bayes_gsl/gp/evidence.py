@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.process.kernel import Kernel, Views
+from dgl_bayes_gsl.gp.kernel import Kernel, Views
 
 _STEPS, _RATE = 40, 0.25
 # The deviation of the normal prior on each logarithm, around its start.

@@ -11,20 +11,20 @@ from torch import Tensor
 
 from dgl_bayes_gsl.data import Inputs, Targets
 from dgl_bayes_gsl.distributed import average_gradients, mean_over_processes
-from dgl_bayes_gsl.inference.consistency import Consistency
-from dgl_bayes_gsl.inference.cross_validation import (
+from dgl_bayes_gsl.likelihoods.base import Checkable, Guide
+from dgl_bayes_gsl.ops.noise import seeded
+from dgl_bayes_gsl.training.consistency import Consistency
+from dgl_bayes_gsl.training.cross_validation import (
     LEAST_LABELS,
     ErrorEstimate,
     cross_validated,
     guessing_error,
 )
-from dgl_bayes_gsl.inference.degenerate import warn_if_degenerate
-from dgl_bayes_gsl.inference.options import Settings
-from dgl_bayes_gsl.inference.pilot import Pilot
-from dgl_bayes_gsl.inference.refit import LearnerRefit
-from dgl_bayes_gsl.inference.steps import Step, Steps
-from dgl_bayes_gsl.likelihoods.base import Checkable, Guide
-from dgl_bayes_gsl.ops.noise import seeded
+from dgl_bayes_gsl.training.degenerate import warn_if_degenerate
+from dgl_bayes_gsl.training.options import Settings
+from dgl_bayes_gsl.training.pilot import Pilot
+from dgl_bayes_gsl.training.refit import LearnerRefit
+from dgl_bayes_gsl.training.steps import Step, Steps
 
 Record = dict[str, float]
 

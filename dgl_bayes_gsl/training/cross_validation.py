@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data import Labelled
-from dgl_bayes_gsl.inference.copies import own_randomness
 from dgl_bayes_gsl.likelihoods.base import Checkable
+from dgl_bayes_gsl.training.copies import own_randomness
 
 _FOLDS = 5
 #: Fewer labels than this cannot be cross-validated.

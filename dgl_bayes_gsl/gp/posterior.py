@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.process.kernel import Kernel, Views
+from dgl_bayes_gsl.gp.kernel import Kernel, Views
 
 _NODES_AT_ONCE = 1024
 # Directions of the anchors' kernel under this many roundings of its diagonal are noise.

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dgl_bayes_gsl.data import Labelled, Targets
 from dgl_bayes_gsl.distributed import own_share, rank_and_size
-from dgl_bayes_gsl.inference.options import Settings
+from dgl_bayes_gsl.training.options import Settings
 
 # Fixed, so that all processes and a resumed fit agree. A common seed could give the very
 # permutation that chose the user's training nodes.

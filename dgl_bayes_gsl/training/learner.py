@@ -16,13 +16,13 @@ from dgl_bayes_gsl.data.known_rows import fingerprints
 from dgl_bayes_gsl.data.targets import Targets, as_split, check_not_one_hot, read_labels
 from dgl_bayes_gsl.data.weights import weighted
 from dgl_bayes_gsl.distributed import broadcast_parameters, check_same
-from dgl_bayes_gsl.inference.fit import Fit, Record
-from dgl_bayes_gsl.inference.loop import Loop, snapshot
-from dgl_bayes_gsl.inference.options import Settings
-from dgl_bayes_gsl.inference.stored import OwnOptions, Stored
 from dgl_bayes_gsl.io.checkpoint import Call, Checkpoint, check_same_epoch, recipe_in
 from dgl_bayes_gsl.likelihoods import LIKELIHOODS, Likelihood
 from dgl_bayes_gsl.likelihoods.base import Uncertainty, joined
+from dgl_bayes_gsl.training.fit import Fit, Record
+from dgl_bayes_gsl.training.loop import Loop, snapshot
+from dgl_bayes_gsl.training.options import Settings
+from dgl_bayes_gsl.training.stored import OwnOptions, Stored
 
 _DRAWN_AT_ONCE = 2**27
 

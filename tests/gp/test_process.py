@@ -5,10 +5,10 @@ import pytest
 import scipy
 import torch
 
-from dgl_bayes_gsl.process import model, posterior
-from dgl_bayes_gsl.process.evidence import log_evidence, most_evident_kernel
-from dgl_bayes_gsl.process.kernel import Kernel
-from dgl_bayes_gsl.process.posterior import at, condition
+from dgl_bayes_gsl.gp import model, posterior
+from dgl_bayes_gsl.gp.evidence import log_evidence, most_evident_kernel
+from dgl_bayes_gsl.gp.kernel import Kernel
+from dgl_bayes_gsl.gp.posterior import at, condition
 
 N, LABELLED = 26, np.arange(18)
 _random = np.random.default_rng(0)

@@ -7,10 +7,10 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.process.evidence import most_evident_kernel
-from dgl_bayes_gsl.process.kernel import Kernel, Views
-from dgl_bayes_gsl.process.posterior import Moments, Posterior, at, condition
-from dgl_bayes_gsl.process.views import Named, is_tied, reach
+from dgl_bayes_gsl.gp.evidence import most_evident_kernel
+from dgl_bayes_gsl.gp.kernel import Kernel, Views
+from dgl_bayes_gsl.gp.posterior import Moments, Posterior, at, condition
+from dgl_bayes_gsl.gp.views import Named, is_tied, reach
 
 #: Up to this many labels the posterior is exact.
 MAX_ANCHORS = 1000

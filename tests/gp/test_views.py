@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from dgl_bayes_gsl.data import read_graph
-from dgl_bayes_gsl.process.profile import Profile
-from dgl_bayes_gsl.process.views import ViewOptions, label_views, mean_views
+from dgl_bayes_gsl.gp.profile import Profile
+from dgl_bayes_gsl.gp.views import ViewOptions, label_views, mean_views
 
 N = 40
 _random = np.random.default_rng(0)

@@ -12,9 +12,9 @@ from .curvature.node_model import NodeModel as NodeModel
 from .curvature.predictive import node_predictive as node_predictive
 from .depth.gnn import DepthGNN as DepthGNN
 from .estimators.classifier import NodeClassifier as NodeClassifier
-from .estimators.laplace_gnn import LaplaceGNN as LaplaceGNN
 from .estimators.regressor import NodeRegressor as NodeRegressor
 from .nn.hop import reweight_for_norm as reweight_for_norm
+from .posthoc.laplace_gnn import LaplaceGNN as LaplaceGNN
 from .structure.lag import LAG as LAG
 
 __version__: str

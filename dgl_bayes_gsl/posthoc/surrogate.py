@@ -1,6 +1,6 @@
-"""A linear model's class probabilities, by which a network is judged without held-out labels.
+"""A linear surrogate, by whose probabilities a network is scored without held-out labels.
 
-The network has seen its labels, so they cannot judge it. A linear model can predict each label
+The network has seen its labels, so they cannot score it. A linear model can predict each label
 without it, and so be calibrated on them. Its probabilities then stand in for the missing labels.
 """
 
@@ -20,7 +20,7 @@ _MAX_LABELS = 2048
 _UNSEEN = 1e-9
 
 
-class Opinion(NamedTuple):
+class Surrogate(NamedTuple):
     """Class probabilities at unlabelled nodes, and logits for each of ``train`` from the others."""
 
     probs: Tensor
@@ -28,14 +28,14 @@ class Opinion(NamedTuple):
     train: Labelled
 
 
-def second_opinion(
+def linear_surrogate(
     graph: Graph, feat: Tensor, train: Labelled, ids: Tensor, n_classes: int
-) -> Opinion:
+) -> Surrogate:
     """Predict the nodes ``ids`` from the view that best predicts the labels."""
     train = train.some(_MAX_LABELS)
     views = _views(graph, feat, torch.cat([train.ids, ids]))
-    opinions = (_opinion(rows, train, n_classes) for rows in views)
-    return min(opinions, key=lambda opinion: float(F.cross_entropy(opinion.left_out, train.labels)))
+    fits = (_fit(rows, train, n_classes) for rows in views)
+    return min(fits, key=lambda fit: float(F.cross_entropy(fit.left_out, train.labels)))
 
 
 def _views(graph: Graph, feat: Tensor, ids: Tensor) -> list[Tensor]:
@@ -55,7 +55,7 @@ def _unit(rows: Tensor) -> Tensor:
     return rows / rows.square().sum(dim=1).mean().sqrt().clamp(min=1e-30)
 
 
-def _opinion(rows: Tensor, train: Labelled, n_classes: int) -> Opinion:
+def _fit(rows: Tensor, train: Labelled, n_classes: int) -> Surrogate:
     """The first rows are those of ``train``."""
     labels = train.labels
     n_others = len(rows) - len(labels)
@@ -69,4 +69,4 @@ def _opinion(rows: Tensor, train: Labelled, n_classes: int) -> Opinion:
         return float(F.cross_entropy(left_out * scale / unit, labels))
 
     scale = best_scale(loss)
-    return Opinion((others * scale / unit).softmax(dim=1), left_out * scale / unit, train)
+    return Surrogate((others * scale / unit).softmax(dim=1), left_out * scale / unit, train)

@@ -106,8 +106,8 @@ def test_every_form_of_output_and_input_gives_the_same(task):
 
 
 def test_the_posterior_is_the_diagonal_laplace_with_the_most_evidence(monkeypatch):
-    monkeypatch.setattr("dgl_bayes_gsl.estimators.laplace_gnn._PROBES", 1000)
-    monkeypatch.setattr("dgl_bayes_gsl.estimators.laplace_gnn._DRAWS", 300)
+    monkeypatch.setattr("dgl_bayes_gsl.posthoc.laplace_gnn._PROBES", 1000)
+    monkeypatch.setattr("dgl_bayes_gsl.posthoc.laplace_gnn._DRAWS", 300)
     torch.manual_seed(0)
     graph, feat = dgl.rand_graph(20, 40).add_self_loop(), torch.randn(20, 3).double()
     gnn, ids = GraphConv(3, 2).double(), torch.arange(12)

@@ -1,7 +1,7 @@
 """How often a user's classifier is right at unlabelled nodes, as far as its training labels tell.
 
-A linear model is the better judge of a network that is no better than it is, since it is calibrated
-on every label and judges thousands of nodes. Retrained copies judge a network that is better.
+A linear surrogate gives the better estimate for a network that is no better than it is, since it is
+calibrated on every label and predicts thousands of nodes. A better network needs retrained copies.
 """
 
 import warnings
@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data import Labelled
-from dgl_bayes_gsl.estimators.retraining import TOLERANCE
-from dgl_bayes_gsl.estimators.second_opinion import Opinion
 from dgl_bayes_gsl.likelihoods import Classes
+from dgl_bayes_gsl.posthoc.retraining import TOLERANCE
+from dgl_bayes_gsl.posthoc.surrogate import Surrogate
 from dgl_bayes_gsl.training.cross_validation import (
     LEAST_LABELS,
     STANDARD_ERRORS,
@@ -29,24 +29,24 @@ from dgl_bayes_gsl.training.cross_validation import (
     out_of_fold,
 )
 
-# Beside the second opinion, the network's own confidence is worth this many labels.
+# Beside the surrogate, the network's own confidence is worth this many labels.
 _OWN_WORTH = 30
 # A network that keeps this share of its doubt at its training nodes is not just overtrained.
 _KEPT_DOUBT = 0.25
 
 
 @dataclass(frozen=True)
-class Judge:
-    """Judges every node's ``logits`` at the unlabelled ``ids``, where there is an ``opinion``."""
+class AccuracyEstimator:
+    """The accuracy of every node's ``logits`` at the unlabelled ``ids`` of the ``surrogate``."""
 
     logits: Tensor
     train: Labelled
     ids: Tensor
-    opinion: Opinion
+    surrogate: Surrogate
 
-    def accuracy(self, refit: Refit, n_weights: int) -> float:
-        error = self._by_opinion()
-        needs_copies = len(self.train.ids) >= LEAST_LABELS and not self._opinion_suffices()
+    def estimate(self, refit: Refit, n_weights: int) -> float:
+        error = self._by_surrogate()
+        needs_copies = len(self.train.ids) >= LEAST_LABELS and not self._surrogate_suffices()
         if needs_copies and (found := self._folds(refit)):
             error = error.lerp(error.minimum(self._by_copies(found)), self._trust(found))
         # A network with fewer weights than labels cannot have learnt them by heart.
@@ -66,11 +66,11 @@ class Judge:
     def _claim(self) -> Tensor:
         return self._classes.claimed(self.logits[None, self.ids])
 
-    def _by_opinion(self) -> Tensor:
-        """The opinion's mean probability of another class, drawn towards the network's claim."""
+    def _by_surrogate(self) -> Tensor:
+        """The surrogate's mean probability of another class, drawn towards the network's claim."""
         claim, n_labels = self._claim, len(self.train.ids)
         predicted = self.logits[self.ids].argmax(dim=1, keepdim=True)
-        error = 1 - self.opinion.probs.gather(1, predicted).mean(dim=0)
+        error = 1 - self.surrogate.probs.gather(1, predicted).mean(dim=0)
         doubt = (error * (1 - error) / n_labels).clamp(min=0).sqrt()
         error += ((claim - error) * _OWN_WORTH / (n_labels + _OWN_WORTH)).clamp(-doubt, doubt)
         if error <= claim:
@@ -78,14 +78,14 @@ class Judge:
         kept = (self._classes.claimed(self.logits[None, self.train.ids]) / claim).nan_to_num()
         return ErrorEstimate(error, doubt * (kept / _KEPT_DOUBT).clamp(max=1)).correct(claim)
 
-    def _opinion_suffices(self) -> bool:
+    def _surrogate_suffices(self) -> bool:
         """Whether it halves the error of guessing, and is as good as the network claims to be."""
-        error, doubt = error_of(self.opinion.left_out, self.opinion.train, self._classes)
+        error, doubt = error_of(self.surrogate.left_out, self.surrogate.train, self._classes)
         is_strong = error <= guessing_error(self.train, self._classes) / 2
         return bool(is_strong and error - doubt <= self._claim)
 
     def _folds(self, refit: Refit) -> list[Fold]:
-        """Train copies for as long as they may yet beat the opinion."""
+        """Train copies for as long as they may yet beat the surrogate."""
         found: list[Fold] = []
         try:
             for fold in folds(refit, self.train, self.ids, self._classes):
@@ -101,11 +101,11 @@ class Judge:
         return found
 
     def _lead(self, found: list[Fold]) -> float:
-        """By how many standard errors the copies beat the opinion, on labels that both lacked."""
+        """By how many standard errors the copies beat the surrogate, on labels that both lacked."""
         outputs, held_out = out_of_fold(found)
-        judged = self.opinion.train.ids
-        shared = torch.isin(held_out.ids, judged)
-        linear = self.opinion.left_out[torch.searchsorted(judged, held_out.ids[shared])]
+        predicted = self.surrogate.train.ids
+        shared = torch.isin(held_out.ids, predicted)
+        linear = self.surrogate.left_out[torch.searchsorted(predicted, held_out.ids[shared])]
         numbers = self._classes.as_numbers(held_out.labels[shared])
         theirs, ours = (self._classes.errors(part, numbers) for part in (linear, outputs[shared]))
         gain, doubt = ErrorEstimate.of(theirs - ours, held_out.weight[shared])
@@ -124,6 +124,6 @@ class Judge:
         return ErrorEstimate(error - self._shortfall(found), doubt).correct(self._claim)
 
     def _trust(self, found: list[Fold]) -> float:
-        """The probability that the network is better than the opinion."""
+        """The probability that the network is better than the surrogate."""
         lead = torch.tensor(self._lead(found))
         return 1.0 if self._shortfall(found) else float(torch.special.ndtr(lead))

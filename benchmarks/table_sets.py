@@ -39,6 +39,11 @@ class TableSet:
     metric: str
     time: str | None  # The column that dates the rows.
 
+    @property
+    def own_table(self) -> pd.DataFrame:
+        """The labelled type's table, without its target."""
+        return self.feat[self.table] if isinstance(self.feat, dict) else self.feat
+
 
 def load(folder: Path, name: str) -> TableSet:
     """Read the data set ``folder / name``. A row's name, such as ``formula_1:time``, also works."""
@@ -63,8 +68,7 @@ def split(data: TableSet, row: str, seed: int) -> tuple[pd.Index, pd.Index]:
     if not row.endswith(":time"):
         train = known[np.sort(random.permutation(len(known))[:n_labels])]
         return train, known.difference(train)
-    own = data.feat[data.table] if isinstance(data.feat, dict) else data.feat
-    dates = own.loc[known, data.time]
+    dates = data.own_table.loc[known, data.time]
     # The cut falls between two dates, so that no race or season lies on both sides of it.
     is_past = (dates <= dates.quantile(PAST_SHARE, interpolation="lower")).to_numpy()
     past = known[is_past]

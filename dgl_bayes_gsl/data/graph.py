@@ -22,6 +22,8 @@ class Graph:
         origin: The user's graph, which decides the kind of any graph that is given back.
         is_weighted: Whether the user gave the weights.
         weight_source: Where the user's graph held them, if they are its own.
+        columns: ``(E, K)`` facts about the edges. ``where`` carries them, and whatever else changes
+            the edges drops them.
     """
 
     src: Tensor
@@ -32,6 +34,7 @@ class Graph:
     origin: Any = None
     is_weighted: bool = False
     weight_source: str | None = None
+    columns: Tensor | None = None
     _derived: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -66,9 +69,11 @@ class Graph:
     def with_weight(self, weight: Tensor) -> Self:
         return replace(self, weight=weight)
 
-    def with_edges(self, src: Tensor, dst: Tensor, weight: Tensor) -> Self:
+    def with_edges(
+        self, src: Tensor, dst: Tensor, weight: Tensor, columns: Tensor | None = None
+    ) -> Self:
         """Other edges between the same nodes."""
-        return replace(self, src=src, dst=dst, weight=weight, _derived={})
+        return replace(self, src=src, dst=dst, weight=weight, columns=columns, _derived={})
 
     def to(self, device: torch.device) -> Self:
         if self.src.device == device:
@@ -82,7 +87,8 @@ class Graph:
             if keep.all():
                 return self
             keep = keep.nonzero()[:, 0]
-        return self.with_edges(self.src[keep], self.dst[keep], self.weight[keep])
+        columns = None if self.columns is None else self.columns[keep]
+        return self.with_edges(self.src[keep], self.dst[keep], self.weight[keep], columns)
 
     def plus(self, src: Tensor, dst: Tensor, weight: Tensor | float) -> Self:
         """These edges, followed by some more."""

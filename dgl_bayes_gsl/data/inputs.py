@@ -1,11 +1,13 @@
 """From any kind of graph to a checked ``Graph``."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from dgl_bayes_gsl.checks import as_tensor, check_finite
 from dgl_bayes_gsl.data.adapters import Listed, OwnWeight, adapter_for
 from dgl_bayes_gsl.data.features import as_data
 from dgl_bayes_gsl.data.graph import Graph
@@ -53,6 +55,42 @@ def read_graph(
     if weight.any() and not 0 < rounded.max() < torch.inf:
         raise _refusal(edges, f"is beyond the range of {like.dtype}. Change its unit.")
     return edges.with_weight(rounded)
+
+
+def with_columns(edges: Graph, edge_feat: Any, edge_feats: int, like: Tensor) -> Graph:
+    """Give the listed ``edges`` the checked columns ``edge_feat``, at their own precision."""
+    if edge_feat is None:
+        if edge_feats:
+            raise ValueError(
+                f"edge_feat is missing: a model made with edge_feats={edge_feats} needs the "
+                "columns of its graph's edges in every call."
+            )
+        return edges if edges.columns is None else replace(edges, columns=None)
+    if not edge_feats:
+        raise ValueError("edge_feat needs a model made with edge_feats, its number of columns.")
+    if edges.origin is None and not edges.n_edges:
+        raise ValueError("edge_feat needs a graph, but graph is None.")
+    given = as_tensor(as_data(edge_feat, "edge_feat"), "edge_feat").to_dense().to(like.device)
+    columns = given[:, None] if given.ndim == 1 else given
+    if columns.shape[1:] != (edge_feats,) or (rows := _rows_of(edges, len(columns))) is None:
+        raise ValueError(
+            f"edge_feat must have shape (edges={edges.n_edges}, edge_feats={edge_feats}), "
+            f"not {tuple(given.shape)}."
+        )
+    check_finite("edge_feat", columns.to(like.dtype))
+    return replace(edges, columns=columns[rows])
+
+
+def _rows_of(edges: Graph, n_rows: int) -> Tensor | slice | None:
+    """Match rows to edges as weights are: an undirected NetworkX graph takes one for both ways."""
+    if n_rows == edges.n_edges:
+        return slice(None)
+    with suppress(TypeError, ValueError):
+        numbered = list_edges(edges.origin, edges.n_nodes, torch.arange(n_rows))
+        numbered = numbered.to(edges.src.device)
+        if numbered.keys.equal(edges.keys):
+            return numbered.weight.to(edges.src)
+    return None
 
 
 def strengths(edges: Graph) -> Tensor:

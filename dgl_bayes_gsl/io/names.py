@@ -18,6 +18,7 @@ _PATHS = {
     "own scorer: *": "structure.scorer.*",
     "scored features *": "structure.scaler.*",
     "embedding *": "structure.embedding.*",
+    "edge columns *": "structure.column_scaler.*",
     "edges *": "structure.*",
     # DepthGNN
     "hidden *": "network.encoder.*",

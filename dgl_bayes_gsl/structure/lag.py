@@ -17,7 +17,7 @@ from dgl_bayes_gsl.data.adapters.attributes import without_edge_data
 from dgl_bayes_gsl.io.archive import FilePath
 from dgl_bayes_gsl.likelihoods.base import Uncertainty
 from dgl_bayes_gsl.ops.noise import seeded
-from dgl_bayes_gsl.structure import reports
+from dgl_bayes_gsl.structure import edge_columns, reports
 from dgl_bayes_gsl.structure.base import Structure
 from dgl_bayes_gsl.structure.binary import BinaryGraph
 from dgl_bayes_gsl.structure.diffusion import DiffusionNet
@@ -68,6 +68,8 @@ class LAG(Learner[Options]):
             ``(graph, feat)`` to such a graph.
         scorer: Your own module from ``structure.Pairs`` to one logit a pair. If it has a
             ``log_prior()``, that joins the evidence.
+        edge_feats: Scored: the number of columns that describe an edge. Every call then needs
+            them as ``edge_feat``, and an edge's two messages may earn different trust.
         symmetric: Whether the graph is undirected. If so, an edge listed one way counts both ways.
         metric: scikit-learn's name for the distance between nearest neighbours.
         hidden: The built-in network's width (32, 64).
@@ -100,6 +102,7 @@ class LAG(Learner[Options]):
         likelihood: str | None = None,
         candidates: Any = None,
         scorer: nn.Module | None = None,
+        edge_feats: int = 0,
         symmetric: bool = True,
         metric: str = "cosine",
         hidden: int | None = None,
@@ -125,6 +128,7 @@ class LAG(Learner[Options]):
         val_mask: Tensor | None = None,
         *,
         edge_weight: Tensor | None = None,
+        edge_feat: Any = None,
         sample_weight: Any = None,
         class_weight: Any = None,
         epochs: int | None = None,
@@ -150,9 +154,9 @@ class LAG(Learner[Options]):
     ) -> list[Record]:
         """Learn the network and the graph, and end in eval mode.
 
-        A second call goes on from the present network, scorer and feature scale, and measures the
-        embedding and the signals' spread again. Binary edges start afresh. The candidates of the
-        last input are kept in memory.
+        A second call goes on from the present network, scorer and scales of the columns, and
+        measures the embedding and the signals' spread again. Binary edges start afresh. The
+        candidates of the last input are kept in memory.
 
         Args:
             graph: The graph to start from, or None to start from nearest neighbours.
@@ -161,6 +165,7 @@ class LAG(Learner[Options]):
             train_mask: A boolean mask or node ids.
             val_mask: Nodes to report validation figures on, and to calibrate with.
             edge_weight: ``(E,)`` strengths of the edges of ``graph``; only their ratios matter.
+            edge_feat: ``(E, edge_feats)`` numbers about those edges, in any unit and offset.
             sample_weight: ``(N,)`` weights of the labels, of which only the ratios matter.
             class_weight: A weight for each class, as a list or a dict, or ``"balanced"``.
             epochs: Passes over the training labels (150, 200). Without a ``sampler``, each is one
@@ -212,11 +217,12 @@ class LAG(Learner[Options]):
         feat: Any,
         edge_weight: Tensor | None = None,
         *,
+        edge_feat: Any = None,
         sampler: Sampler | None = None,
         batch_size: int | None = None,
     ) -> Tensor:
         """``(N, n_classes)`` calibrated logits, or values, on the learned graph."""
-        outputs = self._outputs(graph, feat, edge_weight, sampler, batch_size)
+        outputs = self._outputs(graph, feat, edge_weight, sampler, batch_size, edge_feat)
         return self.likelihood.in_target_units(self.likelihood(outputs))
 
     @torch.no_grad()
@@ -226,12 +232,13 @@ class LAG(Learner[Options]):
         feat: Any,
         edge_weight: Tensor | None = None,
         *,
+        edge_feat: Any = None,
         sampler: Sampler | None = None,
         batch_size: int | None = None,
     ) -> Tensor:
         """``(N, n_classes)`` probabilities, or values."""
         with eval_mode(self):
-            outputs = self._outputs(graph, feat, edge_weight, sampler, batch_size)
+            outputs = self._outputs(graph, feat, edge_weight, sampler, batch_size, edge_feat)
         return self.likelihood.predict(self.likelihood(outputs))
 
     @torch.no_grad()
@@ -242,6 +249,7 @@ class LAG(Learner[Options]):
         feat: Any,
         edge_weight: Tensor | None = None,
         *,
+        edge_feat: Any = None,
         n_samples: int = 32,
         seed: int = 0,
         sampler: Sampler | None = None,
@@ -255,7 +263,9 @@ class LAG(Learner[Options]):
         """
         check_count("n_samples", n_samples, low=2)
         with eval_mode(self):
-            network, learned, prints = self._network(graph, feat, edge_weight, sampler, batch_size)
+            network, learned, prints = self._network(
+                graph, feat, edge_weight, sampler, batch_size, edge_feat
+            )
             with seeded(0):
                 factors = self._node_factors(
                     prints, lambda ids: network.outputs(network.on(learned), ids)
@@ -278,6 +288,7 @@ class LAG(Learner[Options]):
         feat: Any,
         edge_weight: Tensor | None = None,
         *,
+        edge_feat: Any = None,
         min_weight: float = 0.0,
     ) -> Any:
         """The graph that predictions use, less any edge lighter than ``min_weight``.
@@ -286,25 +297,33 @@ class LAG(Learner[Options]):
         ``observed``, which is False for an added edge and for the self-loop that each node gets.
         """
         check_range("min_weight", min_weight, 0)
-        given = self._fitted(self._read(graph, feat, edge_weight))
+        given = self._fitted(self._read(graph, feat, edge_weight, edge_feat=edge_feat))
         with eval_mode(self):
             return reports.as_given(self.structure(given).graph, given.graph, min_weight)
 
     @torch.no_grad()
     @full_precision
     def suspicious_edges(
-        self, graph: Any, feat: Any, k: int | None = None, *, edge_weight: Tensor | None = None
+        self,
+        graph: Any,
+        feat: Any,
+        k: int | None = None,
+        *,
+        edge_weight: Tensor | None = None,
+        edge_feat: Any = None,
     ) -> reports.SuspiciousEdges:
         """The ``k`` least trusted edges of ``graph``, by default all, with their ids in it.
 
         An edge that is listed both ways comes twice. Self-loops and those of weight 0 are left out.
+        One that is listed one way and counts both ways has the trust of its more trusted message.
         """
         if k is not None:
             check_count("k", k, low=0)
-        listed = self._read(graph, feat, edge_weight)
+        listed = self._read(graph, feat, edge_weight, edge_feat=edge_feat)
         given = self._fitted(listed)
         with eval_mode(self):
-            return reports.least_trusted(self.structure(given).graph, given.graph, listed.graph, k)
+            learned = self.structure(given).graph
+        return reports.least_trusted(learned, given.graph, listed.graph, k, self.options.symmetric)
 
     @classmethod
     def load(
@@ -348,10 +367,14 @@ class LAG(Learner[Options]):
     def _is_fitted(self) -> bool:
         return bool(self.facts.any())
 
+    @property
+    def _edge_feats(self) -> int:
+        return self.options.edge_feats
+
     def _edges(self, listed: Graph) -> Graph:
         if self.options.gnn is not None and not self.options.reads_edge_data:
             listed = replace(listed, origin=without_edge_data(listed.origin))
-        return listed.cleaned(self.options.symmetric)
+        return edge_columns.cleaned(listed, self.options.symmetric)
 
     def _begin(self, inputs: Inputs, targets: Targets, settings: Settings) -> Fit:
         # laplace-torch is slow to import, and a library under it warns of what no user can mend.
@@ -388,7 +411,13 @@ class LAG(Learner[Options]):
         return outputs * self._node_factors(prints, outputs.__getitem__)
 
     def _network(
-        self, graph: Any, feat: Any, edge_weight: Any, sampler: Sampler, batch_size: int | None
+        self,
+        graph: Any,
+        feat: Any,
+        edge_weight: Any,
+        sampler: Sampler,
+        batch_size: int | None,
+        edge_feat: Any = None,
     ) -> tuple[Network, Graph, Tensor]:
         """The network on these features, the learned graph, and the nodes' fingerprints."""
         facts = _Facts(*self.facts.tolist())
@@ -397,7 +426,7 @@ class LAG(Learner[Options]):
         batching = Batching(sampler, batch_size)
         if self.options.gnn is None:
             batching.check_hops(self.gnn.hops)
-        given = self._fitted(self._read(graph, feat, edge_weight))
+        given = self._fitted(self._read(graph, feat, edge_weight, edge_feat=edge_feat))
         learned, feat = self.structure(given)
         return (
             Network(self.gnn, feat, ROUTES[facts.route], batching),

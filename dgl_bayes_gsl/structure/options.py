@@ -35,7 +35,7 @@ _SETTINGS = {
     "keep": ("last", "objective"),
     "calibrate": (True, True),
 }
-_OWNERS = dict.fromkeys(["hops", "scorer"], "scored")
+_OWNERS = dict.fromkeys(["hops", "scorer", "edge_feats"], "scored")
 _OWNERS |= dict.fromkeys(["k", "residual", "layer_norm", "edge_momentum", "edge_decay"], "binary")
 # The library's backends go by name, and are imported when a fit needs them.
 _BACKENDS = {
@@ -62,6 +62,7 @@ class Options(options.Options):
     edges: str
     gnn: nn.Module | None = None
     scorer: nn.Module | None = None
+    edge_feats: Whole = 0
     candidates: Any
     symmetric: bool
     metric: str

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data import Graph, adapter_for
+from dgl_bayes_gsl.structure.edge_columns import listings
 
 
 class SuspiciousEdges(NamedTuple):
@@ -40,12 +41,20 @@ def _device_of(graph: Any) -> torch.device:
     return torch.device(getattr(holder, "device", "cpu"))
 
 
-def least_trusted(learned: Graph, given: Graph, listed: Graph, k: int | None) -> SuspiciousEdges:
+def least_trusted(
+    learned: Graph, given: Graph, listed: Graph, k: int | None, is_symmetric: bool = True
+) -> SuspiciousEdges:
     """Among the ``listed`` edges, of which ``given`` is the cleaned form."""
     # An edge of weight 0 is none, whatever its reverse weighs.
     ids = ((listed.src != listed.dst) & (listed.weight > 0)).nonzero()[:, 0]
     src, dst = listed.src[ids], listed.dst[ids]
-    trust = learned.merged().adjacency().at(src, dst) / given.adjacency().at(src, dst)
+    weights = learned.merged().adjacency()
+    kept = weights.at(src, dst)
+    if given.columns is not None and is_symmetric:
+        # An edge that is listed one way carries both messages, and either makes it worth keeping.
+        is_alone = listings(given, dst, src)[:, -1] == 0
+        kept = kept.maximum(weights.at(dst, src) * is_alone)
+    trust = kept / given.adjacency().at(src, dst)
     trust, order = trust.clamp(max=1).sort(stable=True)
     # DGL takes ids of its graph's own type and device alone.
     dtype = getattr(listed.origin, "idtype", torch.long)

@@ -10,6 +10,7 @@ from dgl_bayes_gsl.io.checkpoint import digest
 from dgl_bayes_gsl.ops.signals import SIGNALS, pair_signals
 from dgl_bayes_gsl.structure.base import EdgeLearner, Score, Structure
 from dgl_bayes_gsl.structure.candidates import resolved, with_candidates
+from dgl_bayes_gsl.structure.edge_columns import ColumnScaler
 from dgl_bayes_gsl.structure.options import Options, Settings
 from dgl_bayes_gsl.structure.scorer import LinearScorer, Pairs
 from dgl_bayes_gsl.training.fit import descend
@@ -28,12 +29,18 @@ _ADAM_BETAS = 0.5, 0.9
 
 
 class Candidates(NamedTuple):
-    """A graph's pairs, described once. ``graph`` lists them, their reverses if any, and loops."""
+    """A graph's pairs, described once.
+
+    Attributes:
+        graph: The candidate edges, their reverses if it is symmetric, and the loops.
+        pairs_of: For the edges and for any reverses, the places of the pairs that weigh them.
+    """
 
     pairs: Pairs
     strength: Tensor
     log_degree: Tensor
     graph: Graph
+    pairs_of: tuple[Tensor | slice, ...]
 
 
 class ScoredGraph(Structure):
@@ -49,8 +56,11 @@ class ScoredGraph(Structure):
         self._options = options
         self.scaler = FeatureScaler(options.n_inputs, is_idle=options.in_feats == 0)
         self.embedding = Embedding(options.n_inputs, options.embedding_width)
+        self.column_scaler = ColumnScaler(options.edge_feats) if options.edge_feats else None
         self.scorer = (
-            LinearScorer(options.median_slope) if options.scorer is None else options.scorer
+            LinearScorer(options.median_slope, options.edge_feats)
+            if options.scorer is None
+            else options.scorer
         )
         # A self-loop's logit is linear in the log degree.
         self.loop = nn.Parameter(torch.zeros(2))
@@ -96,7 +106,7 @@ class ScoredGraph(Structure):
     def weigh(self, candidates: Candidates) -> Inputs:
         weight = self._trust(candidates.pairs) * candidates.strength
         loops = (self.loop[0] + self.loop[1] * candidates.log_degree).sigmoid()
-        directions = [weight] * (2 if self._options.symmetric else 1)
+        directions = [weight[places] for places in candidates.pairs_of]
         graph = candidates.graph.with_weight(torch.cat([*directions, loops]))
         return Inputs(graph, candidates.pairs.feat)
 
@@ -107,7 +117,7 @@ class ScoredGraph(Structure):
     def _key(self, given: Inputs, choice: Graph | int | str) -> tuple:
         (graph, feat), listed = given, [choice.src, choice.dst] if isinstance(choice, Graph) else []
         state = [b for name, b in self.named_buffers() if not name.startswith("scorer.")]
-        edges = graph.src, graph.dst, graph.weight, graph.parts
+        edges = graph.src, graph.dst, graph.weight, graph.parts, graph.columns
         return digest([edges, feat, listed, state]), feat.device, bool(listed) or choice
 
     @torch.no_grad()
@@ -141,7 +151,16 @@ class ScoredGraph(Structure):
         graph = (edges.plus(dst, src, 0) if options.symmetric else edges).with_self_loops()
         pairs = Pairs(src, dst, observed, signals, scaled if options.gnn is None else feat)
         graph = graph.with_weight(strength[:0])  # Each call weighs it anew.
-        return Candidates(pairs, strength, log_degree - self.mean_log_degree, graph)
+        pairs_of = (slice(None),) * (2 if options.symmetric else 1)
+        candidates = Candidates(pairs, strength, log_degree - self.mean_log_degree, graph, pairs_of)
+        if self.column_scaler is None:
+            return candidates
+        if adapt:
+            self.column_scaler.adapt(start)
+        shared, direction = self.column_scaler(start, src, dst)
+        pairs = pairs._replace(edge_feat=shared, edge_direction=direction)
+        candidates = candidates._replace(pairs=pairs)
+        return _by_direction(candidates, shared, direction) if options.symmetric else candidates
 
     def _measure(self, signals: Tensor, observed: Tensor, log_degree: Tensor) -> None:
         self.mean_log_degree.copy_(log_degree.mean())
@@ -149,6 +168,25 @@ class ScoredGraph(Structure):
             if len(rows) > 1:
                 deviation, self.signal_mean[kind] = torch.std_mean(rows, dim=0)
                 self.signal_deviation[kind] = deviation.clamp(min=_MIN_DEVIATION)
+
+
+def _by_direction(candidates: Candidates, shared: Tensor, direction: Tensor) -> Candidates:
+    """Add a pair for each reverse that differs from its edge. The others share one weight."""
+    pairs, n_pairs = candidates.pairs, len(shared)
+    ids = direction.any(dim=1).nonzero()[:, 0]
+    reverses = torch.arange(n_pairs).to(ids)
+    rows = torch.cat([reverses, ids])
+    reverses[ids] = n_pairs + torch.arange(len(ids)).to(ids)
+    pairs = pairs._replace(
+        src=torch.cat([pairs.src, pairs.dst[ids]]),
+        dst=torch.cat([pairs.dst, pairs.src[ids]]),
+        observed=pairs.observed[rows],
+        signals=pairs.signals[rows],
+        edge_feat=shared[rows],
+        edge_direction=torch.cat([direction, -direction[ids]]),
+    )
+    strength, pairs_of = candidates.strength[rows], (slice(n_pairs), reverses)
+    return candidates._replace(pairs=pairs, strength=strength, pairs_of=pairs_of)
 
 
 class _ScoredEdges(EdgeLearner):
@@ -160,12 +198,13 @@ class _ScoredEdges(EdgeLearner):
 
     @torch.no_grad()
     def current(self) -> tuple[Inputs, int, int]:
-        pairs, strength, _, graph = self._candidates
+        pairs, strength, _, _, pairs_of = self._candidates
         learned = self._structure.weigh(self._candidates)
+        strength, observed = (
+            torch.cat([part[places] for places in pairs_of]) for part in (strength, pairs.observed)
+        )
         is_present = learned.graph.weight[: len(strength)] >= _PRESENT * strength
-        directions = (graph.n_edges - graph.n_nodes) // max(len(pairs.src), 1)
-        added, removed = is_present & ~pairs.observed, pairs.observed & ~is_present
-        return learned, directions * int(added.sum()), directions * int(removed.sum())
+        return learned, int((is_present & ~observed).sum()), int((observed & ~is_present).sum())
 
     def step(self, score: Score, epoch: int) -> None:
         if not any(parameter.requires_grad for parameter in self._structure.parameters()):

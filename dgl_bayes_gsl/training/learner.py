@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dgl_bayes_gsl.checks import as_tensor, check_count
 from dgl_bayes_gsl.data import Graph, Inputs, Labelled, given_or_own, read_features, read_graph
+from dgl_bayes_gsl.data.inputs import with_columns
 from dgl_bayes_gsl.data.known_rows import fingerprints
 from dgl_bayes_gsl.data.targets import Targets, as_split, check_not_one_hot, read_labels
 from dgl_bayes_gsl.data.weights import weighted
@@ -48,6 +49,11 @@ class Learner(Stored[OwnOptions]):
     def _is_fitted(self) -> bool:
         """Whether a failed fit has an earlier one to go back to."""
 
+    @property
+    def _edge_feats(self) -> int:
+        """The number of columns that this model reads of an edge."""
+        return 0
+
     @abstractmethod
     def _edges(self, listed: Graph) -> Graph:
         """The user's edges as this model reads them, whatever their order and repeats."""
@@ -63,6 +69,7 @@ class Learner(Stored[OwnOptions]):
         edge_weight: Any,
         n_labels: int = 1,
         reads_own: bool | None = None,
+        edge_feat: Any = None,
     ) -> Inputs:
         """The checked input, with the edges as the user listed them and any missing features."""
         like, in_feats = self._like, self.options.in_feats
@@ -78,6 +85,7 @@ class Learner(Stored[OwnOptions]):
         if self.options.reads_own_weight if reads_own is None else reads_own:
             edge_weight = given_or_own(graph, edge_weight)
         edges = read_graph(graph, None if feat is None else len(feat), edge_weight, like, n_known)
+        edges = with_columns(edges, edge_feat, self._edge_feats, like)
         return Inputs(edges, like.new_zeros(edges.n_nodes, 0) if feat is None else feat)
 
     def _completed(self, inputs: Inputs) -> Inputs:
@@ -164,7 +172,8 @@ class Learner(Stored[OwnOptions]):
         # A resumed fit must read its graph as it did at first.
         recipe = None if path is None else recipe_in(path, self._name, settings.distributed)
         reads_own = None if recipe is None else (self.options.earlier | recipe)["reads_own_weight"]
-        listed, feat = self._read(graph, feat, arguments["edge_weight"], n_labels, reads_own)
+        edge_weight, edge_feat = arguments["edge_weight"], arguments.get("edge_feat")
+        listed, feat = self._read(graph, feat, edge_weight, n_labels, reads_own, edge_feat)
         inputs = Inputs(self._edges(listed), feat)
         targets, name, likelihood = self._read_targets(arguments, listed.n_nodes)
         file = None
@@ -173,6 +182,8 @@ class Learner(Stored[OwnOptions]):
         if settings.distributed:
             shared = [inputs.graph.dst, inputs.graph.weight, *targets.train]
             check_same("the graph or the labels", shared, self._like.device)
+            if inputs.graph.columns is not None:
+                check_same("edge_feat", [inputs.graph.columns], self._like.device)
             check_same_epoch(file, self._like.device)
 
         before = snapshot(self)
@@ -214,5 +225,7 @@ class Learner(Stored[OwnOptions]):
             "labels or masks": [part and part[:2] for part in targets[:2]],
             "sample_weight or class_weight": weights if weights.ne(1).any() else None,
         }
+        if graph.columns is not None:  # Earlier checkpoints have no such entry.
+            data["edge_feat"] = graph.columns
         chosen = sorted(self.options.chosen | settings.chosen)
         return Call(self.options.described | settings.described, chosen, data)

@@ -55,6 +55,7 @@ TABLES = {
     "layers": Table("curvature_speed", ("DATA", "--layers"), keeps_log=False),
     "scored_accuracy": Table("scored_accuracy"),
     "own_networks": Table("own_networks"),
+    "edge_columns": Table("edge_columns"),
     "lag_accuracy": Table("lag_accuracy"),
     "depth_accuracy": Table("depth_accuracy"),
     "depth_layers": Table("depth_layers"),

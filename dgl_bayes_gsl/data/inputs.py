@@ -68,8 +68,6 @@ def with_columns(edges: Graph, edge_feat: Any, edge_feats: int, like: Tensor) ->
         return edges if edges.columns is None else replace(edges, columns=None)
     if not edge_feats:
         raise ValueError("edge_feat needs a model made with edge_feats, its number of columns.")
-    if edges.origin is None and not edges.n_edges:
-        raise ValueError("edge_feat needs a graph, but graph is None.")
     given = as_tensor(as_data(edge_feat, "edge_feat"), "edge_feat").to_dense().to(like.device)
     columns = given[:, None] if given.ndim == 1 else given
     if columns.shape[1:] != (edge_feats,) or (rows := _rows_of(edges, len(columns))) is None:

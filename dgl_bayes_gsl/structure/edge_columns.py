@@ -40,7 +40,8 @@ def cleaned(listed: Graph, symmetric: bool) -> Graph:
 
 def listings(edges: Graph, src: Tensor, dst: Tensor) -> Tensor:
     """Look these pairs up in the columns of a ``cleaned`` graph. Those that it lacks get zeros."""
-    assert edges.columns is not None
+    if edges.columns is None:
+        raise ValueError("edge_feat is missing: this graph's edges have no columns.")
     keys, wanted = edges.keys, src * edges.n_nodes + dst
     rows = torch.searchsorted(keys, wanted)
     rows = rows.where(F.pad(keys, (0, 1), value=-1)[rows] == wanted, edges.n_edges)
@@ -56,41 +57,39 @@ class ColumnScaler(nn.Module):
 
     # The second row is what the first lost in rounding, which matters for Unix times.
     median: Tensor
+    # It is 0 for a column that has been constant, which taught nothing and so counts for nothing.
     unit: Tensor
     mean: Tensor
     deviation: Tensor
-    is_set: Tensor
 
     def __init__(self, edge_feats: int) -> None:
         super().__init__()
         width = edge_feats + N_DERIVED
         self.register_buffer("median", torch.zeros(2, width))
-        self.register_buffer("unit", torch.ones(width))
+        self.register_buffer("unit", torch.zeros(width))
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("deviation", torch.ones(width))
-        self.register_buffer("is_set", torch.tensor(False))
 
     def adapt(self, edges: Graph) -> None:
-        """Measure the listed edges of a ``cleaned`` graph, unless that has been done."""
-        if self.is_set:
-            return
-        along, against = (
-            listings(edges, edges.src, edges.dst),
-            listings(edges, edges.dst, edges.src),
-        )
+        """Measure the listed edges of a ``cleaned`` graph, in the columns that have no unit yet."""
+        src, dst = edges.src, edges.dst
+        along, against = listings(edges, src, dst), listings(edges, dst, src)
         rows = _rows(along, against)[along[:, -1] > 0]
         if not len(rows):
             return
-        median = rows.median(dim=0).values
-        self.median[0] = median
-        self.median[1] = median - self.median[0]
+        median, is_new = rows.median(dim=0).values, self.unit == 0
+
+        def adopt(buffer: Tensor, measured: Tensor) -> None:
+            buffer.copy_(measured.where(is_new, buffer))
+
+        adopt(self.median[0], median)
+        adopt(self.median[1], median - self.median[0])
         distances = (rows - median).abs()
-        unit = distances.where(distances > 0, torch.nan).nanmedian(dim=0).values.to(self.unit)
-        # A column that is constant here taught nothing, and so counts for nothing in any graph.
-        self.unit.copy_(unit.where(unit > 0, 0))
-        deviation, self.mean[:] = torch.std_mean(self._clipped(rows), dim=0, correction=0)
-        self.deviation.copy_(deviation.clamp(min=_MIN_DEVIATION))
-        self.is_set.fill_(True)
+        unit = distances.where(distances > 0, torch.nan).nanmedian(dim=0).values.nan_to_num()
+        adopt(self.unit, unit)
+        deviation, mean = torch.std_mean(self._clipped(rows), dim=0, correction=0)
+        adopt(self.mean, mean)
+        adopt(self.deviation, deviation.clamp(min=_MIN_DEVIATION))
 
     def forward(self, edges: Graph, src: Tensor, dst: Tensor) -> tuple[Tensor, Tensor]:
         """Return ``Pairs.edge_feat`` and ``Pairs.edge_direction`` for these pairs."""

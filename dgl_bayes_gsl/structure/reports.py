@@ -42,7 +42,7 @@ def _device_of(graph: Any) -> torch.device:
 
 
 def least_trusted(
-    learned: Graph, given: Graph, listed: Graph, k: int | None, is_symmetric: bool = True
+    learned: Graph, given: Graph, listed: Graph, k: int | None, is_symmetric: bool
 ) -> SuspiciousEdges:
     """Among the ``listed`` edges, of which ``given`` is the cleaned form."""
     # An edge of weight 0 is none, whatever its reverse weighs.

@@ -12,8 +12,9 @@ from dgl_bayes_gsl.structure.edge_columns import N_DERIVED
 # weight 0.5 and an added one 0.05.
 _SLOPE_PRECISION = 5.0
 _BIAS_MEANS, _BIAS_PRECISION = (0.0, -3.0), 1.0
-# Slopes on an edge's columns are centred on 0: those for both messages, and for their difference.
-_COLUMN_PRECISIONS = 5.0, 5.0
+# Slopes on an edge's columns are centred on 0. Those that part its two messages are held far more
+# firmly, since a lopsided graph helps a network to memorise its labels.
+_COLUMN_PRECISIONS = 10.0, 200.0
 
 
 class _Items(NamedTuple):
@@ -42,7 +43,7 @@ class Pairs(_Items):
         feat: ``(N, in_feats)`` features as the network gets them, dense or CSR.
         edge_feat: ``(P, edge_feats + 2)``, or None without edge columns. It holds the edge's
             columns, the log of its number of repeats, and whether it is listed both ways. All are
-            standardised and averaged over the listed directions, and are 0 for an added pair.
+            standardised and averaged over the listed directions, and are 0 if there is none.
         edge_direction: The same, but the direction from ``dst`` to ``src`` counts negatively. The
             last column is 1 if only the one from ``src`` to ``dst`` is listed, -1 if only the other
             is, and otherwise 0.

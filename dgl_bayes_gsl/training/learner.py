@@ -81,6 +81,8 @@ class Learner(Stored[OwnOptions]):
             feat = read_features(feat, in_feats, like)
         elif in_feats or graph is None:
             raise ValueError("feat=None needs a graph, and a model made with in_feats=0.")
+        if graph is None and edge_feat is not None:
+            raise ValueError("edge_feat needs a graph, but graph is None.")
         n_known = n_labels if in_feats else max(n_labels, len(self.positions.coordinates))
         if self.options.reads_own_weight if reads_own is None else reads_own:
             edge_weight = given_or_own(graph, edge_weight)

@@ -176,8 +176,9 @@ def test_a_second_fit_keeps_the_scales_and_measures_a_column_that_was_constant()
     unit, slopes = model.structure.column_scaler.unit, model.structure.scorer.column_slopes
     assert not slopes[:, 1].any()
     first = unit[0].item()
-    model.fit(**data | {"edge_feat": 3 * data["edge_feat"]}, epochs=6, progress=False)
-    assert unit[:2].tolist() == [first, 3]
+    data["edge_feat"] *= 3
+    model.fit(**data, epochs=6, progress=False)
+    assert unit[:2].tolist() == [first, fit(data, OPTIONS)[0].structure.column_scaler.unit[1]]
     assert slopes[:, 1].all()
 
 

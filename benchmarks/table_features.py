@@ -105,7 +105,7 @@ def _years(table: pd.DataFrame) -> pd.DataFrame:
     """Return the columns of dates, and those of numbers that are named as years, in years."""
     years = table.select_dtypes("number").filter(regex="(?i)year").astype(float)
     for name, column in table.select_dtypes("datetime").items():
-        years[name] = column.dt.year + column.dt.dayofyear / 366
+        years[name] = column.dt.year + column.dt.day_of_year / 366
     return years
 
 

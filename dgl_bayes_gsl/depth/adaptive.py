@@ -26,8 +26,8 @@ from dgl_bayes_gsl.depth.options import ProcessOptions
 from dgl_bayes_gsl.depth.process import BetaBernoulli
 from dgl_bayes_gsl.depth.sites import emit_params, site_name
 from dgl_bayes_gsl.likelihoods import LIKELIHOODS
+from dgl_bayes_gsl.training.baseline import RidgeBaseline
 from dgl_bayes_gsl.training.memo import Memo, SameObjects
-from dgl_bayes_gsl.training.pilot import Pilot
 
 
 class AdaptiveDepth(nn.Module):
@@ -128,8 +128,8 @@ class AdaptiveDepth(nn.Module):
         kind.adapt(train.labels)
         scaled = FeatureScaler(feat.shape[1]).to(like)(feat)
         inputs = Inputs(edges.undirected().in_median_units(), scaled)
-        pilot = Pilot(inputs, train, kind, len(self.layers))
-        sticks.load_state_dict(sticks_for_layers(pilot, kind, self.process.options).state_dict())
+        baseline = RidgeBaseline(inputs, train, kind, len(self.layers))
+        sticks.load_state_dict(sticks_for_layers(baseline, kind, self.process.options).state_dict())
         self.is_inferred.fill_(True)
         self._process().zero_grad()
         return self.hop_probabilities()

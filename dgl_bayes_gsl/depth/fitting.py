@@ -12,13 +12,13 @@ from dgl_bayes_gsl.depth.gains import sticks_for_layers
 from dgl_bayes_gsl.depth.linear import sticks_for_diffusion
 from dgl_bayes_gsl.depth.options import Settings
 from dgl_bayes_gsl.depth.prepared import Prepared
+from dgl_bayes_gsl.training.baseline import RidgeBaseline
 from dgl_bayes_gsl.training.fit import Fit, Record
-from dgl_bayes_gsl.training.pilot import Pilot
 
 # How many standard errors of the validation score an epoch may lie below the best and be kept.
 _TOLERANCE = 0.5
-# The steps of the sticks under the pilot, unless the fit has fewer epochs.
-_PILOT_STEPS = 60
+# The steps of the sticks under the ridge baseline, unless the fit has fewer epochs.
+_BASELINE_STEPS = 60
 
 
 class ElboFit(Fit):
@@ -29,7 +29,7 @@ class ElboFit(Fit):
     """
 
     _settings: Settings
-    _pilot: Pilot | None = None
+    _baseline: RidgeBaseline | None = None
     # What the sticks' KL divergence is measured from, if not from the model's own prior.
     _prior: Any = None
 
@@ -48,10 +48,12 @@ class ElboFit(Fit):
         self._best = max(self._best, score - _TOLERANCE * error)
         return score >= self._best
 
-    def _make_pilot(self) -> Pilot:
+    def _make_pilot(self) -> RidgeBaseline:
         inputs, n_hops = Inputs(self._graph.edges, self._graph.feat), len(self._graph.layers)
-        self._pilot = self._pilot or Pilot(inputs, self._targets.train, self._likelihood, n_hops)
-        return self._pilot
+        self._baseline = self._baseline or RidgeBaseline(
+            inputs, self._targets.train, self._likelihood, n_hops
+        )
+        return self._baseline
 
     def _posterior_outputs(self, ids: Tensor) -> Tensor:
         return self._model._sample_outputs(self._graph, ids, self._batching, seed=0)
@@ -79,20 +81,22 @@ class GuidedFit(ElboFit):
 
     A network's fit to its own labels cannot tell its depth. A perceptron memorises a few labels,
     which a weight-free hop then only blurs, and layers with weights find a use for every hop. So
-    weight-free hops get the pilot's posterior as their prior, and a user's layers get sticks that
-    are inferred beforehand and then left alone.
+    weight-free hops get the baseline's posterior as their prior, and a user's layers get sticks
+    that are inferred beforehand and then left alone.
     """
 
     def __init__(self, model: Any, graph: Prepared, targets: Targets, settings: Settings) -> None:
         super().__init__(model, graph, targets, settings)
-        options, sticks, pilot = model.options, model.process.sticks, self._make_pilot()
-        n_steps = min(_PILOT_STEPS, settings.epochs)
+        options, sticks, baseline = model.options, model.process.sticks, self._make_pilot()
+        n_steps = min(_BASELINE_STEPS, settings.epochs)
         linear = sticks_for_diffusion(
-            pilot, self._likelihood, options, n_steps, options.has_own_path
+            baseline, self._likelihood, options, n_steps, options.has_own_path
         )
         self._consistency.follow(linear.outputs[self._steps.consistent_nodes])
         if callable(options.hop):
-            sticks.load_state_dict(sticks_for_layers(pilot, self._likelihood, options).state_dict())
+            sticks.load_state_dict(
+                sticks_for_layers(baseline, self._likelihood, options).state_dict()
+            )
             others = [p for name, p in model.named_parameters() if ".sticks." not in name]
             self._optimiser = torch.optim.Adam(others, settings.lr)
         elif not options.chosen & {"alpha", "beta"}:

@@ -1,7 +1,7 @@
-"""The sticks' posterior for hops without weights, from the pilot's leave-one-out likelihood.
+"""The sticks' posterior for hops without weights, from a leave-one-out likelihood.
 
 With every mask at its mean, the hops are ``Π_l ((1 - π_l) I + π_l Â)``. That is a mixture of the
-powers of Â, which the pilot has already applied to its features, so no step here visits an edge.
+powers of Â, which the ridge baseline has applied to its features, so no step here visits an edge.
 """
 
 import copy
@@ -19,7 +19,8 @@ from dgl_bayes_gsl.depth.process import BetaBernoulli
 from dgl_bayes_gsl.depth.sticks import Sticks
 from dgl_bayes_gsl.likelihoods import Likelihood
 from dgl_bayes_gsl.ops.noise import seeded
-from dgl_bayes_gsl.training.pilot import Pilot
+from dgl_bayes_gsl.training.baseline import RidgeBaseline
+from dgl_bayes_gsl.training.ridge import Ridge, ridge, root_mean_square
 
 # Beyond this many labels, the network's own likelihood has the larger say.
 _MAX_LABELS = 512
@@ -30,8 +31,8 @@ _SHALLOW_ODDS = 6.0
 # What a hop costs, in nats, as a parameter does in Akaike's criterion. The likelihood is nearly
 # flat beyond the depth that is needed.
 _COST = 1.0
-# Beside rows of mean square length 1. A large constant column is an intercept, hardly penalised.
-_LEAST_PENALTY, _INTERCEPT = 0.01, 3.0
+# Beside rows of mean square length 1.
+_LEAST_PENALTY = 0.01
 
 
 class LinearPosterior(NamedTuple):
@@ -39,41 +40,6 @@ class LinearPosterior(NamedTuple):
 
     sticks: Sticks
     outputs: Tensor
-
-
-class Ridge(NamedTuple):
-    """A ridge regression, and its ``(n, C)`` predictions of each target from all the others."""
-
-    slopes: Tensor
-    offset: Tensor
-    left_out: Tensor
-
-
-def ridge(
-    rows: Tensor, targets: Tensor, weight: Tensor, penalty: Tensor | float, at: Tensor | None = None
-) -> Ridge:
-    """Regress ``targets`` on standardised ``rows``, differentiably in the rows and the penalty.
-
-    With ``at``, each left-out prediction is made from its node's ``(..., n, width)`` rows there.
-    """
-    centre = rows.mean(dim=0)
-    length = _root_mean_square(rows - centre) * len(centre) ** 0.5
-
-    def design_of(rows: Tensor) -> Tensor:
-        return F.pad((rows - rows.mean(dim=-2, keepdim=True)) / length, (0, 1), value=_INTERCEPT)
-
-    design = design_of(rows)
-    weighted = design.T * weight
-    gram = weighted @ design + penalty * torch.eye(len(weighted)).to(design)
-    solved = torch.linalg.solve(gram, weighted)
-    coefficients, leverage = solved @ targets, (design * solved.T).sum(dim=1, keepdim=True)
-    errors = (targets - design @ coefficients) / (1 - leverage)
-    left_out = targets - errors
-    if at is not None:
-        asked = design_of(at)
-        left_out = asked @ coefficients - (asked * solved.T).sum(dim=-1, keepdim=True) * errors
-    slopes = coefficients[:-1] / length
-    return Ridge(slopes, _INTERCEPT * coefficients[-1] - centre @ slopes, left_out)
 
 
 def hop_shares(hop_probabilities: Tensor) -> Tensor:
@@ -86,13 +52,13 @@ def hop_shares(hop_probabilities: Tensor) -> Tensor:
 
 @torch.enable_grad()
 def sticks_for_diffusion(
-    pilot: Pilot,
+    baseline: RidgeBaseline,
     likelihood: Likelihood,
     options: ProcessOptions,
     n_steps: int,
     has_own_path: bool = False,
 ) -> LinearPosterior:
-    """Maximise the ELBO in which the pilot's leave-one-out likelihood stands for the network's.
+    """Maximise the ELBO with the baseline's leave-one-out likelihood in place of the network's.
 
     That is the mean of two likelihoods, with slopes that are fitted after the hops and before them.
     The first suits features that are too noisy to learn from alone. The second refuses neighbours
@@ -100,9 +66,11 @@ def sticks_for_diffusion(
     call and every process.
     """
     process, likelihood = BetaBernoulli(options), copy.deepcopy(likelihood).cpu().double()
-    weight, targets = pilot.train.weight.cpu().double(), pilot.targets.cpu()
-    targets, states = targets - targets.mean(dim=0), pilot.states.cpu().double()
-    some = Labelled(torch.arange(len(weight)), pilot.train.labels.cpu(), weight).some(_MAX_LABELS)
+    weight, targets = baseline.train.weight.cpu().double(), baseline.targets.cpu()
+    targets, states = targets - targets.mean(dim=0), baseline.states.cpu().double()
+    some = Labelled(torch.arange(len(weight)), baseline.train.labels.cpu(), weight).some(
+        _MAX_LABELS
+    )
     chosen, known = states[:, some.ids], (targets[some.ids], some.weight)
     spread = ridge(chosen[0], *known, penalty=1.0, at=chosen).left_out
     log_penalty, log_scales, bias = (
@@ -116,15 +84,13 @@ def sticks_for_diffusion(
     def elbo(hop_probabilities: Tensor, cost: float = _COST) -> Tensor:
         shares = hop_shares(hop_probabilities)
         both = fit(shares, chosen, *known).left_out, torch.tensordot(shares, spread, 1)
-        outputs = (
-            s.exp() * p / _root_mean_square(p) for s, p in zip(log_scales, both, strict=True)
-        )
+        outputs = (s.exp() * p / root_mean_square(p) for s, p in zip(log_scales, both, strict=True))
         gains = [some.log_likelihood(likelihood, each + bias) for each in outputs]
         return torch.stack(gains).mean() - cost * hop_probabilities.sum() - process.kl()
 
     @torch.no_grad()
     def are_useless(hop_probabilities: Tensor) -> bool:
-        """Beside a path that skips them, hops can help in a way that the pilot does not try."""
+        """Beside a path that skips them, hops can help in a way that the baseline does not try."""
         is_better_without = elbo(hop_probabilities) < elbo(0 * hop_probabilities)
         return bool(is_better_without) and not has_own_path
 
@@ -143,7 +109,7 @@ def sticks_for_diffusion(
         for step in range(n_steps):
             # Hops that gain nothing would stay a tenth on, and still blur a rare class.
             if step == n_steps // 2 and are_useless(process.mean_hop_probabilities()):
-                cost = hop_cost(len(some.ids)) * max(pilot.mean_degree, 1)
+                cost = hop_cost(len(some.ids)) * max(baseline.mean_degree, 1)
             for group, rate in zip(optimiser.param_groups, _RATES, strict=True):
                 group["lr"] = rate * min(1, 2 * (1 - step / n_steps))
             optimiser.zero_grad()
@@ -153,14 +119,9 @@ def sticks_for_diffusion(
     with torch.no_grad():
         shares = hop_shares(process.mean_hop_probabilities())
         model = fit(shares, states, targets, weight)
-        factor = log_scales[0].exp() / _root_mean_square(model.left_out)
-        own = pilot.feat @ (factor * model.slopes).to(pilot.feat)
+        factor = log_scales[0].exp() / root_mean_square(model.left_out)
+        own = baseline.feat @ (factor * model.slopes).to(baseline.feat)
         outputs = (factor * model.offset + bias).to(own)
-        for share, state in zip(shares.tolist(), pilot.after_hops(own), strict=True):
+        for share, state in zip(shares.tolist(), baseline.after_hops(own), strict=True):
             outputs = outputs + share * state
     return LinearPosterior(process.sticks.requires_grad_(False), outputs)
-
-
-def _root_mean_square(values: Tensor) -> Tensor:
-    """Never 0, where its gradient would not be finite."""
-    return (values.square().mean() + 1e-20).sqrt()

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from dgl_bayes_gsl.data import FeatureScaler, Graph, Labelled, Positions
 from dgl_bayes_gsl.likelihoods.base import best_scale
-from dgl_bayes_gsl.training.pilot import left_out_errors, smoothed
+from dgl_bayes_gsl.training.baseline import smoothed
+from dgl_bayes_gsl.training.ridge import left_out_errors, standardised
 
 _HOPS, _POSITIONS = (0, 1, 2, 4), 32
 _MAX_LABELS = 2048
@@ -44,15 +45,10 @@ def _views(graph: Graph, feat: Tensor, ids: Tensor) -> list[Tensor]:
     if feat.shape[1]:
         scaled = FeatureScaler(feat.shape[1]).to(graph.weight)(feat)
         states = enumerate(smoothed(graph, scaled, max(_HOPS)))
-        views = [_unit(state[ids]) for n_hops, state in states if n_hops in _HOPS]
+        views = [standardised(state[ids]) for n_hops, state in states if n_hops in _HOPS]
         views.append(torch.cat(views, dim=1))
-    place = _unit(Positions(_POSITIONS).to(graph.weight)(graph)[ids])
+    place = standardised(Positions(_POSITIONS).to(graph.weight)(graph)[ids])
     return [*views, place, *(torch.cat([joint, place], dim=1) for joint in views[-1:])]
-
-
-def _unit(rows: Tensor) -> Tensor:
-    rows = rows - rows.mean(dim=0)
-    return rows / rows.square().sum(dim=1).mean().sqrt().clamp(min=1e-30)
 
 
 def _fit(rows: Tensor, train: Labelled, n_classes: int) -> Surrogate:

@@ -61,7 +61,7 @@ class Consistency:
         self._power, self._n_calls = torch.zeros(()), 0
 
     def follow(self, outputs: Tensor) -> None:
-        """Take another model's calibrated ``outputs`` at the same nodes as a second opinion.
+        """Take another model's calibrated ``outputs`` at the same nodes as a reference.
 
         Left to itself, the term entrenches whichever classes are ahead. The other model's
         probabilities count as far as the classes' shares of the nodes have differed from its own.

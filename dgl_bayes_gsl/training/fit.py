@@ -13,6 +13,7 @@ from dgl_bayes_gsl.data import Inputs, Targets
 from dgl_bayes_gsl.distributed import average_gradients, mean_over_processes
 from dgl_bayes_gsl.likelihoods.base import Checkable, Guide
 from dgl_bayes_gsl.ops.noise import seeded
+from dgl_bayes_gsl.training.baseline import RidgeBaseline
 from dgl_bayes_gsl.training.consistency import Consistency
 from dgl_bayes_gsl.training.cross_validation import (
     LEAST_LABELS,
@@ -22,7 +23,6 @@ from dgl_bayes_gsl.training.cross_validation import (
 )
 from dgl_bayes_gsl.training.degenerate import warn_if_degenerate
 from dgl_bayes_gsl.training.options import Settings
-from dgl_bayes_gsl.training.pilot import Pilot
 from dgl_bayes_gsl.training.refit import LearnerRefit
 from dgl_bayes_gsl.training.steps import Step, Steps
 
@@ -85,7 +85,7 @@ class Fit(ABC):
         """Whether to end in this epoch's state, unless a later one is kept. Asked once an epoch."""
 
     @abstractmethod
-    def _make_pilot(self) -> Pilot:
+    def _make_pilot(self) -> RidgeBaseline:
         """On the features as they are scaled, and the given graph."""
 
     def _posterior_outputs(self, ids: Tensor) -> Tensor:
@@ -171,10 +171,10 @@ class Fit(ABC):
         self._model.likelihood.load_state_dict(self._likelihood.state_dict())
 
     def _guide(self) -> Guide:
-        pilot, n_inputs = self._make_pilot(), self._model.options.n_inputs + _HIDDEN_INPUTS
+        baseline, n_inputs = self._make_pilot(), self._model.options.n_inputs + _HIDDEN_INPUTS
         freedom = min(1, _LABELS_PER_INPUT * n_inputs / len(self._targets.train.ids))
-        fitted = self._outputs(pilot.train.ids)
-        return Guide(fitted, pilot.best, pilot.targets, pilot.train.weight, freedom)
+        fitted = self._outputs(baseline.train.ids)
+        return Guide(fitted, baseline.best, baseline.targets, baseline.train.weight, freedom)
 
     def _step(self, step: Step) -> float:
         return descend(self._optimiser, self._loss(step), self._settings.distributed)

@@ -86,9 +86,9 @@ class Options(Checked):
     # The eigenvectors that stand in for features where there are none.
     position_width: int = 128
     position_reach: int = REACH
-    # Whether calibration consults the pilot and allows for added nodes, which format 1 did not.
+    # Whether calibration uses the ridge baseline and allows for added nodes, unlike format 1.
     is_guided: bool = True
-    # Whether retrained copies then check a calibration that the pilot does not bear out.
+    # Whether retrained copies then check a calibration that the baseline does not bear out.
     is_cross_validated: bool = True
     # Added nodes bring edges, so doubt falls as this power of the graph's growth, up to twofold.
     growth_power: float = 0.25

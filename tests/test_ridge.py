@@ -1,4 +1,4 @@
-"""The pilot against refits without each label, and the sticks that are inferred from it."""
+"""Ridge regression against refits without each label, and the sticks that are inferred from it."""
 
 import numpy as np
 import pytest
@@ -6,11 +6,12 @@ import torch
 
 from dgl_bayes_gsl.data import Inputs, Labelled, read_graph
 from dgl_bayes_gsl.depth import Consistency
-from dgl_bayes_gsl.depth.gains import left_out_predictions, sticks_for_layers
-from dgl_bayes_gsl.depth.linear import hop_shares, ridge, sticks_for_diffusion
+from dgl_bayes_gsl.depth.gains import sticks_for_layers
+from dgl_bayes_gsl.depth.linear import hop_shares, sticks_for_diffusion
 from dgl_bayes_gsl.depth.options import ProcessOptions
 from dgl_bayes_gsl.likelihoods import Classes, Values
-from dgl_bayes_gsl.training.pilot import PENALTIES, Pilot, left_out_errors
+from dgl_bayes_gsl.training.baseline import RidgeBaseline
+from dgl_bayes_gsl.training.ridge import PENALTIES, kernel_left_out_errors, left_out_errors, ridge
 
 
 def refitted_errors(rows, targets, weight, penalties=PENALTIES, intercept=10):
@@ -35,8 +36,8 @@ def test_left_out_errors_equal_those_of_refits(width):
     np.testing.assert_allclose(actual, refitted_errors(rows, targets, weight), atol=1e-8)
 
     centred = (rows - rows.mean(axis=0)) / np.sqrt(rows.var(axis=0).sum())
-    by_kernel = left_out_predictions(*map(torch.tensor, (centred @ centred.T, targets, weight)))
-    np.testing.assert_allclose(targets - by_kernel.numpy(), actual, atol=1e-8)
+    by_kernel = kernel_left_out_errors(*map(torch.tensor, (centred @ centred.T, targets, weight)))
+    np.testing.assert_allclose(by_kernel, actual, atol=1e-8)
 
     model = ridge(*map(torch.tensor, (rows, targets, weight, 0.4)))
     expected = targets - refitted_errors(rows, targets, weight, [0.4], intercept=3)
@@ -70,7 +71,7 @@ def test_hops_at_their_mean_masks_are_a_mixture_of_powers():
 
 
 @pytest.mark.parametrize("depth", [0, 1, 2])
-def test_the_pilot_finds_a_planted_depth(depth):
+def test_the_baseline_finds_a_planted_depth(depth):
     rng = np.random.default_rng(0)
     edges, feat, adjacency = (
         rng.integers(200, size=(2, 300)),
@@ -86,15 +87,15 @@ def test_the_pilot_finds_a_planted_depth(depth):
     train = Labelled(torch.arange(60), torch.tensor(values[:60]), torch.ones(60).double())
     inputs = Inputs(read_graph(edges, 200, None, feat), feat)
     likelihood = Values(1).double()
-    pilot = Pilot(inputs, train, likelihood, n_hops=4)
+    baseline = RidgeBaseline(inputs, train, likelihood, n_hops=4)
     options = ProcessOptions(truncation=4, temperature=0.1)
-    sticks = sticks_for_layers(pilot, likelihood, options)
+    sticks = sticks_for_layers(baseline, likelihood, options)
     assert (sticks.posterior().mean.cumprod(dim=0) > 0.5).sum() == depth
     # Weight-free hops add up, so only the sum of their probabilities is identified.
-    sticks = sticks_for_diffusion(pilot, likelihood, options, 60).sticks
+    sticks = sticks_for_diffusion(baseline, likelihood, options, 60).sticks
     assert abs(sticks.posterior().mean.cumprod(dim=0).sum() - depth) < 1
     expected = values[:60] - refitted_errors(state[:60], values[:60], np.ones(60))
-    np.testing.assert_allclose(pilot.best, expected, atol=1e-8)
+    np.testing.assert_allclose(baseline.best, expected, atol=1e-8)
 
 
 def crowded(n_nodes=240):
@@ -106,18 +107,20 @@ def crowded(n_nodes=240):
     return torch.stack([src, dst]), feat, labels
 
 
-def test_among_many_neighbours_the_pilot_takes_part_of_a_hop():
+def test_among_many_neighbours_the_baseline_takes_part_of_a_hop():
     edges, feat, labels = crowded()
     train = Labelled(torch.arange(120), labels[:120], torch.ones(120))
-    pilot = Pilot(Inputs(read_graph(edges, 240, None, feat), feat), train, Classes(3), n_hops=3)
+    baseline = RidgeBaseline(
+        Inputs(read_graph(edges, 240, None, feat), feat), train, Classes(3), n_hops=3
+    )
     options = ProcessOptions(truncation=3, temperature=0.1)
-    sticks, outputs = sticks_for_diffusion(pilot, Classes(3), options, 60)
+    sticks, outputs = sticks_for_diffusion(baseline, Classes(3), options, 60)
     assert 0.2 < sticks.posterior().mean[0] < 0.9
     by_own_features = (feat[120:, :3].argmax(dim=1) == labels[120:]).float().mean()
     assert (outputs[120:].argmax(dim=1) == labels[120:]).float().mean() > by_own_features
 
 
-def test_a_second_opinion_counts_once_the_class_shares_have_differed():
+def test_the_baseline_counts_once_the_class_shares_have_differed():
     torch.manual_seed(0)
     other = torch.randn(600, 3).double()
     sound, collapsed = other.roll(1, dims=0), other + 2 * torch.eye(3)[0]

@@ -1,5 +1,6 @@
 """Seeds for every test. Without DGL, only the tests in ``portable/`` are collected."""
 
+import gc
 import os
 import random
 from importlib.util import find_spec
@@ -47,3 +48,8 @@ def pytest_collectstart(collector):
     """A module may draw its constants as it is imported."""
     if isinstance(collector, pytest.Module):
         _seed()
+
+
+def pytest_collection_finish():
+    """Every full garbage collection would otherwise walk all that the libraries have imported."""
+    gc.freeze()

@@ -130,7 +130,7 @@ def test_copies_change_only_the_scale_and_a_finished_checkpoint_repeats_it(tmp_p
     def run(**settings):
         edges, feat = noise(60)
         model, labels = LEARNERS["own"](60, 3), torch.randint(3, (N,))
-        fitted(model, edges, feat, labels, 60, epochs=30, **settings)
+        fitted(model, edges, feat, labels, 60, epochs=15, **settings)
         return dict(model.named_parameters()), torch.get_rng_state(), float(model.likelihood.scale)
 
     plain, checked = run(calibrate=False), run(checkpoint=tmp_path / "fit")

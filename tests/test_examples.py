@@ -4,6 +4,7 @@ import re
 import runpy
 import subprocess
 import sys
+from functools import partialmethod
 from pathlib import Path
 
 import dgl
@@ -13,6 +14,7 @@ import scipy.sparse
 import torch
 
 from benchmarks import datasets
+from dgl_bayes_gsl import LAG, DepthGNN
 from tests import reference
 from tests.models import problem
 from tests.reference import relative_error
@@ -32,6 +34,13 @@ def run(monkeypatch, capsys):
     return run_script
 
 
+@pytest.fixture
+def short_fits(monkeypatch):
+    """The examples' graphs are repaired early, and calibration changes no accuracy."""
+    monkeypatch.setattr(LAG, "fit", partialmethod(LAG.fit, epochs=60, calibrate=False))
+    monkeypatch.setattr(DepthGNN, "fit", partialmethod(DepthGNN.fit, calibrate=False))
+
+
 def numbers(label, printed):
     return [float(n.replace(",", "")) for n in re.findall(label + r" (-?[\d,]*\.?\d+)", printed)]
 
@@ -45,6 +54,7 @@ def test_learn_structure_repairs_the_digits(run):
     assert min(numbers("added:", printed) + numbers("removed:", printed)) > 0
 
 
+@pytest.mark.usefixtures("short_fits")
 def test_an_unchanged_network_gets_a_graph_and_a_depth(run):
     _, printed = run("own_network.py")
     given, learned, deep = numbers("accuracy", printed)
@@ -194,6 +204,7 @@ def test_custom_backend_learns_edges_and_is_unbiased(run):
     assert (draws.mean(0) - reference.curvature_of(p).diag()).norm() < 3 * draws.std(0).norm() / 20
 
 
+@pytest.mark.usefixtures("short_fits")
 def test_reuse_graph_helps_a_stock_model_and_draws(run, tmp_path):
     _, printed = run("reuse_graph.py", "--plot", tmp_path / "fit.png")
     assert numbers("edges,", printed)[0] >= 40
@@ -204,7 +215,8 @@ def test_reuse_graph_helps_a_stock_model_and_draws(run, tmp_path):
 
 def test_the_main_job_on_a_pyg_graph_needs_no_dgl(tmp_path):
     code = """
-import runpy, sys
+import gc, runpy, sys
+gc.disable()  # It would take a good part of the imports' time.
 from torch_geometric.data import Data
 
 sys.path.insert(0, "examples")

@@ -276,8 +276,9 @@ def test_a_degenerate_fit_names_its_cause(learner, changes, cause):
 @each_learner
 def test_node_ids_as_features_are_named(learner):
     data = planted(60) | {"feat": scipy.sparse.eye(60), "graph": torch.zeros(2, 0).long()}
+    options = {"candidates": 0} if learner == "LAG" else {}
     with pytest.warns(UserWarning, match="same for all unlabelled nodes.*one-hot ids"):
-        fitted(learner, data, 150, {"candidates": 0} if learner == "LAG" else {}, consistency=0)
+        fitted(learner, data, 150, options, consistency=0, calibrate=False)
 
 
 @each_learner

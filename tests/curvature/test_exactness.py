@@ -45,8 +45,12 @@ def assert_exact(errors):
     assert all(error < 1e-8 for error in errors), errors
 
 
-@pytest.mark.parametrize("likelihood", LIKELIHOODS)
-@pytest.mark.parametrize("name", models.ALL)
+# A likelihood only sets the root at the outputs, so a few models are enough for the second.
+@pytest.mark.parametrize(
+    ("name", "likelihood"),
+    [(name, "classification") for name in models.ALL]
+    + [(name, "regression") for name in ("paper", "concatenated", "python-messages", "gat")],
+)
 def test_curvature(name, likelihood):
     p = problem(name, likelihood)
     for kind, backend in BACKENDS.items():

@@ -53,12 +53,12 @@ def test_monte_carlo_is_unbiased(likelihood):
     p = problem("norm-both", likelihood)
     exact = reference.curvature_of(p).diag() * (2 if likelihood == "regression" else 1)
     draws = []
-    for _ in range(100):
-        run(p, DiagGGNMC(mc_samples=3))
+    for _ in range(20):
+        run(p, DiagGGNMC(mc_samples=15))
         draws.append(gathered(p.parameters, "diag_ggn_mc"))
     draws = torch.stack(draws)
     assert relative_error(draws[0], exact) > 1e-3
-    assert (draws.mean(0) - exact).norm() < 3 * draws.std(0).norm() / 10
+    assert (draws.mean(0) - exact).norm() < 3 * draws.std(0).norm() / len(draws) ** 0.5
 
 
 def test_subsampling():

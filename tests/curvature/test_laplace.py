@@ -135,9 +135,9 @@ def test_stochastic_ggn_is_unbiased(structure, likelihood):
         return la.H_facs.to_matrix() if structure == "kron" else la.H
 
     exact = curvature()
-    draws = torch.stack([curvature(stochastic=True, num_samples=2) for _ in range(100)])
+    draws = torch.stack([curvature(stochastic=True, num_samples=10) for _ in range(20)])
     assert relative_error(draws[0], exact) > 1e-3
-    assert (draws.mean(0) - exact).norm() < 3 * draws.std(0).norm() / 10
+    assert (draws.mean(0) - exact).norm() < 3 * draws.std(0).norm() / len(draws) ** 0.5
 
 
 @pytest.mark.parametrize("structure", STRUCTURES)

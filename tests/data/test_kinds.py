@@ -25,6 +25,8 @@ from tests.portable.networks import PYG, OnDataAndFeatures, OnEdgeIndex
 
 pytestmark = pytest.mark.filterwarnings("error:Unable to accurately infer")
 FAMILIES = ["dgl csc", "pyg", "array", "csr_matrix", "MultiGraph"]
+# ``test_lag`` and ``test_layers_and_measures`` read every kind. These differ in how they are read.
+DISTINCT = [*FAMILIES, "dgl int32", "pyg EdgeIndex", "adj_t", "coo with repeats"]
 
 
 class DglNetwork(torch.nn.Module):
@@ -92,7 +94,7 @@ def test_lag(name, options):
     assert_as_dgl(name, calls)
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", DISTINCT)
 def test_depth(name):
     def calls(graph, edge_weight):
         model = fitted(DepthGNN(IN, OUT, 2, hidden=4, n_samples=2), graph, edge_weight)
@@ -123,7 +125,7 @@ def test_layers_and_measures(name):
     assert_as_dgl(name, calls)
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", [*DISTINCT, "dgl csr", "pyg of edges alone"])
 def test_node_model(name):
     def calls(graph, edge_weight):
         networks = [(PYG[kind](), None) for kind in ("edge_index", "data")]
@@ -136,8 +138,11 @@ def test_node_model(name):
     assert_as_dgl(name, calls)
 
 
-@pytest.mark.parametrize("as_function", [False, True])
-@pytest.mark.parametrize("name", [*FAMILIES[:-1], "numbered", "pyg EdgeIndex", "adj_t"])
+@pytest.mark.parametrize(
+    ("name", "as_function"),
+    [(name, False) for name in [*FAMILIES[:-1], "numbered", "pyg EdgeIndex", "adj_t"]]
+    + [("pyg", True), ("csr_matrix", True)],
+)
 def test_candidates(name, as_function, tmp_path):
     def calls(candidates, _):
         own = {"candidates": lambda graph, feat: candidates} if as_function else {}

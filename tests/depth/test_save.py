@@ -19,8 +19,7 @@ import contextlib, io, logging, os, pickle, random, sys, warnings
 
 # What the dependencies do on import is theirs.
 with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-    import backpack, dgl, laplace, numba, numpy, pyro, scipy.optimize, scipy.sparse.linalg
-    import sklearn.neighbors, torch
+    import numba, numpy, pyro, scipy.optimize, scipy.sparse.linalg, torch
 
 def global_state():
     return (
@@ -34,8 +33,7 @@ before = global_state()
 print("start", flush=True), print("start", file=sys.stderr, flush=True)
 from dgl_bayes_gsl import DepthGNN
 assert global_state() == before
-from tests.depth.reference import tiny
-torch.save(DepthGNN.load(sys.argv[1]).predict(*tiny()[:2]), sys.argv[2])
+torch.save(DepthGNN.load(sys.argv[1]).predict(*torch.load(sys.argv[2])), sys.argv[3])
 """
 
 
@@ -43,11 +41,14 @@ def test_a_new_process_imports_quietly_and_predicts_the_same(tmp_path):
     model, problem = scrambled().float(), tiny()
     model.fit(*problem, ~problem.train, epochs=3, progress=False)
     model.save(tmp_path / "model")
-    command = [sys.executable, "-c", NEW_PROCESS, tmp_path / "model", tmp_path / "probs"]
+    inputs = torch.stack(problem.graph.edges()), problem.feat
+    torch.save(inputs, tmp_path / "inputs")
+    files = [tmp_path / name for name in ("model", "inputs", "probs")]
+    command = [sys.executable, "-c", NEW_PROCESS, *files]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.stderr.endswith("start\n"), result.stderr
     assert result.stdout.endswith("start\n")
-    assert torch.equal(torch.load(tmp_path / "probs"), model.predict(*problem[:2]))
+    assert torch.equal(torch.load(tmp_path / "probs"), model.predict(*inputs))
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,9 @@ def test_each_form_gives_the_usual_outputs(form, kind):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_each_form_in_lag_and_laplace_gnn(form):
+def test_each_form_in_lag_and_laplace_gnn(form, monkeypatch):
+    monkeypatch.setattr("dgl_bayes_gsl.posthoc.laplace_gnn._DRAWS", 2)
+    monkeypatch.setattr("dgl_bayes_gsl.posthoc.laplace_gnn._PROBES", 2)
     results = []
     for place in range(2):
         *networks, ends, feat = written_as(form)

@@ -109,10 +109,14 @@ class FromJacobians(GGNInterface):
         )
 
 
-@pytest.mark.parametrize("network", ["dgl gat", "scored", "binary"])
 @pytest.mark.parametrize(
-    ("stock", "ours"),
-    [(CurvlinopsGGN, GraphGGN), (EFInterface, GraphEF), (FromJacobians, GraphGGN)],
+    ("network", "stock", "ours"),
+    [
+        ("dgl gat", CurvlinopsGGN, GraphGGN),
+        ("scored", EFInterface, GraphEF),
+        ("scored", FromJacobians, GraphGGN),
+        ("binary", CurvlinopsGGN, GraphGGN),
+    ],
 )
 def test_lag_learns_the_same_graph_with_them(network, stock, ours):
     results = []

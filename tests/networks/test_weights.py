@@ -35,11 +35,10 @@ pytestmark = [
 ALL, IDS, TARGETS = torch.arange(N), torch.arange(5), torch.arange(5) % C
 
 
-@pytest.mark.parametrize("most", [1, 3])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_a_whole_weight_is_so_many_parallel_edges(name, most):
+def test_a_whole_weight_is_so_many_parallel_edges(name):
     gnn, ends, feat = small(name)
-    copies = torch.randint((1 if name in EXTREMES else most) + 1, ends[0].shape)
+    copies = torch.randint(2 if name in EXTREMES else 4, ends[0].shape)
     copies[ends[0] == ends[1]] = 1
     for count in (copies, torch.ones_like(copies)):
         expected = run_plain(name, copy.deepcopy(gnn), ends.repeat_interleave(count, 1), feat)
@@ -218,8 +217,15 @@ def test_masks_fade_to_no_edge(name):
         assert (faint - none).abs().max() < 1e-5
 
 
-@pytest.mark.parametrize("name", NETWORKS)
-def test_lag_learns_the_edges_of_any_of_them(name):
+# LAG reaches a network through ``NodeModel``, which the tests above try on all of them. These stand
+# for each way of passing messages, and for networks that keep a cache or edit their graph.
+WAYS = ["gcn", "sage pool", "gat", "sgc", "looping", "python attention", "edges()"]
+WAYS = [f"dgl {name}" for name in WAYS]
+WAYS += ["pyg gcn", "pyg sage max", "pyg transformer", "pyg sequential", "pyg plain torch"]
+
+
+@pytest.mark.parametrize("name", WAYS)
+def test_lag_learns_the_edges_of_each_kind_of_network(name):
     gnn, ends, feat = small(name)
     model = LAG(D, C, gnn=gnn, candidates=2)
     quick = {"epochs": 3, "consistency": 0, "calibrate": False, "progress": False}

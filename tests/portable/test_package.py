@@ -34,7 +34,7 @@ def run(code, package, **changes):
     """What ``code`` prints beside this copy of the package. It must neither fail nor warn."""
     unset = "NUMBA_CACHE_DIR", "DGLBACKEND"
     environment = {name: v for name, v in os.environ.items() if name not in unset} | changes
-    command = sys.executable, "-c", code
+    command = sys.executable, "-c", "import gc; gc.disable()\n" + code  # Imports run faster.
     done = subprocess.run(
         command, capture_output=True, text=True, cwd=package.parent, env=environment
     )

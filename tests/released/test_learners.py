@@ -118,8 +118,12 @@ def other_data(data):
     return other
 
 
-@each_case
-@pytest.mark.parametrize("file", ["half", "finished"])
+# Both checkpoints of a case record the same call, so one case of each learner tries both.
+@pytest.mark.parametrize(
+    ("version", "name", "file"),
+    [(*case, "half") for case in frozen_cases(CASES)]
+    + [(*case, "finished") for case in frozen_cases(["lag_words", "depth_sampler"])],
+)
 def test_a_checkpoint_is_refused_under_another_call(version, name, file, tmp_path):
     case, path = CASES[name], checkpoint(version, name, file, tmp_path)
     before = path.read_bytes()

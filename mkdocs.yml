@@ -33,6 +33,7 @@ nav:
   - Tasks:
       - classify.md
       - regress.md
+      - linked.md
       - structure.md
       - labels.md
       - networks.md
@@ -45,6 +46,7 @@ nav:
   - Look up:
       - api.md
       - reference.md
+      - method.md
       - benchmarks.md
       - departures.md
       - architecture.md

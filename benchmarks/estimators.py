@@ -2,11 +2,12 @@
 
 python -m benchmarks.estimators DATA_DIR [--rows ...] [--seeds N]
 
-One fit gives the pool, each member alone, the pool without each, and the figures of its report.
+One fit gives the stack, each member alone, the stack without each, and the figures of its report.
 """
 
 import warnings
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 from statistics import mean, median
 from typing import Any
@@ -20,20 +21,20 @@ from benchmarks.learners import BASELINES, gap
 from benchmarks.records import Records, mean_and_error, paired_gaps, print_table
 from benchmarks.rows import DESIGN_ROWS, ROWS, figures, load, merit, seeds_of, split_of
 from dgl_bayes_gsl import NodeClassifier, NodeRegressor
-from dgl_bayes_gsl.estimators.members import MEMBERS
+from dgl_bayes_gsl.ensemble.ensemble import FittedMember, Predictions
+from dgl_bayes_gsl.ensemble.members import MEMBERS
 
-# The pool is flagged this many points, plus the paired standard error, under the best baseline.
+# The stack is flagged this many points, plus the paired standard error, under the best baseline.
 MARGIN = 2
 
 
 def fitted(data: Dataset, train: Tensor, seed: int, members: Any = None) -> tuple[Any, Any]:
-    """The estimator, and the members' outputs that its fit leaves over."""
+    """The estimator, and all that its fit found."""
     cls = NodeRegressor if data.kind == "regression" else NodeClassifier
     model = cls(members, random_state=seed, progress=False)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The labelled nodes are unlike")
-        inputs = data.graph, data.feat, data.labels
-        return model, model._fit(*inputs, (train, None), None, (None, None))
+        return model, model._fit(data.graph, data.feat, data.labels, train)
 
 
 def predictions(model: Any, data: Dataset) -> Tensor:
@@ -68,21 +69,27 @@ def report_figures(model: Any, data: Dataset, test: Tensor) -> dict[str, Any]:
 
 def run(data: Dataset, split: Split, seed: int) -> dict[str, Any]:
     model, outcome = fitted(data, split.train, seed)
-    trial, voters, kind = outcome.trial, outcome.voters, model._kind
+    found, voters, likelihood = outcome.out_of_fold, outcome.voters, model.label_encoder_.likelihood
+    members = {
+        name: FittedMember(outcome.models[name], m.edges) for name, m in outcome.members.items()
+    }
+    everyone = replace(model.ensemble_, members=model.ensemble_.members | members)
+    each = Predictions(everyone, found.task.features, likelihood)
 
     def score_of(names: list[str]) -> float:
-        outputs = outcome.opinions.pooled(trial.verdict(trial.outputs, names, kind).pool)
+        outputs = found.stack(names)({name: each.of_member(name) for name in names})
+        outputs = outputs.expand(len(data.labels), -1)
         if data.kind == "regression":
-            guesses = torch.as_tensor(model._state.coding.decode(outputs))
+            guesses = each.calibrated.conformal.decide(outputs, each.scale, likelihood)[:, 0]
         else:
-            guesses = _for_all_classes(model, data, kind.likelihood.predict(outputs))
+            guesses = _for_all_classes(model, data, likelihood.predict(outputs))
         return round(merit(guesses, data.labels, split.test), 2)
 
     with torch.no_grad():
-        alone = {name: score_of([name]) for name in trial.outputs}
+        alone = {name: score_of([name]) for name in members}
         without = {name: score_of([other for other in voters if other != name]) for name in voters}
     pooled = predictions(model, data)
-    parts = {"alone": alone, "without": without, "weights": outcome.report.members}
+    parts = {"alone": alone, "without": without, "weights": model.report().members}
     own = report_figures(model, data, split.test)
     return figures(pooled, data.labels, split) | rounded(parts | own)
 
@@ -135,7 +142,7 @@ def report(records: Records) -> None:
             [f"`{name}`", str(len(alone)), mean_and_error(alone), mean_and_error(without, 2)]
         )
     print_table(
-        ["Member", "Rows", "Alone, less the pool", "The pool without it, less the pool"], table
+        ["Member", "Rows", "Alone, less the stack", "The stack without it, less the stack"], table
     )
 
 

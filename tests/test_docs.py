@@ -1,5 +1,7 @@
 """The manual: its code runs, its links lead somewhere, and it lists what is exported."""
 
+import datetime
+import doctest
 import functools
 import importlib
 import pkgutil
@@ -13,9 +15,10 @@ import pandas as pd
 import pytest
 import torch
 
-from dgl_bayes_gsl import LAG, DepthGNN, NodeClassifier, curvature
-from dgl_bayes_gsl.estimators import fitting, saving
-from dgl_bayes_gsl.estimators.members import MEMBERS, Member
+from dgl_bayes_gsl import LAG, DepthGNN, NodeClassifier, NodeRegressor, curvature
+from dgl_bayes_gsl.ensemble.members import MEMBERS, Member
+from dgl_bayes_gsl.features.blocks import BLOCKS, BlockKind
+from dgl_bayes_gsl.features.columns import COLUMNS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -39,11 +42,10 @@ def shortened(fit):
 
 @pytest.fixture
 def clone(tmp_path, monkeypatch):
-    """A folder to write in, with the examples' data. Fits are short, and pool two members."""
+    """A folder to write in, with the examples' data. The networks' fits are short."""
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("dgl_bayes_gsl.curvature.rules._REGISTERED", {})
-    monkeypatch.setattr(fitting, "default_members", lambda _: ["lag", "process"])
     for learner in LAG, DepthGNN:
         monkeypatch.setattr(learner, "fit", shortened(learner.fit))
     torch.manual_seed(0)
@@ -62,19 +64,61 @@ def test_code_runs(page, clone):
         assert variables["model"].report().graph_gain.low > 0
 
 
-def test_the_new_member_is_pooled_and_saved(clone, monkeypatch):
-    file = {"__name__": "__main__"}
-    exec(re.search(r"(# estimators/members/.*?)```", text_of("architecture.md"), re.S)[1], file)
-    member = Member(file["fit"], "none", on_all=False, on_folds=True)
-    monkeypatch.setitem(MEMBERS, "centroids", member)
-    monkeypatch.setitem(saving._RECORDS, "centroids", file["Centroids"])
-    monkeypatch.setitem(saving._NAMES, file["Centroids"], "centroids")
+@pytest.mark.parametrize("estimator", [NodeClassifier, NodeRegressor])
+def test_the_examples_in_the_docstrings_run(estimator, clone):
+    example = doctest.DocTestParser().get_doctest(
+        estimator.__doc__, {}, estimator.__name__, None, 0
+    )
+    assert doctest.DocTestRunner().run(example) == (0, len(example.examples)) != (0, 0)
+
+
+def new_file(folder):
+    """What the architecture shows as a new file in this folder, and the entry for its table."""
+    file, text = {"__name__": "__main__"}, text_of("architecture.md")
+    code, name, entry = re.search(
+        rf'(# {folder}/.*?)```\s+Add `"(\w+)": (.*?)` ', text, re.S
+    ).groups()
+    exec(code, file)
+    return name, eval(entry, file | {"Member": Member, "BlockKind": BlockKind})
+
+
+def saved_and_loaded(members, graph, feat, labels):
+    NodeClassifier(members, cv=2, random_state=0).fit(graph, feat, labels, range(30)).save(
+        "model.npz"
+    )
+    return NodeClassifier.load("model.npz")
+
+
+def test_the_new_member_is_stacked_and_saved(clone, monkeypatch):
+    monkeypatch.setitem(MEMBERS, *new_file("ensemble/members"))
     labels = torch.arange(60) % 3
-    feat = torch.eye(3)[labels]
-    model = NodeClassifier(["centroids"], random_state=0).fit(None, feat, labels, range(30))
-    model.save("model.npz")
+    model = saved_and_loaded(["centroids"], None, feat := torch.eye(3)[labels], labels)
     assert model.report().members == {"centroids": 1}
-    assert NodeClassifier.load("model.npz").score(None, feat, labels) == 1
+    assert model.score(None, feat, labels) == 1
+
+
+def test_the_new_kind_of_column_is_read_and_saved(clone, monkeypatch):
+    name, kind = new_file("features/columns")
+    monkeypatch.setattr("dgl_bayes_gsl.features.tables.COLUMNS", {name: kind} | COLUMNS)
+    monkeypatch.setitem(COLUMNS, name, kind)
+    hours = np.random.default_rng(0).choice([22, 23, 0, 1, 10, 11, 12, 13], 60)
+    feat, is_noon = pd.DataFrame({"at": [*map(datetime.time, hours)]}), abs(hours - 12) < 3
+    model = saved_and_loaded(["process"], None, feat, is_noon)
+    assert type(model.feature_encoder_.tables["nodes"].columns[0]) is kind
+    assert model.predict(
+        None, pd.DataFrame({"at": [datetime.time(2), datetime.time(14)]})
+    ).tolist() == [False, True]
+
+
+def test_the_new_kind_of_block_is_read_and_saved(clone, monkeypatch):
+    monkeypatch.setitem(BLOCKS, *new_file("features/blocks"))
+    random = np.random.default_rng(0)
+    edges, feat = random.integers(60, size=(2, 120)), random.normal(size=(60, 1))
+    largest = (
+        pd.Series(feat[edges.ravel(), 0]).groupby(edges[::-1].ravel()).max().reindex(range(60))
+    )
+    shares = saved_and_loaded(["process"], edges, feat, largest > largest.median()).report().views
+    assert max(shares, key=shares.get) == "largest neighbour"
 
 
 def classify_tables(monkeypatch, *arguments):

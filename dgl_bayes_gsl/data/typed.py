@@ -1,4 +1,4 @@
-"""Graphs with several types of nodes or edges, which only users' own networks read."""
+"""Graphs with several types of nodes or edges, as users' own networks read them."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

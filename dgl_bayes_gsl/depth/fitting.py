@@ -48,7 +48,7 @@ class ElboFit(Fit):
         self._best = max(self._best, score - _TOLERANCE * error)
         return score >= self._best
 
-    def _make_pilot(self) -> RidgeBaseline:
+    def _make_baseline(self) -> RidgeBaseline:
         inputs, n_hops = Inputs(self._graph.edges, self._graph.feat), len(self._graph.layers)
         self._baseline = self._baseline or RidgeBaseline(
             inputs, self._targets.train, self._likelihood, n_hops
@@ -87,7 +87,7 @@ class GuidedFit(ElboFit):
 
     def __init__(self, model: Any, graph: Prepared, targets: Targets, settings: Settings) -> None:
         super().__init__(model, graph, targets, settings)
-        options, sticks, baseline = model.options, model.process.sticks, self._make_pilot()
+        options, sticks, baseline = model.options, model.process.sticks, self._make_baseline()
         n_steps = min(_BASELINE_STEPS, settings.epochs)
         linear = sticks_for_diffusion(
             baseline, self._likelihood, options, n_steps, options.has_own_path

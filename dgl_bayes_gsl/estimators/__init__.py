@@ -1,1 +1,1 @@
-"""Models that need no choice and no tuning."""
+"""``NodeClassifier`` and ``NodeRegressor``: the methods that users call, and their files."""

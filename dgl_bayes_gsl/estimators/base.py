@@ -4,40 +4,53 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from dgl_bayes_gsl.checks import check_count
+from dgl_bayes_gsl.checks import check_count, check_range
 from dgl_bayes_gsl.data import Labelled
-from dgl_bayes_gsl.estimators import fitting, options, saving, tables
-from dgl_bayes_gsl.estimators.acquisition import most_informative
-from dgl_bayes_gsl.estimators.fitted import Fitted, Opinions
-from dgl_bayes_gsl.estimators.kinds import Kind
-from dgl_bayes_gsl.estimators.labels import Coding
-from dgl_bayes_gsl.estimators.nodes import Nodes
-from dgl_bayes_gsl.estimators.reading import Layout, Reading
-from dgl_bayes_gsl.estimators.report import Report
-from dgl_bayes_gsl.estimators.results import Answer, DoubtfulLabels, Uncertainty
-from dgl_bayes_gsl.estimators.scene import Memory
-from dgl_bayes_gsl.estimators.targets import read_scored, read_targets
-from dgl_bayes_gsl.estimators.tasks import own_state
-from dgl_bayes_gsl.io import archive
-from dgl_bayes_gsl.structure.lag import LAG
+from dgl_bayes_gsl.data.graph_data import GraphData
+from dgl_bayes_gsl.data.labelled_nodes import read_groups, read_scored, read_targets
+from dgl_bayes_gsl.data.labels import LabelEncoder
+from dgl_bayes_gsl.data.nodes import Nodes
+from dgl_bayes_gsl.data.schema import Schema
+from dgl_bayes_gsl.diagnostics import edges
+from dgl_bayes_gsl.diagnostics.acquisition import most_informative
+from dgl_bayes_gsl.diagnostics.assessment import assess
+from dgl_bayes_gsl.diagnostics.doubtful import DoubtfulLabels, doubtful_labels
+from dgl_bayes_gsl.diagnostics.report import Report
+from dgl_bayes_gsl.diagnostics.uncertainty import uncertainty
+from dgl_bayes_gsl.ensemble.ensemble import Ensemble, Predictions
+from dgl_bayes_gsl.ensemble.fitting import Fitted, fit_ensemble
+from dgl_bayes_gsl.ensemble.folds import check_cv_option, plan_folds
+from dgl_bayes_gsl.ensemble.members.base import Task
+from dgl_bayes_gsl.ensemble.modes import default_modes
+from dgl_bayes_gsl.estimators import options, saving
+from dgl_bayes_gsl.features.encoder import FeatureEncoder, signature
+from dgl_bayes_gsl.io.archive import FilePath
+from dgl_bayes_gsl.likelihoods.base import Uncertainty
 from dgl_bayes_gsl.structure.reports import SuspiciousEdges
 from dgl_bayes_gsl.training.memo import Memo
+from dgl_bayes_gsl.warn import warn
 
 
-class _State(NamedTuple):
-    """All that a fit leaves behind, and a file holds."""
+class Answer(NamedTuple):
+    """One input, encoded, and the ensemble's predictions for it."""
 
-    layout: Layout
-    memory: Memory
-    coding: Coding
-    fitted: Fitted
-    report: Report
+    data: GraphData
+    predictions: Predictions
+
+    @property
+    def nodes(self) -> Nodes:
+        return self.data.target.nodes
+
+    def in_order(self, values: Tensor) -> Tensor:
+        """Rows of the ``predictions`` in the order of the user's table."""
+        return self.predictions.features.in_users_order(values)
 
 
 class NodeEstimator(BaseEstimator):
@@ -45,201 +58,274 @@ class NodeEstimator(BaseEstimator):
 
     _predicts_values: ClassVar[bool]
     _name: ClassVar[str]
-    #: With the members' outputs on the latest input. One attribute, so that a fit sets all or none.
-    _fit_: tuple[_State, Memo[Opinions]]
+
+    schema_: Schema
+    label_encoder_: LabelEncoder
+    feature_encoder_: FeatureEncoder
+    ensemble_: Ensemble
+    report_: Report
+    # The predictions for the latest input.
+    _recent: Memo[Predictions]
 
     def __init__(
         self,
-        members: Sequence[str] | None = None,
+        members: Sequence[Any] | None = None,
         *,
+        cv: Any = None,
         random_state: Any = None,
         n_jobs: int | None = None,
         progress: bool = True,
     ) -> None:
         self.members = members
+        self.cv = cv
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.progress = progress
 
-    def report(self) -> Report:
-        """How good the predictions are and what the graph adds. Print it, or call its ``plot``."""
-        return self._state.report
+    @default_modes()
+    def _fit(
+        self,
+        graph: Any,
+        feat: Any,
+        labels: Any,
+        train_mask: Any = None,
+        val_mask: Any = None,
+        edge_weight: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        time: Any = None,
+    ) -> Fitted:
+        members = options.checked_members(self.members, self._predicts_values)
+        options.check_n_jobs(self.n_jobs)
+        check_cv_option(self.cv)
+        seed = options.seed_of(self.random_state)
 
+        # Read the tables and the labels.
+        schema, data = Schema.infer(graph, feat, labels, edge_weight, time)
+        nodes, dates = data.target.nodes, data.target.time
+        labels, *masks, sample_weight, groups = map(
+            schema.labels_in, (labels, train_mask, val_mask, sample_weight, groups)
+        )
+        weights = sample_weight, getattr(self, "class_weight", None)
+        label_encoder, (train, validation, _) = read_targets(
+            nodes, labels, masks, weights, self._predicts_values
+        )
+        likelihood = label_encoder.likelihood
+
+        # Plan the folds, and encode the columns and the relations.
+        groups = read_groups(nodes, groups, train.ids)
+        folds = plan_folds(
+            self.cv,
+            train.labels,
+            likelihood,
+            groups,
+            dates if dates is None else dates[train.ids],
+            seed,
+        )
+        feature_encoder, data = FeatureEncoder.fit(data, train.ids, seed)
+        features = feature_encoder.features(data)
+
+        # Fit the members, stack them, and judge the stack on the held-out labels.
+        task = Task(features, train, likelihood, seed)
+        fitted = fit_ensemble(task, validation, members, folds, self.n_jobs, self.progress)
+        predictions = Predictions(fitted.ensemble, features, likelihood)
+        report = assess(fitted, predictions, label_encoder.names.tolist())
+        if report.labels_unlike_rest:
+            warn(
+                "The labelled nodes are unlike the rest, so the expected score and the sets and "
+                "intervals rest on the labels that are most like them. Label some nodes at random."
+            )
+
+        recent: Memo[Predictions] = Memo()
+        recent.get(signature(data), lambda: predictions)
+        # In one step, so that an interrupted fit changes nothing.
+        self.__dict__.update(
+            schema_=schema,
+            label_encoder_=label_encoder,
+            feature_encoder_=feature_encoder,
+            ensemble_=fitted.ensemble,
+            report_=report,
+            _recent=recent,
+        )
+        return fitted
+
+    def report(self) -> Report:
+        """Return how good the predictions are and what the graph adds. Print it, or plot it."""
+        check_is_fitted(self)
+        return self.report_
+
+    @default_modes()
+    def held_out_predictions(self) -> Any:
+        """Return, for each label, the prediction of models that had not seen it.
+
+        It has a row for each labelled node, in the order of the table, and is otherwise like the
+        result of ``predict_proba`` or of a regressor's ``predict``. A label that was never held
+        out gets NaN.
+        """
+        check_is_fitted(self)
+        ensemble, nodes = self.ensemble_, self._fitted_nodes
+        rows, order = ensemble.known.ids.sort()
+        listed = Nodes(len(rows), None if nodes.keys is None else nodes.at(rows))
+        values = self._held_out(ensemble.held_out[order], ensemble.held_out_scale[order])
+        return listed.named(values, self.label_encoder_.names)
+
+    @default_modes()
     def doubtful_labels(self, k: int | None = None) -> DoubtfulLabels:
-        """The ``k`` labels, by default all, that the other labels speak against most."""
+        """Return the ``k`` labels, by default all, that the other labels speak against most."""
         if k is not None:
             check_count("k", k, low=0)
-        _, memory, coding, fitted, _ = self._state
-        with own_state(0):
-            known, outputs, kind = fitted.known, fitted.second_opinions, self._kind
-            doubt = kind.doubt(outputs, known.labels)
-            order = doubt.argsort(descending=True, stable=True)[:k]
-            given = coding.given(known.labels)[order.numpy()]
-            suggested = coding.decode(kind.decide(outputs)[order])
-        ids = Nodes(len(memory.prints), memory.keys).at(known.ids[order])
-        listed = Nodes(len(ids), None if memory.keys is None else ids)
-        columns = {"given": given, "suggested": suggested, "doubt": doubt[order]}
-        named = (listed.named(part, coding.names, name) for name, part in columns.items())
-        return DoubtfulLabels(ids, *named)
+        check_is_fitted(self)
+        return doubtful_labels(self.ensemble_, self.label_encoder_, self._fitted_nodes, k)
 
-    def next_to_label(self, graph: Any, feat: Any, k: int, edge_weight: Any = None) -> Any:
-        """The rows or keys of ``k`` unlabelled nodes whose labels would help most together."""
+    def next_to_label(
+        self, graph: Any, feat: Any, k: int, edge_weight: Any = None, *, among: Any = None
+    ) -> Any:
+        """Return the rows or keys of ``k`` unlabelled nodes whose labels would help most together.
+
+        They are nodes of the predicted table. ``among`` is a mask or a list of keys that narrows
+        the choice further.
+        """
         check_count("k", k)
-        with self._answer(graph, feat, edge_weight) as (opinions, verdict, nodes):
-            fitted, scene = self._state.fitted, opinions.scene
-            unlabelled = torch.arange(nodes.count)
-            if scene.rows is not None:
-                unlabelled = unlabelled[~torch.isin(unlabelled, scene.rows[fitted.known.ids])]
-            if k > len(unlabelled):
-                raise ValueError(f"k is {k}, but only {len(unlabelled)} nodes have no label.")
-            need = self._kind.need(opinions.pooled(verdict.pool))
-            groups = fitted.group_size, fitted.picks_per_group
-            picks = most_informative(*fitted.process.on(scene), unlabelled, need, int(k), *groups)
-            return nodes.at(scene.order[picks])
+        with self._answer(graph, feat, edge_weight) as answer:
+            nodes, order = answer.nodes, answer.predictions.features.order
+            offered = torch.arange(nodes.count)
+            if among is not None:
+                offered = offered[
+                    torch.isin(
+                        order[offered], nodes.selected(self.schema_.labels_in(among), "among")
+                    )
+                ]
+            return nodes.at(order[most_informative(answer.predictions, offered, int(k))])
 
     def uncertainty(self, graph: Any, feat: Any, edge_weight: Any = None) -> Uncertainty:
-        """Each node's ``entropy``, and as ``mutual_information`` the part that labels would remove.
+        """Return each node's ``entropy``, and the ``mutual_information`` that labels would remove.
 
         That part is the members' disagreement and the Gaussian process's doubt about its function.
         """
         with self._answer(graph, feat, edge_weight) as answer:
-            parts = zip(Uncertainty._fields, self._uncertainty(answer), strict=True)
-            return Uncertainty(*(answer.nodes.named(part, name=name) for name, part in parts))
+            parts = uncertainty(answer.predictions)._asdict().items()
+            return Uncertainty(
+                *(answer.nodes.named(answer.in_order(part), name=name) for name, part in parts)
+            )
 
     def learned_graph(
         self, graph: Any, feat: Any, edge_weight: Any = None, *, min_weight: float = 0.0
     ) -> Any:
-        """The graph that ``LAG`` learned, as the kind given, less edges under ``min_weight``.
+        """Return the graph that ``LAG`` learned, as the kind given, from ``min_weight`` up.
 
-        An edge table comes back with the columns ``weight`` and ``observed``.
+        An edge table comes back with the columns ``weight`` and ``observed``, and linked tables
+        as a dict of such edge tables.
         """
-        with self._lag(graph, feat, edge_weight) as (lag, arguments, nodes):
-            learned = lag.learned_graph(*arguments, min_weight=min_weight)
-            return tables.as_given(learned, graph, nodes)
+        check_range("min_weight", min_weight, 0)
+        with self._answer(graph, feat, edge_weight) as (data, predictions):
+            return edges.learned_graph(predictions, data, graph, min_weight)
 
     def suspicious_edges(
         self, graph: Any, feat: Any, k: int | None = None, *, edge_weight: Any = None
     ) -> SuspiciousEdges:
-        """The ``k`` least trusted edges, by default all: ``ids``, ``src``, ``dst`` and ``trust``.
+        """Return the ``ids``, ``src``, ``dst`` and ``trust`` of the ``k`` least trusted edges.
 
-        The ``ids`` of an edge table's rows are its index.
+        By default all edges are listed. The ``ids`` of an edge table's rows are its index. Those
+        of linked tables are pairs of a relation and such a row.
         """
-        with self._lag(graph, feat, edge_weight) as (lag, (edges, rows, weight), nodes):
-            found = lag.suspicious_edges(edges, rows, k, edge_weight=weight)
-        places = found.ids.numpy(force=True)
-        ids = graph.index[places] if isinstance(graph, pd.DataFrame) else places
-        ends = nodes.at(found.src), nodes.at(found.dst)
-        return SuspiciousEdges._make([ids, *ends, found.trust.numpy(force=True)])
+        if k is not None:
+            check_count("k", k, low=0)
+        with self._answer(graph, feat, edge_weight) as (data, predictions):
+            return edges.suspicious_edges(predictions, data, k)
 
-    def save(self, path: archive.FilePath) -> None:
+    def on(
+        self,
+        graph: Any,
+        feat: Any,
+        *,
+        edge_weight: Any = None,
+        time: Any = None,
+        target: Any = None,
+    ) -> Any:
+        """Return a scikit-learn estimator whose samples are the keys or rows of these nodes.
+
+        It is fitted if this model is, and works with ``cross_val_score``, ``GridSearchCV`` and
+        the like. This model's options are its parameters ``model__members`` and so on. Among
+        linked tables, ``target`` names the type to predict, unless this model was fitted to one.
+        """
+        from dgl_bayes_gsl.estimators.keyed import KeyedClassifier, KeyedRegressor
+
+        keyed = KeyedRegressor if self._predicts_values else KeyedClassifier
+        return keyed(self, graph, feat, edge_weight, time, target)
+
+    @default_modes()
+    def save(self, path: FilePath) -> None:
         """Write one file, atomically and without pickle. It holds the labels and node keys."""
-        parts = options.for_file(self.get_params()), self._state._asdict()
-        packed = ({name: saving.pack(value) for name, value in part.items()} for part in parts)
-        archive.write(path, self._name, *packed)
+        check_is_fitted(self)
+        state = {name: getattr(self, name + "_") for name in saving.STATE}
+        saving.write(path, self._name, options.for_file(self.get_params(deep=False)), state)
 
     @classmethod
-    def load(cls, path: archive.FilePath) -> Self:
-        """The saved estimator. No code in the file is run."""
-        with own_state(0):
-            format, *parts = archive.read(path, cls._name)
-            arguments, state = (
-                {name: saving.unpack(value, format) for name, value in part.items()}
-                for part in parts
-            )
-        estimator = cls(**arguments)
-        estimator._fit_ = _State(**state), Memo()
+    @default_modes()
+    def load(cls, path: FilePath) -> Self:
+        """Return the saved estimator. No code in the file is run."""
+        arguments, state = saving.read(path, cls._name)
+        estimator = cls(**options.from_file(arguments))
+        estimator.__dict__.update(
+            {name + "_": part for name, part in state.items()}, _recent=Memo()
+        )
         return estimator
 
     @property
     def n_features_in_(self) -> int:
-        layout = self._state.layout
-        return layout.width if layout.columns is None else len(layout.columns)
+        """The number of columns of the predicted table, less any that hold keys."""
+        check_is_fitted(self)
+        table = next(iter(self.feature_encoder_.tables.values()))
+        return table.width if table.columns is None else len(table.columns)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """Their names. As in scikit-learn, it exists only if those are all strings."""
+        check_is_fitted(self)
+        columns = next(iter(self.feature_encoder_.tables.values())).columns
+        if not columns or not all(isinstance(column.name, str) for column in columns):
+            raise AttributeError("feat had no columns that are all named by strings.")
+        return np.array([column.name for column in columns], object)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_fit_" in vars(self)
+        return "ensemble_" in vars(self)
 
-    @property
-    def _state(self) -> _State:
-        check_is_fitted(self)
-        return self._fit_[0]
-
-    @property
-    def _kind(self) -> Kind:
-        return self._state.coding.as_kind()
-
-    def _uncertainty(self, answer: Answer) -> tuple[Tensor, Tensor]:
+    def _held_out(self, outputs: Tensor, scale: Tensor) -> Any:
         raise NotImplementedError
 
-    def _fit(
-        self, graph: Any, feat: Any, labels: Any, masks: Any, edge_weight: Any, weights: Any
-    ) -> fitting.Outcome:
-        """``masks`` are for training and validation, and ``weights`` of nodes and of classes."""
-        members, seed = options.checked_members(self.members), options.seed_of(self.random_state)
-        options.check_n_jobs(self.n_jobs)
-        with own_state(seed):
-            layout, reading = Layout.of(graph, feat, labels, edge_weight)
-            inputs, nodes = reading.inputs, reading.nodes
-            coding, targets = read_targets(nodes, labels, masks, weights, self._predicts_values)
-            memory = Memory.of(inputs, nodes.keys)
-            scene, kind = memory.scene(inputs, nodes.keys), coding.as_kind()
-        outcome = fitting.fit(
-            scene, targets, kind, coding.names.tolist(), members, seed, self.n_jobs, self.progress
-        )
-        recent: Memo[Opinions] = Memo()
-        with own_state(0):
-            recent.get(reading.signature(), lambda: outcome.opinions)
-        self._fit_ = _State(layout, memory, coding, outcome.fitted, outcome.report), recent
-        return outcome
+    @property
+    def _fitted_nodes(self) -> Nodes:
+        keys = self.feature_encoder_.nodes.keys[0]
+        return Nodes(keys) if isinstance(keys, int) else Nodes(len(keys), keys)
 
-    def _score(
+    def _scored(
         self, graph: Any, feat: Any, labels: Any, mask: Any, edge_weight: Any, sample_weight: Any
     ) -> tuple[Labelled, Tensor]:
-        """The labels to score, and the predicted ones, coded alike."""
+        """The labels to score, and the predicted ones, encoded alike."""
         with self._answer(graph, feat, edge_weight) as answer:
-            scored = read_scored(answer.nodes, labels, mask, sample_weight, self._state.coding)
-            return scored, self._kind.decide(answer.outputs[scored.ids])
-
-    def _read(self, graph: Any, feat: Any, edge_weight: Any) -> Reading:
-        layout, memory = self._state.layout, self._state.memory
-        if feat is not None:
-            return layout.read(graph, feat, edge_weight)
-        # A list of edges does not show the fitted nodes that have none.
-        keys = memory.keys if isinstance(graph, pd.DataFrame) else None
-        padded = layout.read(graph, feat, edge_weight, len(memory.prints) if keys is None else keys)
-        if memory.find(padded.inputs, padded.nodes.keys) is not None:
-            return padded
-        return layout.read(graph, feat, edge_weight, 1 if keys is None else keys[:0])
+            given = map(self.schema_.labels_in, (labels, mask, sample_weight))
+            scored = read_scored(answer.nodes, self.label_encoder_, *given)
+            return scored, answer.in_order(answer.predictions.decisions)[scored.ids]
 
     @contextmanager
     def _answer(self, graph: Any, feat: Any, edge_weight: Any) -> Iterator[Answer]:
-        with own_state(0):
-            yield self._answer_to(self._read(graph, feat, edge_weight))
+        check_is_fitted(self)
+        with default_modes():
+            data, encoder = self._read(graph, feat, edge_weight), self.feature_encoder_
 
-    def _answer_to(self, reading: Reading) -> Answer:
-        (_, memory, _, fitted, _), recent = self._fit_
+            def predict() -> Predictions:
+                return Predictions(
+                    self.ensemble_, encoder.features(data), self.label_encoder_.likelihood
+                )
 
-        def consult() -> Opinions:
-            scene = memory.scene(reading.inputs, reading.nodes.keys)
-            return Opinions(fitted.models, fitted.lag, scene, self._kind)
+            yield Answer(data, self._recent.get(signature(data), predict))
 
-        opinions = recent.get(reading.signature(), consult)
-        verdict = fitted.portable if opinions.scene.rows is None else fitted.verdict
-        return Answer(opinions, verdict, reading.nodes)
-
-    @contextmanager
-    def _lag(self, graph: Any, feat: Any, edge_weight: Any) -> Iterator[tuple[LAG, tuple, Nodes]]:
-        """The fitted ``LAG``, this input as its arguments, and the nodes."""
-        model = self._state.fitted.lag
-        if model is None or not isinstance(model.learner, LAG):
-            raise ValueError('This needs the member "lag", which was left out or failed.')
-        with own_state(0):
-            reading = self._read(graph, feat, edge_weight)
-            feat = reading.inputs.feat if self._state.layout.width else self._positions(reading)
-            yield model.learner, (reading.graph, feat, reading.edge_weight), reading.nodes
-
-    def _positions(self, reading: Reading) -> Tensor:
-        """What ``LAG`` was given for want of features."""
-        scene = self._answer_to(reading).opinions.scene
-        if scene.rows is None:
-            raise ValueError("graph is not the fitted one, so its edges need feat to be judged.")
-        return scene.in_users_order(scene.feat)
+    def _read(self, graph: Any, feat: Any, edge_weight: Any) -> GraphData:
+        """Without a table, the edges do not show the fitted nodes that have none."""
+        encoder, known = self.feature_encoder_, self.feature_encoder_.nodes.keys[0]
+        data = self.schema_.read(graph, feat, edge_weight, known)
+        is_inferred, data = data.target.columns is None, encoder.encode(data)
+        if is_inferred and encoder.nodes.find(data) is None:
+            none = known[:0] if isinstance(known, pd.Index) else 1
+            data = encoder.encode(self.schema_.read(graph, feat, edge_weight, none))
+        return data

@@ -4,48 +4,66 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-import torch
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from dgl_bayes_gsl.estimators import conformal
-from dgl_bayes_gsl.estimators.base import NodeEstimator
-from dgl_bayes_gsl.estimators.results import Answer
-from dgl_bayes_gsl.likelihoods.base import joined
-
-_DRAWN_AT_ONCE = 2**22
+from dgl_bayes_gsl.estimators.base import Answer, NodeEstimator
 
 
 class NodeClassifier(ClassifierMixin, NodeEstimator):
-    """Predicts nodes' classes by pooling several models, weighed on held-out labels.
+    """Predicts the classes of nodes by stacking several models on their out-of-fold predictions.
 
-    It needs no option and no validation label. It returns NumPy arrays or, where ``feat`` is a
-    DataFrame, pandas objects with its index, by which it then also names nodes.
+    It needs no option and no validation label. Where ``feat`` is a table, results are tables or
+    columns of the same kind, with the same index. Otherwise they are NumPy arrays.
+
+    Example:
+        >>> import pandas as pd
+        >>> from dgl_bayes_gsl import NodeClassifier
+        >>> feat = pd.DataFrame({"age": [20, 60] * 10}, index=range(100, 120))
+        >>> edges = pd.DataFrame({"from": range(100, 118), "to": range(102, 120)})
+        >>> labels = pd.Series(["student", "retired"] * 6, index=range(100, 112))
+        >>> model = NodeClassifier(random_state=0, progress=False).fit(edges, feat, labels)
+        >>> model.predict(edges, feat).loc[[118, 119]].tolist()
+        ['student', 'retired']
 
     Args:
-        members: The models to pool, among ``"lag"``, ``"depth"``, ``"process"``,
-            ``"trusted_process"``, ``"trees"``, ``"residual"``, ``"process_no_graph"`` and
-            ``"trees_no_graph"``. By default, all that suit the size of the data.
+        members: The models to stack. Each is a scikit-learn classifier, or one of the names
+            ``"lag"``, ``"depth"``, ``"process"``, ``"trusted_process"``, ``"trees"``,
+            ``"boosting"``, ``"residual"``, ``"process_no_graph"`` and ``"trees_no_graph"``. By
+            default, all named ones that suit the data take part.
+        cv: The number of folds, which is 5 by default, or one of scikit-learn's splitters. A
+            splitter gets the training labels in the order of their rows.
         class_weight: A dict from labels to weights, a list in the order of ``classes_``, or
             ``"balanced"``. The probabilities are then those of the weighted classes.
         random_state: A whole number gives the same result every time.
         n_jobs: The processes that fit the members, as in joblib.
         progress: Whether to show a progress bar.
+
+    Attributes:
+        schema_: How the tables were read, such as which columns held their keys.
+        label_encoder_: The classes and their likelihood.
+        feature_encoder_: How each column and each relation becomes blocks of features.
+        ensemble_: The fitted members and their stacks.
+        report_: What ``report`` returns.
     """
 
     _name, _predicts_values = "NodeClassifier", False
 
     def __init__(
         self,
-        members: Sequence[str] | None = None,
+        members: Sequence[Any] | None = None,
         *,
+        cv: Any = None,
         class_weight: Any = None,
         random_state: Any = None,
         n_jobs: int | None = None,
         progress: bool = True,
     ) -> None:
-        super().__init__(members, random_state=random_state, n_jobs=n_jobs, progress=progress)
+        super().__init__(
+            members, cv=cv, random_state=random_state, n_jobs=n_jobs, progress=progress
+        )
         self.class_weight = class_weight
 
     def fit(
@@ -58,17 +76,21 @@ class NodeClassifier(ClassifierMixin, NodeEstimator):
         *,
         edge_weight: Any = None,
         sample_weight: Any = None,
+        groups: Any = None,
+        time: Any = None,
     ) -> Self:
         """Fit the members and weigh them. If it is interrupted, the estimator stays as it was.
 
         Args:
-            graph: Any kind of graph, which is read as undirected; a DataFrame whose first two
-                columns name nodes of ``feat``'s index; or None.
-            feat: A dense or sparse matrix; a DataFrame, which may hold categories, dates and
-                missing values; or None.
+            graph: An edge table, whose first two columns hold keys of ``feat`` and whose others
+                describe the edges; any other kind of graph; or None. For linked tables, a dict
+                from ``(source, relation, target)`` to an edge table or to a foreign key's column.
+            feat: A table, which may hold categories, dates, text, lists and missing values; a
+                dense or sparse matrix; or None. For linked tables, a dict of those by type.
             labels: One hashable label a node, or a column of 0 and 1 for each label. A Series is
                 aligned by its index, and may hold only the labelled nodes. Fractions, such as half
-                stars, count as labels only if they are at most 20 values that recur.
+                stars, count as labels only if they are at most 20 values that recur. For linked
+                tables, a dict from one type to its labels.
             train_mask: Flags or node ids. By default, every node whose label is not missing. NaN,
                 None, an empty text, and -1 beside classes 0, 1, 2, … are missing. Where that is
                 ambiguous, as with one-hot rows beside rows of zeros, the error asks for a mask.
@@ -77,26 +99,32 @@ class NodeClassifier(ClassifierMixin, NodeEstimator):
                 later calls too. By default the graph's own weights are read, such as a column
                 named ``weight``.
             sample_weight: One weight a node, of which only the ratios matter.
+            groups: One group a node. The labels of a group are held out together.
+            time: The name of a column of dates, or a dict of such names by type and relation.
+                Nothing dated after a node then informs it, and the folds go forward in time.
         """
-        weights = sample_weight, self.class_weight
-        self._fit(graph, feat, labels, (train_mask, val_mask), edge_weight, weights)
+        self._fit(
+            graph, feat, labels, train_mask, val_mask, edge_weight, sample_weight, groups, time
+        )
         return self
 
     @property
     def classes_(self) -> np.ndarray:
         """The sorted labels, or the names of their columns. Results' columns follow it."""
-        return self._state.coding.names.to_numpy(copy=True)
+        check_is_fitted(self)
+        return self.label_encoder_.names.to_numpy(copy=True)
 
     def predict(self, graph: Any, feat: Any, edge_weight: Any = None) -> Any:
-        """``(N,)`` labels as they were given, or ``(N, C)`` of 0 and 1 for several a node."""
+        """Return each node's label as it was given, or a 0 or 1 for each of several labels."""
         with self._answer(graph, feat, edge_weight) as answer:
-            labels = self._state.coding.decode(self._kind.decide(answer.outputs))
-        return self._by_class(answer, labels)
+            labels = self.label_encoder_.decode(answer.in_order(answer.predictions.decisions))
+        return answer.nodes.named(labels, self.label_encoder_.names)
 
     def predict_proba(self, graph: Any, feat: Any, edge_weight: Any = None) -> Any:
-        """``(N, C)`` calibrated probabilities."""
+        """Return calibrated probabilities, with a row for each node and a column for each class."""
         with self._answer(graph, feat, edge_weight) as answer:
-            return self._by_class(answer, self._kind.likelihood.predict(answer.outputs.double()))
+            outputs = answer.predictions.outputs.double()
+            return self._by_class(answer, self.label_encoder_.likelihood.predict(outputs))
 
     def predict_set(
         self,
@@ -107,15 +135,16 @@ class NodeClassifier(ClassifierMixin, NodeEstimator):
         per_class: bool = False,
         edge_weight: Any = None,
     ) -> Any:
-        """``(N, C)`` flags, with no empty row, that hold a node's labels with this probability.
+        """Return a flag for each node and class. The flags hold a node's labels with ``coverage``.
 
-        That assumes that the labelled nodes were drawn at random. With ``per_class`` it holds
-        within each class, and they need only have been drawn at random within each.
+        No row is empty. With ``per_class`` the coverage holds within each class too.
         """
-        classes = self._state.coding.names.tolist() if per_class else None
         with self._answer(graph, feat, edge_weight) as answer:
-            sets = conformal.sets(self._kind, answer.verdict, answer.outputs, coverage, classes)
-        return self._by_class(answer, sets)
+            found, classes = answer.predictions, self.classes_.tolist() if per_class else None
+            sets = found.calibrated.conformal.sets(
+                found.outputs, found.likelihood, coverage, classes
+            )
+            return self._by_class(answer, sets)
 
     def score(
         self,
@@ -127,20 +156,13 @@ class NodeClassifier(ClassifierMixin, NodeEstimator):
         edge_weight: Any = None,
         sample_weight: Any = None,
     ) -> float:
-        """The share of nodes with every label right, under ``mask`` or wherever one is known."""
-        true, predicted = self._score(graph, feat, labels, mask, edge_weight, sample_weight)
+        """Return the share of nodes with every label right, under ``mask`` or wherever known."""
+        true, predicted = self._scored(graph, feat, labels, mask, edge_weight, sample_weight)
         weight = true.weight.double().numpy()
         return float(accuracy_score(true.labels.numpy(), predicted.numpy(), sample_weight=weight))
 
-    def _by_class(self, answer: Answer, values: Any) -> Any:
-        return answer.nodes.named(values, self._state.coding.names)
+    def _held_out(self, outputs: Tensor, scale: Tensor) -> Tensor:
+        return self.label_encoder_.likelihood.predict(outputs.double())
 
-    def _uncertainty(self, answer: Answer) -> tuple[Tensor, Tensor]:
-        kind, process, outputs = self._kind, self._state.fitted.process, answer.outputs
-        own = kind.slope(process.average, answer.variance) ** 2 * process.latent(answer.variance)
-        spread = (own + answer.disagreement).sqrt()
-        # The same draws serve every node, so that equal nodes get equal figures.
-        noise = torch.randn(self._state.fitted.n_draws // 2, 1, kind.n_outputs).to(outputs)
-        noise, size = torch.cat([noise, -noise]), max(1, _DRAWN_AT_ONCE // noise.numel())
-        parts = zip(outputs.split(size), spread.split(size), strict=True)
-        return joined([kind.likelihood.uncertainty(c + noise * s, c) for c, s in parts])
+    def _by_class(self, answer: Answer, values: Tensor) -> Any:
+        return answer.nodes.named(answer.in_order(values), self.label_encoder_.names)

@@ -1,6 +1,5 @@
 """``NodeRegressor``: one call for real values."""
 
-import math
 from typing import Any, Self
 
 import numpy as np
@@ -9,15 +8,24 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from torch import Tensor
 
-from dgl_bayes_gsl.estimators import conformal
-from dgl_bayes_gsl.estimators.base import NodeEstimator
-from dgl_bayes_gsl.estimators.results import Answer
+from dgl_bayes_gsl.estimators.base import Answer, NodeEstimator
+from dgl_bayes_gsl.likelihoods import WarpedValues
 
 
 class NodeRegressor(RegressorMixin, NodeEstimator):
-    """Predicts nodes' values by pooling several models, weighed on held-out targets.
+    """Predicts the values of nodes by stacking several models on their out-of-fold predictions.
 
-    Its arguments, and the kinds of result, are ``NodeClassifier``'s, without ``class_weight``.
+    The values may be skewed, counts, bounded or mostly zero. The arguments, the attributes and the
+    kinds of result are those of ``NodeClassifier``, without ``class_weight``.
+
+    Example:
+        >>> import numpy as np
+        >>> from dgl_bayes_gsl import NodeRegressor
+        >>> feat, edges = np.arange(40.0)[:, None], np.array([range(39), range(1, 40)])
+        >>> prices = np.where(np.arange(40) % 4 == 1, np.nan, 100 + 10 * feat[:, 0])
+        >>> model = NodeRegressor(random_state=0, progress=False).fit(edges, feat, prices)
+        >>> int(model.predict(edges, feat)[21].round(-1))
+        310
     """
 
     _name, _predicts_values = "NodeRegressor", True
@@ -32,41 +40,48 @@ class NodeRegressor(RegressorMixin, NodeEstimator):
         *,
         edge_weight: Any = None,
         sample_weight: Any = None,
+        groups: Any = None,
+        time: Any = None,
     ) -> Self:
-        """As ``NodeClassifier.fit``. ``targets`` is ``(N,)`` or ``(N, C)``, and NaN if unknown."""
-        self._fit(graph, feat, targets, (train_mask, val_mask), edge_weight, (sample_weight, None))
+        """Fit as ``NodeClassifier`` does. ``targets`` has one or more columns, NaN if unknown."""
+        self._fit(
+            graph, feat, targets, train_mask, val_mask, edge_weight, sample_weight, groups, time
+        )
         return self
 
     def predict(
         self, graph: Any, feat: Any, return_std: bool = False, *, edge_weight: Any = None
     ) -> Any:
-        """``(N,)`` values, ``(N, C)`` for several a node; if asked, their standard deviations."""
+        """Return each node's mean value or values and, if asked, their standard deviations."""
         if np.ndim(return_std) or isinstance(return_std, str):
             raise TypeError("return_std must be True or False. Pass edge_weight by its name.")
-        coding = self._state.coding
         with self._answer(graph, feat, edge_weight) as answer:
-            values = answer.nodes.named(coding.decode(answer.outputs), coding.names)
-            if not return_std:
-                return values
-            deviations = coding.shaped(self._deviations(answer))
-            return values, answer.nodes.named(deviations, coding.names)
+            found, names = answer.predictions, self.label_encoder_.names
+            moments = found.calibrated.conformal.moments(
+                found.outputs, found.scale, self._likelihood
+            )
+            values, deviations = (
+                answer.nodes.named(self._decoded(answer, part), names) for part in moments
+            )
+        return (values, deviations) if return_std else values
 
     def predict_interval(
         self, graph: Any, feat: Any, coverage: float = 0.9, *, edge_weight: Any = None
     ) -> Any:
-        """``(N, 2)`` ends, or ``(N, C, 2)``, that hold each target with this probability.
+        """Return the ends of an interval that holds each target with probability ``coverage``.
 
-        That assumes that the labelled nodes were drawn at random. A DataFrame's columns are
-        ``low`` and ``high``, under each target's name if there are several.
+        An array has shape ``(N, 2)`` or ``(N, C, 2)``. A table's columns are ``low`` and ``high``,
+        under each target's name if there are several.
         """
-        coding, sides = self._state.coding, ["low", "high"]
         with self._answer(graph, feat, edge_weight) as answer:
-            centre = answer.outputs
-            half = conformal.half_widths(answer.verdict, answer.variance, coverage)
-        ends = np.stack([coding.decode(centre - half), coding.decode(centre + half)], axis=-1)
-        if answer.nodes.keys is None or coding.is_flat:
+            found, encoder, sides = answer.predictions, self.label_encoder_, ["low", "high"]
+            parts = found.calibrated.conformal.intervals(
+                found.outputs, found.scale, self._likelihood, coverage
+            )
+            ends = np.stack([self._decoded(answer, part) for part in parts], axis=-1)
+        if answer.nodes.keys is None or encoder.is_flat:
             return answer.nodes.named(ends, sides)
-        columns = pd.MultiIndex.from_product([coding.names.to_flat_index(), sides])
+        columns = pd.MultiIndex.from_product([encoder.names.to_flat_index(), sides])
         return answer.nodes.named(ends.reshape(len(ends), -1), columns)
 
     def score(
@@ -79,17 +94,22 @@ class NodeRegressor(RegressorMixin, NodeEstimator):
         edge_weight: Any = None,
         sample_weight: Any = None,
     ) -> float:
-        """R², under ``mask`` or wherever a target is known."""
-        true, predicted = self._score(graph, feat, targets, mask, edge_weight, sample_weight)
-        values, weight = true.labels.double().numpy(), true.weight.double().numpy()
-        predicted = self._state.coding.without_noise(predicted)
-        return float(r2_score(values, predicted.double().numpy(), sample_weight=weight))
+        """Return R², under ``mask`` or wherever a target is known."""
+        true, predicted = self._scored(graph, feat, targets, mask, edge_weight, sample_weight)
+        unit = true.labels.abs().amax(dim=0)  # In this unit no square overflows.
+        values, means = (
+            (part / unit.where(unit > 0, 1)).numpy() for part in (true.labels, predicted)
+        )
+        return float(r2_score(values, means, sample_weight=true.weight.double().numpy()))
 
-    def _deviations(self, answer: Answer) -> Tensor:
-        return self._state.coding.spread * conformal.deviations(answer.verdict, answer.variance)
+    @property
+    def _likelihood(self) -> WarpedValues:
+        assert isinstance(self.label_encoder_.likelihood, WarpedValues)
+        return self.label_encoder_.likelihood
 
-    def _uncertainty(self, answer: Answer) -> tuple[Tensor, Tensor]:
-        variance, latent = answer.variance, self._state.fitted.process.latent(answer.variance)
-        disagreement = answer.disagreement
-        entropy = (self._deviations(answer) * math.sqrt(2 * math.pi * math.e)).log().sum(dim=1)
-        return entropy, ((variance + disagreement) / (variance - latent)).log().sum(dim=1) / 2
+    def _held_out(self, outputs: Tensor, scale: Tensor) -> np.ndarray:
+        conformal = self.ensemble_.transductive.conformal
+        return self.label_encoder_.decode(conformal.decide(outputs, scale, self._likelihood))
+
+    def _decoded(self, answer: Answer, values: Tensor) -> np.ndarray:
+        return self.label_encoder_.decode(answer.in_order(values))

@@ -1,6 +1,6 @@
 """An estimator as plain data and back, without pickle.
 
-The names in ``_RECORDS`` and those classes' fields are the file's keys. Adding or renaming one
+The names in ``_records`` and those classes' fields are the file's keys. Adding or renaming one
 needs a migration, and the frozen files in the tests notice.
 """
 
@@ -15,51 +15,69 @@ import pandas as pd
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.data import Embedding, FeatureScaler, Labelled, Positions
+from dgl_bayes_gsl.data.labels import LabelEncoder
+from dgl_bayes_gsl.data.schema import Schema
 from dgl_bayes_gsl.depth.gnn import DepthGNN
-from dgl_bayes_gsl.estimators.columns import Column
-from dgl_bayes_gsl.estimators.fitted import Fitted, Verdict
-from dgl_bayes_gsl.estimators.labels import Coding
-from dgl_bayes_gsl.estimators.members.forest import Forest
-from dgl_bayes_gsl.estimators.members.learners import LearnerModel
-from dgl_bayes_gsl.estimators.members.process import ProcessModel
-from dgl_bayes_gsl.estimators.members.residual import ResidualModel
-from dgl_bayes_gsl.estimators.reading import Layout
-from dgl_bayes_gsl.estimators.report import Estimate, Report
-from dgl_bayes_gsl.estimators.scene import Memory
+from dgl_bayes_gsl.diagnostics.report import Estimate, Report
+from dgl_bayes_gsl.ensemble.calibrated import CalibratedStack
+from dgl_bayes_gsl.ensemble.conformal import Conformal
+from dgl_bayes_gsl.ensemble.ensemble import Ensemble, FittedMember
+from dgl_bayes_gsl.ensemble.members import MEMBERS
+from dgl_bayes_gsl.ensemble.members.base import Bag
+from dgl_bayes_gsl.ensemble.noise import LocalNoise
+from dgl_bayes_gsl.ensemble.stack import Stack
+from dgl_bayes_gsl.ensemble.trees import Trees
+from dgl_bayes_gsl.features.block_table import BlockTable
+from dgl_bayes_gsl.features.blocks import BlockOptions, KnownLabels
+from dgl_bayes_gsl.features.columns import COLUMNS
+from dgl_bayes_gsl.features.dense import DenseEncoder
+from dgl_bayes_gsl.features.encoder import FeatureEncoder
+from dgl_bayes_gsl.features.fitted_nodes import FittedNodes
+from dgl_bayes_gsl.features.groups import Group
+from dgl_bayes_gsl.features.relations import RelationEncoder
+from dgl_bayes_gsl.features.tables import TableEncoder
 from dgl_bayes_gsl.gp.kernel import Kernel
-from dgl_bayes_gsl.gp.model import Process
+from dgl_bayes_gsl.gp.model import GaussianProcess
 from dgl_bayes_gsl.gp.posterior import Posterior
-from dgl_bayes_gsl.gp.profile import Profile
-from dgl_bayes_gsl.gp.views import ViewOptions
-from dgl_bayes_gsl.io import migrations
-from dgl_bayes_gsl.io.archive import Contents
+from dgl_bayes_gsl.io import archive, migrations
+from dgl_bayes_gsl.likelihoods import Checkable, Classes, Labels, WarpedValues
 from dgl_bayes_gsl.nn.residual import ResidualSage
+from dgl_bayes_gsl.ops.noise import seeded
 from dgl_bayes_gsl.structure.lag import LAG
-from dgl_bayes_gsl.training.pooling import Pool
 from dgl_bayes_gsl.training.stored import Stored
 
+#: An estimator's fitted attributes, without their last underscore.
+STATE = "schema", "label_encoder", "feature_encoder", "ensemble", "report"
+
 _RECORDS: dict[str, Any] = {
-    "coding": Coding,
-    "column": Column,
+    "bag": Bag,
+    "block options": BlockOptions,
+    "block table": BlockTable,
+    "calibrated stack": CalibratedStack,
+    "conformal": Conformal,
+    "dense encoder": DenseEncoder,
+    "ensemble": Ensemble,
     "estimate": Estimate,
-    "fit": Fitted,
-    "forest": Forest,
+    "feature encoder": FeatureEncoder,
+    "fitted member": FittedMember,
+    "fitted nodes": FittedNodes,
+    "group": Group,
     "kernel": Kernel,
+    "known labels": KnownLabels,
+    "label encoder": LabelEncoder,
     "labels": Labelled,
-    "layout": Layout,
-    "learner member": LearnerModel,
-    "memory": Memory,
-    "pool": Pool,
+    "local noise": LocalNoise,
     "posterior": Posterior,
-    "process": Process,
-    "process member": ProcessModel,
-    "profile": Profile,
+    "process": GaussianProcess,
+    "relation encoder": RelationEncoder,
     "report": Report,
-    "residual member": ResidualModel,
-    "verdict": Verdict,
-    "view options": ViewOptions,
+    "schema": Schema,
+    "stack": Stack,
+    "table encoder": TableEncoder,
+    "trees": Trees,
 }
 _LEARNERS: dict[str, Any] = {"LAG": LAG, "DepthGNN": DepthGNN}
+_LIKELIHOODS: dict[str, Any] = {kind.name: kind for kind in (Classes, Labels, WarpedValues)}
 # Each module, and its arguments as its state shows them.
 _MODULES: dict[str, tuple[Any, Any]] = {
     "embedding": (Embedding, lambda state: (len(state["idf"]), len(state["centre"]))),
@@ -79,19 +97,49 @@ _TEXTS: dict[str, tuple[Any, Any, Any]] = {
     "bytes": (bytes, bytes.hex, bytes.fromhex),
     "set": (frozenset, list, frozenset),
 }
-_NAMES = {cls: name for name, cls in _RECORDS.items()}
-_NAMES |= {cls: name for name, (cls, _) in _MODULES.items()}
+
+
+def write(
+    path: archive.FilePath, kind: str, options: dict[str, Any], state: dict[str, Any]
+) -> None:
+    packed = ({name: pack(value) for name, value in part.items()} for part in (options, state))
+    archive.write(path, kind, *packed)
+
+
+def read(path: archive.FilePath, kind: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options and the state in a file of any format."""
+    format, options, state = archive.read(path, kind)
+    try:
+        state = migrations.estimator(state, format)
+        with seeded(0):  # A module draws its first weights.
+            options = {name: unpack(value, format) for name, value in options.items()}
+            return options, {name: unpack(state[name], format) for name in STATE}
+    except (KeyError, TypeError, AttributeError, IndexError) as error:
+        raise ValueError(f"{path} is damaged. Save it again, or restore a copy.") from error
+
+
+def _records() -> dict[str, Any]:
+    """A kind of model is named after the first member that has it."""
+    models = {member.model: f"{name} model" for name, member in reversed(MEMBERS.items())}
+    columns = {f"column of {name}": kind for name, kind in COLUMNS.items()}
+    return _RECORDS | columns | {name: model for model, name in models.items()}
 
 
 def pack(value: Any) -> Any:
     """What ``archive.write`` takes. Every dict in it has one entry, whose key names its kind."""
+    if isinstance(value, str | int | float | Tensor | None) and not isinstance(value, np.generic):
+        return value
     if isinstance(value, Stored):
         return {value._name: value._contents()}
+    if isinstance(value, Checkable):
+        return {value.name: [value.n_outputs, value.state_dict()]}
     if isinstance(value, nn.Module):
-        return {_NAMES[type(value)]: value.state_dict()}
-    if type(value) in _NAMES:
-        fields = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value)]
-        return {_NAMES[type(value)]: {name: pack(getattr(value, name)) for name in fields}}
+        (name,) = (name for name, (kind, _) in _MODULES.items() if kind is type(value))
+        return {name: value.state_dict()}
+    if hasattr(value, "_fields") or dataclasses.is_dataclass(value):
+        for name in (name for name, kind in _records().items() if kind is type(value)):
+            fields = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value)]
+            return {name: {field: pack(getattr(value, field)) for field in fields}}
     if isinstance(value, pd.Index):
         return {"index": pack([value.tolist(), list(value.names)])}
     if isinstance(value, dict):
@@ -123,15 +171,18 @@ def unpack(value: Any, format: int) -> Any:
         return value
     ((name, content),) = value.items()
     if name in _LEARNERS:
-        return _LEARNERS[name]._from_contents(Contents(format, *content), "the file")
+        return _LEARNERS[name]._from_contents(archive.Contents(format, *content), "the file")
     if name in _MODULES:
         cls, sizes_of = _MODULES[name]
         module = cls(*sizes_of(content)).float().eval()
         module.load_state_dict(content)
         return module
-    if name in _RECORDS:
-        fields = migrations.record(name, content, format)
-        return _RECORDS[name](**{key: unpack(part, format) for key, part in fields.items()})
+    if name in _LIKELIHOODS:
+        likelihood = _LIKELIHOODS[name](content[0])
+        likelihood.load_state_dict(content[1])
+        return likelihood
+    if isinstance(content, dict):
+        return _records()[name](**{key: unpack(part, format) for key, part in content.items()})
     content = unpack(content, format)
     if name == "index":
         keys, names = content

@@ -1,1 +1,1 @@
-"""A Gaussian process over views of a node, fitted by its exact evidence."""
+"""A Gaussian process over blocks of features, fitted by its exact evidence."""

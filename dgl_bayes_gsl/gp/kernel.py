@@ -1,11 +1,12 @@
-"""A linear kernel for each view of a node, one Matérn 3/2 kernel over all views, and a constant."""
+"""A linear kernel for each block of features, one Matérn 3/2 kernel over all, and a constant."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-Views = dict[str, Tensor]
+Blocks = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,7 @@ class Kernel:
     """``Σ linear_v ⟨x_v, y_v⟩ + amplitude · Matérn(√Σ closeness_v |x_v − y_v|²) + constant``.
 
     Attributes:
-        names: The views, in the order of ``linear`` and ``closeness``.
+        names: The blocks, in the order of ``linear`` and ``closeness``.
         noise: The variance of a label of weight 1 around the function.
     """
 
@@ -24,8 +25,18 @@ class Kernel:
     constant: Tensor
     noise: Tensor
 
-    def __call__(self, first: Views, second: Views) -> Tensor:
-        """``(n, m)``, in the views' dtype."""
+    @classmethod
+    def mean_of(cls, kernels: Sequence["Kernel"], names: list[str]) -> "Kernel":
+        """The geometric mean of their settings, for those of these blocks that they all have."""
+        names = [name for name in names if all(name in kernel.names for kernel in kernels)]
+        settings = ([*vars(kernel.on(names)).values()][1:] for kernel in kernels)
+        means = (
+            torch.stack(parts).log().mean(dim=0).exp() for parts in zip(*settings, strict=True)
+        )
+        return cls(names, *means)
+
+    def __call__(self, first: Blocks, second: Blocks) -> Tensor:
+        """``(n, m)``, in the blocks' dtype."""
         some = first[self.names[0]]
         linear, inner = some.new_zeros(2, len(some), len(second[self.names[0]]))
         for name, weight, closeness in zip(self.names, self.linear, self.closeness, strict=True):
@@ -42,17 +53,21 @@ class Kernel:
         )
         return self._combined(linear, inner, inner.diagonal(), inner.diagonal())
 
-    def diagonal(self, rows: Views) -> Tensor:
+    def diagonal(self, rows: Blocks) -> Tensor:
         return self._squares(rows, self.linear) + self.amplitude + self.constant
 
+    def shares(self) -> Tensor:
+        """How much of the prior's variance each block accounts for, up to a common factor."""
+        return self.linear + self.amplitude * self.closeness / (1 + self.closeness.sum())
+
     def on(self, names: list[str]) -> "Kernel":
-        """Without the other views."""
+        """Without the other blocks."""
         places = [self.names.index(name) for name in names]
         return replace(
             self, names=names, linear=self.linear[places], closeness=self.closeness[places]
         )
 
-    def _squares(self, rows: Views, weights: Tensor) -> Tensor:
+    def _squares(self, rows: Blocks, weights: Tensor) -> Tensor:
         squares = torch.stack([rows[name].square().sum(dim=1) for name in self.names])
         return weights.to(squares) @ squares
 

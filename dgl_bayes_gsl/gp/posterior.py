@@ -10,11 +10,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.gp.kernel import Kernel, Views
+from dgl_bayes_gsl.gp.kernel import Blocks, Kernel
 
-_NODES_AT_ONCE = 1024
-# Directions of the anchors' kernel under this many roundings of its diagonal are noise.
-_ROUNDINGS = 100
+NODES_AT_ONCE = 1024
+# This many roundings of its diagonal are added to the anchors' kernel, which may be singular.
+_ROUNDINGS = 10
+_TINY = 1e-10
 
 
 class Moments(NamedTuple):
@@ -32,52 +33,55 @@ class Posterior:
     """
 
     kernel: Kernel
-    anchors: Views
+    anchors: Blocks
     coefficients: Tensor
     explained: Tensor
 
-    def predict(self, views: Views) -> Moments:
+    def predict(self, blocks: Blocks) -> Moments:
         means, variances = [], []
-        for rows in _parts(views):
+        for rows in _parts(blocks):
             cross = self.kernel(rows, self.anchors)
             means.append(cross @ self.coefficients)
             variances.append(self.kernel.diagonal(rows) - (cross @ self.explained).square().sum(1))
         return Moments(torch.cat(means), torch.cat(variances).clamp(min=0)[:, None])
 
-    def covariance(self, rows: Views) -> Tensor:
+    def covariance(self, rows: Blocks) -> Tensor:
         """``(n, n)``, among a few nodes."""
         explained = self.kernel(rows, self.anchors) @ self.explained
         return self.kernel(rows, rows) - explained @ explained.T
 
 
 def condition(
-    kernel: Kernel, rows: Views, targets: Tensor, weight: Tensor, anchors: Views
-) -> tuple[Posterior, Moments]:
-    """The posterior, and each labelled node's prediction from the other labels."""
+    kernel: Kernel, rows: Blocks, targets: Tensor, weight: Tensor, anchors: Blocks
+) -> Posterior:
+    """The posterior given ``targets`` at ``rows``, whose noise is divided by ``weight``."""
     among = kernel(anchors, anchors)
-    values, vectors = torch.linalg.eigh(among.double())
-    kept = values > _ROUNDINGS * torch.finfo(among.dtype).eps * among.diagonal().mean()
-    whiten = vectors[:, kept] * values[kept].rsqrt()
-    features = torch.cat([kernel(part, anchors).double() @ whiten for part in _parts(rows)])
-    noise, targets = kernel.noise / weight.double()[:, None], targets.double()
-    missed = (kernel.diagonal(rows) - features.square().sum(dim=1)).clamp(min=0)[:, None]
-    spread = noise + missed
-
-    gains, rotation = torch.linalg.eigh(features.T @ (features / spread))
-    features, whiten = features @ rotation, whiten @ rotation
-    remaining = 1 / (1 + gains.clamp(min=0))
-    mean = remaining[:, None] * (features.T @ (targets / spread))
-    free = 1 - (features.square() @ remaining)[:, None] / spread
-    left_out = targets - (targets - features @ mean) / free, (spread / free - noise).clamp(min=0)
-    coefficients, explained = whiten @ mean, whiten * (1 - remaining).sqrt()
-    posterior = Posterior(kernel, anchors, coefficients.to(among), explained.to(among))
-    return posterior, Moments(*(part.to(among) for part in left_out))
+    eye = torch.eye(len(among), dtype=torch.float64)
+    jitter = _ROUNDINGS * torch.finfo(among.dtype).eps * among.diagonal().mean()
+    while (factor := torch.linalg.cholesky_ex(among + jitter * eye)).info:
+        if not (jitter := 10 * jitter).isfinite():
+            raise FloatingPointError("The kernel is not finite.")
+    whiten = torch.linalg.solve_triangular(factor.L.T, eye, upper=True)
+    crosses = [among] if rows is anchors else (kernel(part, anchors) for part in _parts(rows))
+    features = torch.cat([cross.double() @ whiten for cross in crosses])
+    missed = (kernel.diagonal(rows) - features.square().sum(dim=1)).clamp(min=0)
+    scaled = features / (kernel.noise / weight.double() + missed)[:, None]
+    remaining = torch.cholesky_inverse(torch.linalg.cholesky(eye + features.T @ scaled))
+    coefficients = whiten @ (remaining @ (scaled.T @ targets.double()))
+    explained = whiten @ torch.linalg.cholesky((1 + _TINY) * eye - remaining)
+    return Posterior(kernel, anchors, coefficients.to(among), explained.to(among))
 
 
-def at(views: Views, ids: Tensor | slice) -> Views:
-    return {name: view[ids] for name, view in views.items()}
+def leave_one_out_errors(prior: Tensor, noise: Tensor, targets: Tensor) -> Tensor:
+    """Each of a few ``targets``, less its exact prediction from the others."""
+    inverse = (prior.double() + torch.diag(noise)).inverse()
+    return (inverse @ targets.double() / inverse.diagonal()[:, None]).to(targets)
 
 
-def _parts(views: Views) -> Iterator[Views]:
-    for start in range(0, len(next(iter(views.values()))), _NODES_AT_ONCE):
-        yield at(views, slice(start, start + _NODES_AT_ONCE))
+def at(blocks: Blocks, ids: Tensor | slice) -> Blocks:
+    return {name: block[ids] for name, block in blocks.items()}
+
+
+def _parts(blocks: Blocks) -> Iterator[Blocks]:
+    for start in range(0, len(next(iter(blocks.values()))), NODES_AT_ONCE):
+        yield at(blocks, slice(start, start + NODES_AT_ONCE))

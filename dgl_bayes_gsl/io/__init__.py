@@ -15,5 +15,5 @@ value of a field of ``Options`` or of an estimator's record, since files hold th
 - What a file holds: if ``archive.FORMAT`` has been released, raise it and add a module for the old
   one to ``migrations``.
 - A record's name or field in ``estimators/saving.py`` is an estimator's key, and needs a migration.
-- A view of the process whose formula changes needs a new name, as files name their views.
+- A block of features whose formula changes needs a new name, as files name their blocks.
 """

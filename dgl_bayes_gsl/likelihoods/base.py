@@ -11,13 +11,18 @@ import torch
 from torch import Tensor, nn
 
 _MAX_LOG_SCALE = 3.0
+#: The least probability or variance.
+FLOOR = 1e-6
 
 
 class Uncertainty(NamedTuple):
-    """``(N,)`` predictive entropy in nats, and the part of it on which the samples disagree."""
+    """Each node's predictive entropy in nats, and the part of it that more labels would remove.
 
-    entropy: Tensor
-    mutual_information: Tensor
+    Both are tensors from a network, and arrays or columns from an estimator.
+    """
+
+    entropy: Any
+    mutual_information: Any
 
 
 class Spread(Uncertainty):
@@ -198,10 +203,65 @@ class Likelihood(nn.Module, ABC):
 
 
 class Checkable(Likelihood):
-    """A likelihood whose predictions claim an error, which cross-validation can then check.
+    """A likelihood whose predictions cross-validation can check, calibrate and stack.
 
     An error is a ``(K,)`` tensor: one rate of wrong answers, or each output's mean square.
     """
+
+    #: Its key in ``LIKELIHOODS``.
+    name: ClassVar[str]
+    #: What ``merits`` average to, as a report calls it.
+    metric: ClassVar[str]
+    #: The least share of the variance of ``as_numbers`` that a Gaussian model leaves to noise.
+    least_noise: ClassVar[float]
+
+    @abstractmethod
+    def outputs_for(self, means: Tensor) -> Tensor:
+        """The outputs that predict these means of ``as_numbers``."""
+
+    @abstractmethod
+    def slope(self, average: Tensor, variance: Tensor, caution: float) -> Tensor:
+        """How fast the outputs follow a least-squares prediction of ``as_numbers``.
+
+        That prediction has this ``variance`` around the labels' ``average``. Its slope for flags
+        is multiplied by ``caution``, since their errors have heavier tails than a Gaussian.
+        """
+
+    @abstractmethod
+    def decide(self, outputs: Tensor) -> Tensor:
+        """The likeliest labels."""
+
+    @abstractmethod
+    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Each node's negative log likelihood, with any noise at the size that suits best."""
+
+    @abstractmethod
+    def merits(self, decisions: Tensor, labels: Tensor, weight: Tensor) -> Tensor:
+        """One number a node, whose weighted mean is the score and whose spread gives its error."""
+
+    @abstractmethod
+    def scores_by_output(self, decisions: Tensor, labels: Tensor) -> Tensor:
+        """``(C,)``: how well each class, label or target is predicted."""
+
+    @abstractmethod
+    def certainty(self, outputs: Tensor) -> Tensor:
+        """Each node's expected merit, up to a constant."""
+
+    @abstractmethod
+    def doubt(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """How strongly each node's outputs speak against its label."""
+
+    @abstractmethod
+    def strata(self, labels: Tensor, n_folds: int) -> Tensor:
+        """The groups of labels that folds should share evenly. A label of -1 cannot be spared."""
+
+    def centred(self, outputs: Tensor) -> Tensor:
+        """The outputs without any part that makes no difference to a prediction."""
+        return outputs
+
+    def for_learners(self, labels: Tensor) -> Tensor:
+        """The labels that a learner with this ``name`` is fitted on, to give the same outputs."""
+        return labels
 
     @abstractmethod
     def guesses(self, outputs: Tensor) -> Tensor:
@@ -218,6 +278,12 @@ class Checkable(Likelihood):
     @abstractmethod
     def claim(self, draws: Tensor, error: Tensor) -> None:
         """Calibrate such draws so that they expect this error."""
+
+
+def ranked_strata(keys: Tensor, n_folds: int) -> Tensor:
+    """Groups of ``n_folds`` labels with neighbouring keys. Two labels cannot spare either."""
+    ranks = keys.argsort(stable=True).argsort()
+    return ranks // n_folds if len(keys) > 2 else torch.full_like(ranks, -1)
 
 
 def best_scale(loss: Callable[[float], float]) -> float:

@@ -8,7 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dgl_bayes_gsl.likelihoods.base import Checkable, Guide, Uncertainty, best_scale
+from dgl_bayes_gsl.likelihoods.base import (
+    FLOOR,
+    Checkable,
+    Guide,
+    Uncertainty,
+    best_scale,
+    ranked_strata,
+)
 
 # The power that sharpens beliefs before a prediction is rewarded for agreeing with them.
 _SHARPNESS = 2.0
@@ -26,7 +33,8 @@ _ENTRIES_AT_ONCE = 2**18
 class Discrete(Checkable):
     """Independent questions about a node, each with one right answer."""
 
-    score_name = "accuracy"
+    score_name = metric = "accuracy"
+    least_noise = 0.15
 
     @abstractmethod
     def log_answers(self, outputs: Tensor) -> Tensor:
@@ -38,6 +46,21 @@ class Discrete(Checkable):
         weights = 1 / flags.sum(dim=0).clamp(min=1) if weights is None else weights.to(flags)
         totals, counts = flags @ weights, flags.sum(dim=1)
         return (totals / counts).where(counts > 0, totals.sum() / counts.sum().clamp(min=1))
+
+    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return -self.log_prob(outputs, labels)
+
+    def merits(self, decisions: Tensor, labels: Tensor, weight: Tensor) -> Tensor:
+        """A node counts as right if all its labels are, as in scikit-learn."""
+        return (decisions == labels).view(len(labels), -1).all(dim=1).double()
+
+    def scores_by_output(self, decisions: Tensor, labels: Tensor) -> Tensor:
+        """The recalls."""
+        flags = self.as_numbers(labels)
+        return (self.as_numbers(decisions) * flags).sum(dim=0) / flags.sum(dim=0)
+
+    def certainty(self, outputs: Tensor) -> Tensor:
+        return self.log_prob(outputs, self.decide(outputs)).double().exp()
 
     def beliefs(self, outputs: Tensor) -> Tensor:
         return self.log_answers(outputs).exp()
@@ -103,13 +126,33 @@ class Discrete(Checkable):
 class Classes(Discrete):
     """One of several classes a node."""
 
-    min_outputs = 2
+    name, min_outputs = "classification", 2
     # The mean confidence at the unlabelled nodes of the fit.
     confidence: Tensor
 
     def __init__(self, n_outputs: int) -> None:
         super().__init__(n_outputs)
         self.register_buffer("confidence", torch.zeros(()))
+
+    def outputs_for(self, means: Tensor) -> Tensor:
+        return self.centred(means.clamp(min=FLOOR).log())
+
+    def slope(self, average: Tensor, variance: Tensor, caution: float) -> Tensor:
+        return caution / variance
+
+    def decide(self, outputs: Tensor) -> Tensor:
+        return outputs.argmax(dim=-1)
+
+    def doubt(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        others = outputs.scatter(1, labels[:, None], -torch.inf)
+        return others.logsumexp(dim=1) - outputs.gather(1, labels[:, None])[:, 0]
+
+    def strata(self, labels: Tensor, n_folds: int) -> Tensor:
+        """The only label of its class could not be predicted from the others."""
+        return labels.where(labels.bincount()[labels] > 1, -1)
+
+    def centred(self, outputs: Tensor) -> Tensor:
+        return outputs - outputs.mean(dim=-1, keepdim=True)
 
     def survey(self, outputs: Tensor) -> None:
         self.confidence.fill_(self._confidence(self.beliefs(self(outputs))))
@@ -119,7 +162,7 @@ class Classes(Discrete):
         return self.factor_for(self(outputs), 1 - doubt * (1 - float(self.confidence)))
 
     def learn_from(self, outputs: Tensor, guide: Guide) -> None:
-        """Be at least as sure as both the pilot, on left-out labels, and the network are right."""
+        """Be at least as sure as the network and the baseline, on left-out labels, are right."""
         labels, weight = guide.numbers.argmax(dim=1), guide.weight.double()
         n_right = min(
             float((guess.argmax(dim=1) == labels).double() @ weight) for guess in guide[:2]
@@ -184,6 +227,26 @@ class Classes(Discrete):
 
 class Labels(Discrete):
     """Independent yes-or-no labels."""
+
+    name = "multilabel"
+
+    def outputs_for(self, means: Tensor) -> Tensor:
+        return means.logit(FLOOR)
+
+    def slope(self, average: Tensor, variance: Tensor, caution: float) -> Tensor:
+        # The labels share one variance, but a rare one moves by less.
+        own = (average * (1 - average)).clamp(min=FLOOR)
+        return caution / variance * (own.mean() / own).sqrt()
+
+    def decide(self, outputs: Tensor) -> Tensor:
+        return (outputs > 0).to(outputs)
+
+    def doubt(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return (outputs * (1 - 2 * labels)).amax(dim=1)
+
+    def strata(self, labels: Tensor, n_folds: int) -> Tensor:
+        """A node goes by its rarest label."""
+        return ranked_strata((labels / labels.sum(dim=0).clamp(min=1)).argmax(dim=1), n_folds)
 
     def read(self, labels: Tensor, ids: Tensor, n_nodes: int) -> Tensor:
         chosen = self.rows_at(labels, ids, n_nodes)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.likelihoods.base import Checkable, Guide
+from dgl_bayes_gsl.likelihoods.base import FLOOR, Checkable, Guide, ranked_strata
 
 # The noise that training assumes, as a share of the targets' spread. Calibration scales it.
 _TRAINING_NOISE, _LEAST_NOISE = 0.5, 1e-3
@@ -18,7 +18,8 @@ _LEAST_ROUNDINGS = 100
 class Values(Checkable):
     """The outputs are the targets, standardised. Calibration scales the noise, not the outputs."""
 
-    score_name = "r2"
+    name, score_name, metric = "regression", "r2", "R²"
+    least_noise = 0.003
     # Noise shrinks a network's outputs, which costs a class nothing but a value its size. And a
     # hop scales values by degree, so DepthGNN would keep a harmful one just to learn the degrees.
     defaults: ClassVar = {
@@ -86,9 +87,42 @@ class Values(Checkable):
         self._expect(_mean_square(draws.mean(dim=0) - self.as_numbers(labels), weight))
 
     def learn_from(self, outputs: Tensor, guide: Guide) -> None:
-        """The network's own error, raised towards the pilot's as far as it could have memorised."""
+        """The network's own error, raised towards the baseline's as far as it could memorise."""
         own, linear = (_mean_square(guess - guide.numbers, guide.weight) for guess in guide[:2])
         self._expect(own.lerp(linear.maximum(own), guide.freedom))
+
+    def outputs_for(self, means: Tensor) -> Tensor:
+        return means
+
+    def slope(self, average: Tensor, variance: Tensor, caution: float) -> Tensor:
+        return torch.ones_like(variance)
+
+    def decide(self, outputs: Tensor) -> Tensor:
+        return self.in_target_units(outputs)
+
+    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        squares = (outputs - self.as_numbers(labels).to(outputs)).square()
+        variance = squares.mean(dim=0) + FLOOR
+        return (squares / variance + variance.log()).sum(dim=1) / 2
+
+    def merits(self, decisions: Tensor, labels: Tensor, weight: Tensor) -> Tensor:
+        return _influences(decisions, labels, weight).mean(dim=1)
+
+    def scores_by_output(self, decisions: Tensor, labels: Tensor) -> Tensor:
+        return _influences(decisions, labels, torch.ones(len(labels))).mean(dim=0)
+
+    def certainty(self, outputs: Tensor) -> Tensor:
+        return outputs.new_zeros(len(outputs), dtype=torch.float64)
+
+    def doubt(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        errors = (outputs - self.as_numbers(labels).to(outputs)).abs()
+        return (errors / (errors.square().nanmean(dim=0) + FLOOR).sqrt()).amax(dim=1)
+
+    def strata(self, labels: Tensor, n_folds: int) -> Tensor:
+        return ranked_strata(labels[:, 0], n_folds)
+
+    def for_learners(self, labels: Tensor) -> Tensor:
+        return self.as_numbers(labels).float()
 
     def guesses(self, outputs: Tensor) -> Tensor:
         return outputs
@@ -112,6 +146,18 @@ class Values(Checkable):
 
 def _mean_square(errors: Tensor, weight: Tensor) -> Tensor:
     return weight.double() @ errors.double().square() / weight.sum()
+
+
+def _influences(predicted: Tensor, labels: Tensor, weight: Tensor) -> Tensor:
+    """``(n, C)``. R² is a ratio of two means, so each node counts by its influence on it."""
+    shares = weight.double() / weight.sum()
+    centred = labels.double() - shares @ labels.double()
+    unit = centred.abs().amax(dim=0)  # In this unit no square overflows.
+    unit = unit.where(unit > 0, 1)
+    errors, spreads = ((labels - predicted) / unit).square(), (centred / unit).square()
+    variance = (shares @ spreads).clamp(min=FLOOR**2)
+    missed = shares @ errors / variance
+    return 1 - missed - (errors - missed * spreads) / variance
 
 
 def _between(draws: Tensor) -> Tensor:

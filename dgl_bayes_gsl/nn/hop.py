@@ -35,6 +35,11 @@ def degree_scale(graph: Graph, weight: Tensor, norm: str = "both") -> Tensor:
     return edge_products(factors[0], factors[1], graph.src, graph.dst)
 
 
+def normalised(graph: Graph, norm: str) -> Graph:
+    """``graph`` with its weights divided by the weighted degrees."""
+    return graph.with_weight(graph.weight * degree_scale(graph, graph.weight, norm))
+
+
 def first_rows(state: Tensor, count: int) -> Tensor:
     """The states of a block's destinations. A slice of all rows would be copied in the backward."""
     return state if count == len(state) else state[:count]

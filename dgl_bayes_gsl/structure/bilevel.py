@@ -16,10 +16,10 @@ from dgl_bayes_gsl.structure.objective import Objective
 from dgl_bayes_gsl.structure.options import Settings
 from dgl_bayes_gsl.structure.posterior import draw_outputs
 from dgl_bayes_gsl.structure.prior import scaled_precision
+from dgl_bayes_gsl.training.baseline import RidgeBaseline
 from dgl_bayes_gsl.training.fit import SURVEYED_NODES, Fit, Record
-from dgl_bayes_gsl.training.pilot import Pilot
 
-_CALIBRATION_SAMPLES, _PILOT_HOPS = 16, 4
+_CALIBRATION_SAMPLES, _BASELINE_HOPS = 16, 4
 
 
 class Bilevel(Fit):
@@ -116,6 +116,6 @@ class Bilevel(Fit):
             sample = self._targets.some_unlabelled(SURVEYED_NODES), _CALIBRATION_SAMPLES, None
             self._likelihood.match(*draw_outputs(self._model, self._network, self._graph, *sample))
 
-    def _make_pilot(self) -> Pilot:
+    def _make_baseline(self) -> RidgeBaseline:
         inputs = self._given._replace(feat=self._model.structure.summary(self._given.feat))
-        return Pilot(inputs, self._targets.train, self._likelihood, _PILOT_HOPS)
+        return RidgeBaseline(inputs, self._targets.train, self._likelihood, _BASELINE_HOPS)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from dgl_bayes_gsl.checks import check_count, check_range
 from dgl_bayes_gsl.curvature.cost import check_full_fits
 from dgl_bayes_gsl.curvature.node_model import eval_mode
-from dgl_bayes_gsl.data import Batching, Graph, Inputs, Sampler, Targets
+from dgl_bayes_gsl.data import Batching, Graph, Inputs, Sampler, Targets, edge_tables
 from dgl_bayes_gsl.data.adapters.attributes import without_edge_data
 from dgl_bayes_gsl.io.archive import FilePath
 from dgl_bayes_gsl.likelihoods.base import Uncertainty
@@ -297,9 +297,11 @@ class LAG(Learner[Options]):
         ``observed``, which is False for an added edge and for the self-loop that each node gets.
         """
         check_range("min_weight", min_weight, 0)
-        given = self._fitted(self._read(graph, feat, edge_weight, edge_feat=edge_feat))
+        data = self._data(graph, feat, edge_weight)
+        given = self._fitted(self._inputs(data, edge_feat))
         with eval_mode(self):
-            return reports.as_given(self.structure(given).graph, given.graph, min_weight)
+            learned = reports.as_given(self.structure(given).graph, given.graph, min_weight)
+        return learned if graph is None else edge_tables.as_given(learned, graph, data.target.nodes)
 
     @torch.no_grad()
     @full_precision

@@ -69,25 +69,31 @@ class ScoredGraph(Structure):
         self.register_buffer("mean_log_degree", torch.zeros(()))
         # The last input's candidates, whose neighbour search is the main cost of predicting.
         self._recent: Memo[Candidates] = Memo()
+        self._adapted_to: tuple | None = None
 
     def begin(self, given: Inputs, settings: Settings) -> EdgeLearner:
         self.scaler.adopt(self.scaler.scaling_for(given.feat))
         choice = resolved(self._options.candidates, given)
-        candidates = self._describe(given, choice, adapt=True)
-        self._recent.get(self._key(given, choice), lambda: candidates)
+        if self._key(given, choice) != self._adapted_to:  # Adapting again would change nothing.
+            adapted = self._describe(given, choice, adapt=True)
+            self._adapted_to = self._key(given, choice)
+            self._recent.get(self._adapted_to, lambda: adapted)
+        candidates = self._candidates(given, choice)
         return _ScoredEdges(self, candidates, settings)
 
     def forward(self, given: Inputs) -> Inputs:
-        choice = resolved(self._options.candidates, given)
+        return self.weigh(self._candidates(given, resolved(self._options.candidates, given)))
+
+    def _candidates(self, given: Inputs, choice: Graph | int | str) -> Candidates:
         key = self._key(given, choice)
         candidates = self._recent.get(key, lambda: self._describe(given, choice))
-        if self._options.gnn is not None:  # What was cached may have changed since.
-            graph = candidates.graph
-            candidates = candidates._replace(
-                pairs=candidates.pairs._replace(feat=given.feat),
-                graph=given.graph.with_edges(graph.src, graph.dst, graph.weight),
-            )
-        return self.weigh(candidates)
+        if self._options.gnn is None:
+            return candidates
+        graph = candidates.graph  # What was cached may have changed since.
+        return candidates._replace(
+            pairs=candidates.pairs._replace(feat=given.feat),
+            graph=given.graph.with_edges(graph.src, graph.dst, graph.weight),
+        )
 
     def summary(self, feat: Tensor) -> Tensor:
         scaled = self.scaler(feat)

@@ -85,7 +85,7 @@ class Fit(ABC):
         """Whether to end in this epoch's state, unless a later one is kept. Asked once an epoch."""
 
     @abstractmethod
-    def _make_pilot(self) -> RidgeBaseline:
+    def _make_baseline(self) -> RidgeBaseline:
         """On the features as they are scaled, and the given graph."""
 
     def _posterior_outputs(self, ids: Tensor) -> Tensor:
@@ -171,7 +171,7 @@ class Fit(ABC):
         self._model.likelihood.load_state_dict(self._likelihood.state_dict())
 
     def _guide(self) -> Guide:
-        baseline, n_inputs = self._make_pilot(), self._model.options.n_inputs + _HIDDEN_INPUTS
+        baseline, n_inputs = self._make_baseline(), self._model.options.n_inputs + _HIDDEN_INPUTS
         freedom = min(1, _LABELS_PER_INPUT * n_inputs / len(self._targets.train.ids))
         fitted = self._outputs(baseline.train.ids)
         return Guide(fitted, baseline.best, baseline.targets, baseline.train.weight, freedom)

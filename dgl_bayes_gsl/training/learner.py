@@ -11,10 +11,14 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.checks import as_tensor, check_count
-from dgl_bayes_gsl.data import Graph, Inputs, Labelled, given_or_own, read_features, read_graph
+from dgl_bayes_gsl.data import Graph, Inputs, Labelled, read_features
+from dgl_bayes_gsl.data.graph_data import GraphData
 from dgl_bayes_gsl.data.inputs import with_columns
 from dgl_bayes_gsl.data.known_rows import fingerprints
-from dgl_bayes_gsl.data.targets import Targets, as_split, check_not_one_hot, read_labels
+from dgl_bayes_gsl.data.labelled_nodes import by_row, nodes_of_learner, split_of
+from dgl_bayes_gsl.data.node_tables import without_repeated_index
+from dgl_bayes_gsl.data.schema import Schema, labelled_nodes
+from dgl_bayes_gsl.data.targets import Targets, check_not_one_hot, read_labels
 from dgl_bayes_gsl.data.weights import weighted
 from dgl_bayes_gsl.distributed import broadcast_parameters, check_same
 from dgl_bayes_gsl.io.checkpoint import Call, Checkpoint, check_same_epoch, recipe_in
@@ -62,33 +66,41 @@ class Learner(Stored[OwnOptions]):
     def _begin(self, inputs: Inputs, targets: Targets, settings: Any) -> Fit:
         """Set a fit up. If this raises, the model is restored."""
 
-    def _read(
+    def _read(self, graph: Any, feat: Any, edge_weight: Any, edge_feat: Any = None) -> Inputs:
+        """The checked input, with the edges as the user listed them and any missing features."""
+        return self._inputs(self._data(graph, feat, edge_weight), edge_feat)
+
+    def _data(
         self,
         graph: Any,
         feat: Any,
         edge_weight: Any,
         n_labels: int = 1,
         reads_own: bool | None = None,
-        edge_feat: Any = None,
-    ) -> Inputs:
-        """The checked input, with the edges as the user listed them and any missing features."""
+    ) -> GraphData:
         like, in_feats = self._like, self.options.in_feats
         if like.dtype not in (torch.float32, torch.float64):
             raise TypeError(
                 f"{self._name} needs float32 or float64, not {like.dtype}: call .float()."
             )
-        if feat is not None:
-            feat = read_features(feat, in_feats, like)
-        elif in_feats or graph is None:
+        if feat is None and (in_feats or graph is None):
             raise ValueError("feat=None needs a graph, and a model made with in_feats=0.")
-        if graph is None and edge_feat is not None:
-            raise ValueError("edge_feat needs a graph, but graph is None.")
         n_known = n_labels if in_feats else max(n_labels, len(self.positions.coordinates))
-        if self.options.reads_own_weight if reads_own is None else reads_own:
-            edge_weight = given_or_own(graph, edge_weight)
-        edges = read_graph(graph, None if feat is None else len(feat), edge_weight, like, n_known)
-        edges = with_columns(edges, edge_feat, self._edge_feats, like)
-        return Inputs(edges, like.new_zeros(edges.n_nodes, 0) if feat is None else feat)
+        reads_own = self.options.reads_own_weight if reads_own is None else reads_own
+        schema = Schema(signed=[], reads_own_weight=reads_own, reads_edge_columns=False)
+        return schema.read(graph, without_repeated_index(feat), edge_weight, n_known, like)
+
+    def _inputs(self, data: GraphData, edge_feat: Any) -> Inputs:
+        like, feat = self._like, data.target.columns
+        if not data.relations and edge_feat is not None:
+            raise ValueError("edge_feat needs a graph, but graph is None.")
+        edges = data.edges.to(like.device)
+        edges = with_columns(
+            edges.with_weight(edges.weight.to(like)), edge_feat, self._edge_feats, like
+        )
+        if feat is None:
+            return Inputs(edges, like.new_zeros(edges.n_nodes, 0))
+        return Inputs(edges, read_features(feat, self.options.in_feats, like))
 
     def _completed(self, inputs: Inputs) -> Inputs:
         """With the nodes' positions in place of no features."""
@@ -143,11 +155,15 @@ class Learner(Stored[OwnOptions]):
         self.likelihood = likelihood
 
     def _read_targets(
-        self, arguments: dict[str, Any], n_nodes: int
+        self, arguments: dict[str, Any], data: GraphData
     ) -> tuple[Targets, str, Likelihood]:
-        labels = arguments["labels"]
-        weights = arguments["sample_weight"], arguments["class_weight"]
-        masks = as_split(arguments["train_mask"], arguments["val_mask"], n_nodes)
+        nodes, n_nodes = nodes_of_learner(data), data.n_nodes
+        labels = by_row(nodes, arguments["labels"], "labels")
+        weights = (
+            by_row(nodes, arguments["sample_weight"], "sample_weight"),
+            arguments["class_weight"],
+        )
+        masks = split_of(nodes, arguments["train_mask"], arguments["val_mask"])
         name, likelihood = self._likelihood_for(labels, masks[0], n_nodes)
 
         def read(ids: Tensor) -> Labelled:
@@ -169,15 +185,17 @@ class Learner(Stored[OwnOptions]):
         if torch.is_inference_mode_enabled():
             raise ValueError("fit needs gradients, so call it outside torch.inference_mode().")
         graph, feat, labels = (arguments[name] for name in ("graph", "feat", "labels"))
-        n_labels = len(torch.atleast_1d(as_tensor(labels, "labels")))
+        known = labelled_nodes(labels)
+        n_labels = known if isinstance(known, int) else len(known)
         path = arguments["checkpoint"]
         # A resumed fit must read its graph as it did at first.
         recipe = None if path is None else recipe_in(path, self._name, settings.distributed)
         reads_own = None if recipe is None else (self.options.earlier | recipe)["reads_own_weight"]
         edge_weight, edge_feat = arguments["edge_weight"], arguments.get("edge_feat")
-        listed, feat = self._read(graph, feat, edge_weight, n_labels, reads_own, edge_feat)
+        data = self._data(graph, feat, edge_weight, n_labels, reads_own)
+        listed, feat = self._inputs(data, edge_feat)
         inputs = Inputs(self._edges(listed), feat)
-        targets, name, likelihood = self._read_targets(arguments, listed.n_nodes)
+        targets, name, likelihood = self._read_targets(arguments, data)
         file = None
         if path is not None:
             file = Checkpoint(path, every, self._name, self._describe(inputs, targets, settings))

@@ -59,8 +59,8 @@ MODELS = {
     "LAG": lambda: LAG(IN, OUT, candidates=2),
     "LAG around a network": lambda: LAG(IN, OUT, OnEdgeIndex(), candidates=2),
     "DepthGNN": lambda: DepthGNN(IN, OUT, 2, hidden=4, n_samples=2),
-    "NodeClassifier": lambda: NodeClassifier(["process"], random_state=0, progress=False),
-    "NodeRegressor": lambda: NodeRegressor(["process"], random_state=0, progress=False),
+    "NodeClassifier": lambda: NodeClassifier(["process"], cv=2, random_state=0, progress=False),
+    "NodeRegressor": lambda: NodeRegressor(["process"], cv=2, random_state=0, progress=False),
 }
 
 
@@ -68,7 +68,6 @@ MODELS = {
 def _quick_estimators():
     with pytest.MonkeyPatch.context() as patch, few_epochs(2):
         patch.setattr("dgl_bayes_gsl.gp.evidence._STEPS", 2)
-        patch.setattr("dgl_bayes_gsl.estimators.trial._N_FOLDS", N)
         yield
 
 
@@ -98,7 +97,7 @@ def by_hand(name):
     ("name", "holder"),
     [
         *((name, holder) for name in ("LAG", "DepthGNN") for holder in FOR_LEARNERS),
-        *(("NodeClassifier", holder) for holder in HOLDERS),
+        *(("NodeClassifier", holder) for holder in HOLDERS if holder != "Graph"),
         ("LAG around a network", "pyg"),
         ("NodeRegressor", "table"),
     ],
@@ -109,6 +108,15 @@ def test_own_weights_are_read_in_a_fit_and_after_loading(name, holder, tmp_path)
     own_parts = [OnEdgeIndex()] if "network" in name else []
     assert_close(
         predicted(type(model).load(tmp_path / "model", *own_parts), graph), by_hand(name)[1]
+    )
+
+
+def test_an_estimator_reads_the_weights_of_an_undirected_graph_in_both_directions():
+    graph = HOLDERS["Graph"](WEIGHT)
+    both = graph.to_directed()
+    assert_close(
+        predicted(fitted("NodeClassifier", graph), graph),
+        predicted(fitted("NodeClassifier", both), both),
     )
 
 
@@ -134,7 +142,7 @@ def test_an_estimator_judges_and_returns_edges_by_the_weights_that_it_read():
     def learned(graph, edge_weight=None):
         return model.learned_graph(graph, FEAT, edge_weight)
 
-    model = NodeClassifier(["lag"], random_state=0, progress=False)
+    model = NodeClassifier(["lag"], cv=2, random_state=0, progress=False)
     model.fit(table(WEIGHT), FEAT, LABELS, TRAIN)
     expected, edges = learned(ENDS, WEIGHT), learned(table(WEIGHT))
     assert_close(learned(dgl_graph(WEIGHT)).edata["weight"], expected.edge_weight)
@@ -217,7 +225,8 @@ FAULTS = [
 @pytest.mark.parametrize(("holder", "weight", "fault"), FAULTS, ids=range(len(FAULTS)))
 def test_bad_own_weights_are_refused_with_their_source_and_a_way_out(holder, weight, fault):
     message = rf"^{SOURCES[holder]} .*{fault}.*pass edge_weight=torch\.ones\(31\)"
-    for name in ["NodeClassifier", *["LAG", "DepthGNN"] * (holder != "table")]:
+    # An estimator reads negative values as a column of the edges.
+    for name in ["LAG", "DepthGNN", *["NodeClassifier"] * ("negative" not in fault)]:
         with pytest.raises((TypeError, ValueError), match=message):
             fitted(name, HOLDERS[holder](weight))
 

@@ -27,7 +27,8 @@ def planted(seed=0, n=N):
     wanted = np.where(random.random(len(src)) < 0.9, classes[src], (classes[src] + 1) % C)
     dst = [random.choice(np.flatnonzero(classes == own)) for own in wanted]
     feat = 1.5 * np.eye(5)[classes] + random.normal(size=(n, 5))
-    return Planted(np.stack([src, dst]), feat.astype(np.float32), classes)
+    edges = np.unique([src, dst], axis=1)
+    return Planted(edges, feat.astype(np.float32), classes)
 
 
 EDGES, FEAT, CLASSES = planted()
@@ -42,9 +43,14 @@ TABLE = pd.DataFrame(FEAT, KEYS, list("abcde"))
 NAMES = pd.Series(np.array(["ant", "bee", "cat"])[CLASSES], KEYS)
 
 
-def estimator(kind="classes", members=("process",), **options):
+def as_it_ships(kind="classes", members=None, **options):
     cls = NodeRegressor if kind == "values" else NodeClassifier
     return cls(members, **{"random_state": 0, "progress": False} | options)
+
+
+def estimator(kind="classes", members=("process",), **options):
+    """A quick one, for tests of what does not depend on the members or the folds."""
+    return as_it_ships(kind, members, **{"cv": 3} | options)
 
 
 def shuffled(table, seed=0):
@@ -73,7 +79,13 @@ def answers(model, graph, feat):
     else:
         own = [ask(graph, feat) for ask in (model.predict, model.predict_proba, model.predict_set)]
     shared = [*model.uncertainty(graph, feat), model.next_to_label(graph, feat, 4)]
-    parts = [*own, *shared, *model.doubtful_labels(), model.report()._repr_html_()]
+    parts = [
+        *own,
+        *shared,
+        *model.doubtful_labels(),
+        model.held_out_predictions(),
+        model.report()._repr_html_(),
+    ]
     return [np.asarray(part) for part in parts]
 
 

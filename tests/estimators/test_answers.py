@@ -22,6 +22,7 @@ from tests.estimators.data import (
     TRAIN,
     VALUES,
     N,
+    as_it_ships,
     estimator,
     few_epochs,
     planted,
@@ -37,8 +38,7 @@ def test_the_report_foresees_the_score_and_credits_the_graph(kind, fitted):
     report, score = model.report(), model.score(EDGES, FEAT, TARGETS[kind], ~TRAIN)
     value, low, high = report.expected_score
     assert 0 <= low < value <= high <= 1
-    # A 90 % interval misses some draws, as it does these values. They are tried on 600 nodes below.
-    assert kind == "values" or low <= score <= high
+    assert low <= score <= high
     assert report.graph_gain.low > 0
     assert (report.labels_unlike_rest, report.n_held_out) == (False, TRAIN.sum())
     assert report.scope >= 1
@@ -58,7 +58,7 @@ def test_random_edges_get_no_credit_and_unbalanced_classes_a_ranking():
 
 
 def test_labels_unlike_the_rest_are_pointed_out():
-    with pytest.warns(UserWarning, match="unlike the rest in their features"):
+    with pytest.warns(UserWarning, match="unlike the rest"):
         model = estimator().fit(EDGES, FEAT, CLASSES, FEAT[:, 4] > 0)
     assert model.report().labels_unlike_rest is True
     assert "not to be trusted" in str(model.report())
@@ -117,12 +117,10 @@ def test_intervals_and_deviations_are_in_the_targets_units(fitted):
         model.predict(EDGES, FEAT, np.ones(EDGES.shape[1]))
 
 
-def test_intervals_cover_what_is_asked_and_the_report_foresees_the_r_squared(monkeypatch):
-    monkeypatch.setattr("dgl_bayes_gsl.estimators.unlike._N_TREES", 40)
+def test_intervals_cover_what_is_asked_and_the_report_foresees_the_r_squared():
     edges, feat, classes = planted(n=600)  # Among 45 nodes, coverage would be 8 points off.
     values = 1000 + 10 * (classes + 0.3 * np.random.default_rng(1).normal(size=600))
-    with few_epochs():
-        model = estimator("values", None).fit(edges, feat, values, range(200))
+    model = as_it_ships("values").fit(edges, feat, values, range(200))
     low, high = model.predict_interval(edges, feat, 0.8).T
     assert 0.72 < ((low <= values) & (high >= values))[200:].mean() < 0.88
     _, low, high = model.report().expected_score
@@ -172,7 +170,9 @@ def test_uncertainty_is_that_of_the_predictions(kind, fitted):
         expected = scipy.stats.entropy(model.predict_proba(EDGES, FEAT), axis=1)
     np.testing.assert_allclose(entropy, expected, atol=1e-5)
     assert (removable >= 0).all()
-    assert kind == "values" or (removable <= entropy).all()
+    # What labels cannot remove is the noise, whose deviation in the values is well above 1.
+    noise = scipy.stats.norm(scale=1).entropy() if kind == "values" else 0
+    assert (removable <= entropy - noise).all()
 
 
 def test_more_labels_remove_their_part_of_the_uncertainty(plain):

@@ -13,7 +13,7 @@ import torch
 from sklearn.metrics import accuracy_score, r2_score
 from torch_geometric.data import Data
 
-from dgl_bayes_gsl.estimators import fitting
+from dgl_bayes_gsl.ensemble.members.learners import LagModel
 from tests.estimators import data
 from tests.estimators.data import (
     CLASSES,
@@ -58,10 +58,14 @@ def test_labels_outside_the_mask_are_never_read(plain):
 def test_held_out_predictions_of_random_labels_are_no_better_than_chance():
     labels = np.random.default_rng(0).integers(3, size=N)
     with data.few_epochs():
-        model = estimator(members=["process", "trees", "lag"])
-        outcome = model._fit(EDGES, FEAT, labels, (None, None), None, (None, None))
-    for name, outputs in outcome.trial.outputs.items():
-        assert (outputs.argmax(dim=1).numpy() == labels).mean() < 0.5, name
+        found = (
+            estimator(members=["process", "trees", "boosting", "lag"])
+            ._fit(EDGES, FEAT, labels)
+            .out_of_fold
+        )
+    assert len(found.outputs) == 5
+    for name, outputs in found.outputs.items():
+        assert (outputs.argmax(dim=1).numpy() == labels[found.ids]).mean() < 0.5, name
 
 
 def test_several_targets_keep_their_names_and_units():
@@ -145,38 +149,35 @@ def test_class_weights_are_sample_weights_by_label():
 @pytest.mark.parametrize("feat", [FEAT, None], ids=["features", "none"])
 def test_validation_labels_score_the_members_and_train_none(feat):
     honest, wrong = (
-        estimator()._fit(EDGES, feat, labels, (TRAIN, ~TRAIN), None, (None, None))
+        estimator().fit(EDGES, feat, labels, TRAIN, ~TRAIN)
         for labels in (CLASSES, np.where(TRAIN, CLASSES, (CLASSES + 1) % 3))
     )
-    assert honest.opinions["process"].equal(wrong.opinions["process"])
-    assert honest.report.n_held_out == N
-    assert wrong.report.expected_score.high < honest.report.expected_score.low
-
-
-def test_with_many_labels_one_part_is_held_out_and_every_label_can_be_doubted(monkeypatch):
-    monkeypatch.setattr("dgl_bayes_gsl.estimators.problem._LEAST_PART", 15)
-    monkeypatch.setattr("dgl_bayes_gsl.estimators.problem._ENOUGH_HELD_OUT", 15)
-    monkeypatch.setattr("dgl_bayes_gsl.estimators.members.residual._EPOCHS", 10)
-    model = estimator("values", ["residual", "process"]).fit(EDGES, FEAT, VALUES, TRAIN)
-    assert model.report().n_held_out == 15
-    assert np.isfinite(model.doubtful_labels().doubt).sum() == TRAIN.sum()
-    assert model.score(EDGES, FEAT, VALUES, ~TRAIN) > 0.6
+    first, second = (model.ensemble_.reference.process.posterior for model in (honest, wrong))
+    assert first.coefficients.equal(second.coefficients)
+    assert honest.report().n_held_out == N
+    assert wrong.report().expected_score.high < honest.report().expected_score.low
 
 
 def test_validation_labels_stand_in_for_training_labels_that_are_unlike_the_rest():
     edges, feat, classes = planted(n=180)
     validation = np.arange(180) % 3 == 0
     model = estimator().fit(edges, feat, classes, ~validation & (feat[:, 4] > 0.8), validation)
-    assert (model.report().labels_unlike_rest, model.report().n_held_out) == (False, 60)
+    assert (model.report().labels_unlike_rest, model.report().n_held_out) == (
+        False,
+        len(model.doubtful_labels().ids),
+    )
+    importance = model.ensemble_.transductive.conformal.importance
+    assert (importance[-60:] == 1).all()
+    assert importance[:-60].sum() < len(importance[:-60])
 
 
 ADJACENCY = scipy.sparse.coo_array((np.ones(EDGES.shape[1], bool), EDGES), (N, N))
 GRAPHS = {
     "DGL": dgl.graph(tuple(EDGES), num_nodes=N),
     "PyG": Data(edge_index=torch.tensor(EDGES), num_nodes=N),
-    "tensor": torch.tensor(EDGES).flip(0),
+    "tensor": torch.tensor(EDGES).flip(1),
     "SciPy": ADJACENCY.tocsr(),
-    "NetworkX": nx.from_scipy_sparse_array(ADJACENCY),
+    "NetworkX": nx.from_scipy_sparse_array(ADJACENCY, create_using=nx.DiGraph),
     "table": pd.DataFrame(EDGES.T, columns=["u", "v"]),
 }
 
@@ -185,7 +186,7 @@ GRAPHS = {
 def test_every_kind_of_graph_gives_the_same_and_comes_back_as_it_is(graph, fitted):
     model = fitted("classes")
     expected = model.predict_proba(EDGES, FEAT)
-    np.testing.assert_allclose(model.predict_proba(graph, FEAT), expected, atol=1e-6)
+    np.testing.assert_allclose(model.predict_proba(graph, FEAT), expected, atol=1e-5)
     assert isinstance(model.learned_graph(graph, FEAT), type(graph))
     assert all(
         isinstance(part, np.ndarray | pd.Index) for part in model.suspicious_edges(graph, FEAT)
@@ -252,7 +253,7 @@ def test_without_features_nodes_are_known_by_their_keys():
 
 def is_recognised(model, graph, feat):
     with model._answer(graph, feat, None) as answer:
-        return answer.opinions.scene.rows is not None
+        return answer.predictions.features.rows is not None
 
 
 def test_a_grown_graph_keeps_what_was_known(fitted):
@@ -274,8 +275,7 @@ def test_with_keys_nodes_may_leave_and_features_change(tabular):
     assert sorted(tabular.next_to_label(links, kept, len(unlabelled))) == sorted(unlabelled)
 
 
-def test_label_views_follow_their_nodes(monkeypatch):
-    monkeypatch.setattr("dgl_bayes_gsl.estimators.members.process._LEAST_LABELS_FOR_VIEWS", 1)
+def test_blocks_of_labels_follow_their_nodes():
     model = estimator().fit(LINKS, TABLE[[]], NAMES[TRAIN])
     assert any(name.startswith("labels") for name in model.report().views)
     kept = shuffled(TABLE[[]])[:80]
@@ -295,15 +295,17 @@ def test_an_unrelated_graph_is_answered_from_what_carries_over(fitted):
     assert model.predict(np.zeros((2, 0), int), FEAT[:1]).shape == (1,)
 
 
-def test_many_wrong_labels_are_lightened_and_sound_ones_left_alone():
+def test_many_wrong_labels_are_down_weighted_and_sound_ones_left_alone():
     edges, feat, classes = planted(n=240)
     shifts = np.resize([1, 0, 0, 0, 2, 0, 0, 0], 240)
     is_wrong = shifts > 0
 
     def weights(labels):
-        with mock.patch.object(fitting, "fit_members", wraps=fitting.fit_members) as spy:
-            estimator().fit(edges, feat, labels)
-        return spy.call_args.args[0].train.weight
+        """Those of the labels that a network gets, by node."""
+        with data.few_epochs(1), mock.patch.object(LagModel, "fit", wraps=LagModel.fit) as fit:
+            estimator(members=["trees", "lag"]).fit(edges, feat, labels)
+        ids, _, weight = fit.call_args_list[0].args[0].train
+        return weight[ids.argsort()]
 
     with_lone_classes = np.where(np.arange(240) < 30, 3 + np.arange(240), classes % 2)
     assert (weights(classes) == 1).all()

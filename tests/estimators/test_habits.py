@@ -3,6 +3,7 @@
 import contextlib
 import pickle
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,19 +11,19 @@ import torch
 from joblib.externals.loky import get_reusable_executor
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from dgl_bayes_gsl import NodeClassifier, NodeRegressor
-from dgl_bayes_gsl.estimators.members import MEMBERS
-from dgl_bayes_gsl.estimators.members.forest import Forest
-from dgl_bayes_gsl.estimators.problem import Piece
+from dgl_bayes_gsl.ensemble.members.forest import Forest
+from dgl_bayes_gsl.ensemble.members.learners import LagModel
 from tests.estimators import data
 from tests.estimators.data import CLASSES, EDGES, FEAT, TRAIN, answers, assert_same, estimator
 
 INPUTS = EDGES, FEAT, CLASSES, TRAIN
 
 
-def test_options_are_kept_as_given_and_a_clone_is_unfitted(plain):
-    options = {"members": ["trees"], "random_state": 3, "n_jobs": 2, "progress": False}
+def test_options_are_kept_as_given_and_a_clone_is_unfitted(plain, tabular):
+    options = {"members": ["trees"], "cv": 3, "random_state": 3, "n_jobs": 2, "progress": False}
     assert clone(NodeRegressor(**options)).get_params() == options
     options["class_weight"] = {"a": 2}
     assert NodeClassifier().set_params(**options).get_params() == options
@@ -30,11 +31,18 @@ def test_options_are_kept_as_given_and_a_clone_is_unfitted(plain):
     assert is_regressor(NodeRegressor())
     assert plain.n_features_in_ == 5
     assert not hasattr(clone(plain), "classes_")
+    assert not hasattr(plain, "feature_names_in_")
+    assert tabular.feature_names_in_.tolist() == list("abcde")
 
 
 @pytest.mark.parametrize("cls", [NodeClassifier, NodeRegressor])
 def test_every_answer_needs_a_fit(cls, tmp_path):
-    calls = {"report": (), "doubtful_labels": (), "save": (tmp_path / "model",)}
+    calls = {
+        "report": (),
+        "held_out_predictions": (),
+        "doubtful_labels": (),
+        "save": (tmp_path / "model",),
+    }
     calls |= {"score": INPUTS, "next_to_label": (EDGES, FEAT, 1)}
     on_a_graph = ["uncertainty", "learned_graph", "suspicious_edges"]
     on_a_graph += [name for name in dir(cls) if name.startswith("predict")]
@@ -49,6 +57,10 @@ def test_every_answer_needs_a_fit(cls, tmp_path):
         {"members": []},
         {"members": ["forest"]},
         {"members": 3},
+        {"members": [LinearRegression()]},
+        {"members": [LogisticRegression]},
+        {"cv": 1},
+        {"cv": "five"},
         {"n_jobs": 0},
         {"n_jobs": 1.5},
         {"random_state": -1},
@@ -88,9 +100,9 @@ def float64_by_default():
 def test_a_seed_decides_all_whatever_the_callers_state_and_leaves_that_alone(fitted):
     expected = answers(fitted("classes"), EDGES, FEAT)
     torch.manual_seed(123)
-    with float64_by_default(), torch.inference_mode(), torch.autocast("cpu"), data.few_epochs():
+    with float64_by_default(), torch.inference_mode(), torch.autocast("cpu"):
         before = global_state()
-        model = estimator(members=None).fit(*INPUTS)
+        model = data.as_it_ships().fit(*INPUTS)
         found = answers(model, EDGES, FEAT)
         assert global_state() == before
     assert_same(found, expected)
@@ -113,9 +125,7 @@ def test_no_seed_is_a_new_one_that_no_global_generator_gave():
     assert (first.predict_proba(None, FEAT) != second.predict_proba(None, FEAT)).any()
 
 
-def test_two_processes_give_what_one_gives(monkeypatch):
-    # Other processes do not see what conftest patches.
-    monkeypatch.setattr("dgl_bayes_gsl.gp.model._N_FOLDS", 5)
+def test_two_processes_give_what_one_gives():
     try:
         model = estimator(n_jobs=2).fit(*INPUTS)
     finally:
@@ -141,12 +151,8 @@ def test_one_progress_bar_covers_the_fit(capsys):
     assert capsys.readouterr() == ("", "")
 
 
-def give_task(monkeypatch, name, task):
-    monkeypatch.setitem(MEMBERS, name, MEMBERS[name]._replace(task=task))
-
-
 def raising(error):
-    def task(*_):
+    def task(*_, **__):
         raise error
 
     return task
@@ -164,42 +170,50 @@ def test_an_interrupted_fit_leaves_the_estimator_as_it_was(plain, monkeypatch):
     assert_same(answers(old, EDGES, FEAT), answers(plain, EDGES, FEAT))
 
 
-def not_finite(problem, fold):
-    return Piece(None, torch.arange(1), torch.full((1, 3), torch.nan))
+def not_finite(self, features, nodes, likelihood):
+    return torch.full((len(nodes), 3), torch.nan)
 
 
-@pytest.mark.parametrize("task", [raising(MemoryError("no room")), not_finite])
-def test_a_failing_member_is_dropped_with_a_warning(task, plain, monkeypatch):
-    give_task(monkeypatch, "trees", task)
+@pytest.mark.parametrize(
+    ("method", "broken"), [("fit", raising(MemoryError("no room"))), ("predict", not_finite)]
+)
+def test_a_member_that_fails_on_its_data_is_dropped_with_a_warning(
+    method, broken, plain, monkeypatch
+):
+    monkeypatch.setattr(Forest, method, broken)
     with pytest.warns(UserWarning, match="'trees' failed.*(no room|not finite)") as caught:
         model = estimator(members=["trees", "process"]).fit(*INPUTS)
     assert caught[0].filename == __file__
     assert_same(answers(model, EDGES, FEAT), answers(plain, EDGES, FEAT))
 
 
+@pytest.mark.parametrize("bug", [TypeError, ValueError, RuntimeError, IndexError])
+def test_a_bug_in_a_member_is_raised(bug, monkeypatch):
+    monkeypatch.setattr(Forest, "fit", raising(bug("a slip")))
+    with pytest.raises(bug, match="a slip"):
+        estimator(members=["trees", "process"]).fit(*INPUTS)
+
+
 def test_when_lag_fails_so_do_the_members_that_wait_for_it(monkeypatch):
-    give_task(monkeypatch, "lag", raising(RuntimeError("diverged")))
+    monkeypatch.setattr(LagModel, "fit", raising(FloatingPointError("diverged")))
     with pytest.warns(UserWarning, match="diverged"), pytest.raises(RuntimeError, match="Every"):
         estimator(members=["depth"]).fit(*INPUTS)
 
 
-def test_the_trusted_edges_outlive_a_failure_of_lags_folds(monkeypatch):
-    task = MEMBERS["lag"].task
-    give_task(
-        monkeypatch, "lag", lambda problem, fold: task(problem, fold) if fold is None else 1 / 0
-    )
-    with data.few_epochs(), pytest.warns(UserWarning, match="'lag' failed"):
-        model = estimator(members=["lag", "trusted_process"]).fit(*INPUTS)
-    assert model.score(*data.planted(1)) > 0.7
+def misleading(self, features, nodes, likelihood):
+    return -torch.eye(3)[CLASSES[nodes.numpy()]].view(-1, 3)
 
 
-def test_a_member_without_weight_is_not_run(monkeypatch):
-    def misleading(problem, fold):
-        labels = problem.train.labels
-        return Piece(Forest(*[None] * 7), torch.arange(len(labels)), -torch.eye(3)[labels])
-
-    give_task(monkeypatch, "trees", misleading)
-    monkeypatch.setattr(Forest, "outputs", raising(AssertionError))
+def test_a_member_without_weight_is_not_kept(monkeypatch):
+    monkeypatch.setattr(Forest, "predict", misleading)
     model = estimator(members=["process", "trees"]).fit(*INPUTS)
+    assert (model.report().members, [*model.ensemble_.members]) == ({"process": 1}, ["process"])
+
+
+def test_a_costly_member_that_clearly_loses_is_fitted_no_further_but_keeps_its_graph(monkeypatch):
+    monkeypatch.setattr(LagModel, "predict", misleading)
+    with data.few_epochs(), mock.patch.object(LagModel, "fit", wraps=LagModel.fit) as fit:
+        model = estimator(members=["process", "lag", "depth"]).fit(EDGES, FEAT, CLASSES)
+    assert fit.call_count == 2  # On all labels, and on the first fold.
     assert model.report().members == {"process": 1}
-    assert len(answers(model, *data.planted(1)[:2])[0]) == data.N
+    assert len(model.suspicious_edges(EDGES, FEAT, 3).ids) == 3

@@ -1,22 +1,20 @@
-"""The forest, the pool, the conformal quantiles and the choice of nodes, against references."""
-
-import functools
+"""The forest, the stack, the conformal quantiles and the choice of nodes, against references."""
 
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.metrics import r2_score
 
-from dgl_bayes_gsl.data import Labelled
-from dgl_bayes_gsl.estimators import acquisition, conformal
-from dgl_bayes_gsl.estimators.fitted import Verdict
-from dgl_bayes_gsl.estimators.kinds import KINDS, OneClass
-from dgl_bayes_gsl.estimators.members import forest
-from dgl_bayes_gsl.estimators.mistakes import mistakes
-from dgl_bayes_gsl.estimators.trial import Trial
-from dgl_bayes_gsl.training.pooling import Pool
+from dgl_bayes_gsl.diagnostics import acquisition
+from dgl_bayes_gsl.ensemble import conformal
+from dgl_bayes_gsl.ensemble.conformal import Conformal
+from dgl_bayes_gsl.ensemble.label_noise import noise_rate
+from dgl_bayes_gsl.ensemble.stack import HeldOut, Stack, cross_fitted
+from dgl_bayes_gsl.ensemble.trees import Trees
+from dgl_bayes_gsl.likelihoods import Classes, WarpedValues
+
+CLASSES, BASE = Classes(3), torch.zeros(3)
 
 
 @pytest.fixture
@@ -25,16 +23,13 @@ def random():
 
 
 @pytest.mark.parametrize("n_outputs", [1, 3])
-def test_the_forest_predicts_as_scikit_learn_does(n_outputs, random, monkeypatch):
-    monkeypatch.setattr(forest, "_NODES_AT_ONCE", 16)
+def test_a_forest_predicts_as_scikit_learn_does(n_outputs, random):
     table, values = random.normal(size=(70, 4)).astype("f"), random.normal(size=(40, n_outputs))
-    trees = ExtraTreesRegressor(30, bootstrap=True, oob_score=True, random_state=0)
-    trees.fit(table[:40], values.squeeze())
-    own, table = forest.Forest.of(trees, torch.zeros(n_outputs)), torch.tensor(table)
-    np.testing.assert_allclose(own.means(table).squeeze(), trees.predict(table.numpy()), atol=1e-6)
-    unseen = np.stack([~np.isin(range(40), sample) for sample in trees.estimators_samples_], axis=1)
-    out_of_bag = own.means(table[:40], torch.tensor(unseen)).squeeze()
-    np.testing.assert_allclose(out_of_bag, trees.oob_prediction_, atol=1e-6)
+    forest = ExtraTreesRegressor(30, random_state=0).fit(table[:40], values.squeeze())
+    found = Trees.of_forest(forest).means(torch.tensor(table)).squeeze()
+    np.testing.assert_allclose(found, forest.predict(table), atol=1e-6)
+    with pytest.raises(ValueError, match="damaged"):
+        Trees.of_forest(forest).means(torch.tensor(table[:, :2]))
 
 
 def draw(random, n, shares=(1, 1, 1)):
@@ -44,51 +39,49 @@ def draw(random, n, shares=(1, 1, 1)):
     return torch.tensor(logits).float(), torch.tensor(labels)
 
 
-def test_the_pool_drops_noise_and_undoes_overconfidence(random):
-    (logits, labels), (noise, _) = draw(random, 1000), draw(random, 1000)
+def held_out(labels, weight=1.0):
+    return HeldOut(labels, torch.full((len(labels),), weight), torch.arange(len(labels)) % 4)
+
+
+def test_the_stack_ignores_noise_and_undoes_overconfidence(random):
+    (logits, labels), (noise, _) = draw(random, 2000), draw(random, 2000)
     outputs = {"too sure": 3 * logits, "noise": noise}
-    pool = Pool.fit(outputs, torch.zeros(3), lambda x: F.cross_entropy(x, labels, reduction="none"))
-    assert pool.weights == {"too sure": 1}
-    assert pool.temperatures["too sure"] == pytest.approx(1 / 3, rel=0.15)
+    found = Stack.fit(outputs, held_out(labels), BASE, CLASSES)(outputs)
+    assert (found - logits).std() < 0.1 * logits.std()
 
 
-def test_labels_that_are_unlike_the_rest_hardly_sway_the_pool(random):
-    logits, labels = draw(random, 100)
-    outputs = {"sharp": logits, "blurred": logits + 2 * draw(random, 100)[0]}
-
-    def weight(is_unlike):
-        losses = functools.partial(F.cross_entropy, target=labels, reduction="none")
-        return Pool.fit(outputs, torch.zeros(3), losses, (), is_unlike).weights["sharp"]
-
-    assert 0.5 < weight(True) < 0.7 < 0.8 < weight(False)
-
-
-def test_a_tempered_pool_is_as_sure_of_its_choices_as_they_are_right(random):
-    logits, labels = draw(random, 2000)
-    outputs, kind = {"too sure": 1.5 * logits.float()}, OneClass("classification", 3)
-    sure, choices = outputs["too sure"].double().softmax(dim=1).max(dim=1)
-    losses = functools.partial(kind.decision_losses, labels=labels)
-    expected = -sure.where(choices == labels, 1 - sure).log()
-    torch.testing.assert_close(losses(outputs["too sure"].double()), expected)
-    pool = Pool({"too sure": 1}, {"too sure": 1}, torch.tensor([0.3, 0, -0.3]), torch.zeros(3))
-    torch.testing.assert_close(
-        pool.tempered(outputs, losses)(outputs), logits.float(), rtol=0.1, atol=1e-5
+def test_labels_of_little_importance_hardly_sway_the_stack(random):
+    logits, labels = draw(random, 200)
+    outputs = {"sharp": logits, "blurred": logits + 2 * draw(random, 200)[0]}
+    light, full = (
+        Stack.fit(outputs, held_out(labels, w), BASE, CLASSES).weights for w in (0.01, 1.0)
     )
+    assert 0.5 < light["sharp"] < 0.6 < full["sharp"]
 
 
-def test_no_label_moves_its_own_pooled_prediction(random):
+def test_no_label_moves_its_own_stacked_prediction(random):
     logits, labels = draw(random, 40)
-    outputs = {"process": logits.float(), "trees": draw(random, 40)[0].float()}
-
-    def pooled(labels):
-        torch.manual_seed(0)
-        known, ones = Labelled(torch.arange(40), labels, torch.ones(40)), torch.ones(40, 1)
-        trial = Trial(known, outputs, outputs, ones, ones[:, 0].bool(), torch.zeros(3))
-        return trial.blind_verdict(outputs, [*outputs], OneClass("classification", 3)).outputs
-
+    outputs = {"process": logits, "trees": draw(random, 40)[0]}
     changed = labels.index_fill(0, torch.tensor(0), (labels[0] + 1) % 3)
-    moves = (pooled(changed) - pooled(labels)).abs().amax(dim=1)
+    before, after = (
+        cross_fitted(outputs, held_out(part), BASE, CLASSES) for part in (labels, changed)
+    )
+    moves = (after - before).abs().amax(dim=1)
     assert moves[0] == 0 < moves.median()
+
+
+def quantile(scores, coverage):
+    return conformal.quantile(scores, torch.ones(len(scores)), coverage)
+
+
+def test_an_importance_counts_as_so_many_repeats(random):
+    scores, repeats = (
+        torch.tensor(random.normal(size=30)),
+        torch.tensor(random.integers(4, size=30)),
+    )
+    assert conformal.quantile(scores, repeats, 0.8) == quantile(
+        scores.repeat_interleave(repeats), 0.8
+    )
 
 
 @pytest.mark.parametrize(("count", "percent"), [(9, 90), (19, 90), (20, 90), (24, 80), (1, 50)])
@@ -96,29 +89,29 @@ def test_a_quantile_is_the_least_that_covers(count, percent, random):
     scores = torch.tensor(random.permutation(count) + 1)
     # A new score falls in each of the count + 1 gaps equally often.
     least = min(rank for rank in range(1, count + 1) if 100 * rank >= percent * (count + 1))
-    assert conformal.quantile(scores, percent / 100) == least
-    assert conformal.quantile(scores, np.float32(percent / 100)) == least
+    assert quantile(scores, percent / 100) == least
+    assert quantile(scores, np.float32(percent / 100)) == least
 
 
 @pytest.mark.parametrize(("coverage", "needed"), [(0.8, 4), (0.9, 9), (0.95, 19), (0.99, 99)])
 def test_too_few_scores_are_refused_with_the_number_needed(coverage, needed):
-    assert conformal.quantile(torch.arange(needed), coverage) == needed - 1
+    assert quantile(torch.arange(needed), coverage) == needed - 1
     with pytest.raises(ValueError, match=f"needs {needed} held-out labels.* has {needed - 1}"):
-        conformal.quantile(torch.arange(needed - 1), coverage)
+        quantile(torch.arange(needed - 1), coverage)
 
 
 @pytest.mark.parametrize("coverage", [0, 1, 1 - 1e-9, 90, float("nan"), "0.9", None])
 def test_a_coverage_that_is_no_probability_is_refused(coverage):
     with pytest.raises(ValueError, match="coverage must lie between"):
-        conformal.quantile(torch.arange(100), coverage)
+        quantile(torch.arange(100), coverage)
 
 
 def test_sets_cover_overall_or_within_each_class(random):
-    kind, shares = KINDS["classification"]("classification", 3), (30, 10, 1)
+    shares = 30, 10, 1
     (held, labels), (outputs, truth) = draw(random, 8000, shares), draw(random, 8000, shares)
-    verdict = Verdict(None, None, labels, held, None)
+    scores = Conformal(labels, held, None, torch.ones(8000))
     overall, by_class = (
-        conformal.sets(kind, verdict, outputs, 0.9, names)[range(8000), truth].double()
+        scores.sets(outputs, CLASSES, 0.9, names)[range(8000), truth].double()
         for names in (None, "abc")
     )
     assert overall.mean() == pytest.approx(0.9, abs=0.015)
@@ -129,18 +122,22 @@ def test_sets_cover_overall_or_within_each_class(random):
 def test_intervals_cover_and_follow_the_variance(random):
     variance = torch.tensor(random.uniform(0.1, 9, (8000, 1)))
     errors = 3 * variance.sqrt() * torch.tensor(random.normal(size=(8000, 2)))
-    verdict = Verdict(None, None, errors[:4000], torch.zeros(4000, 2), variance[:4000])
-    is_covered = errors[4000:].abs() <= conformal.half_widths(verdict, variance[4000:], 0.9)
+    scale, zeros, values = variance.sqrt(), torch.zeros(4000, 2), WarpedValues(2)
+    values.spread.fill_(1)
+    scores = Conformal(errors[:4000], zeros, scale[:4000], torch.ones(4000))
+    low, high = scores.intervals(zeros, scale[4000:], values, 0.9)
+    is_covered = (low <= errors[4000:]) & (errors[4000:] <= high)
     for nodes in (variance[4000:, 0] < 3, variance[4000:, 0] > 3):
         assert is_covered[nodes].double().mean() == pytest.approx(0.9, abs=0.02)
-    assert np.allclose(conformal.deviations(verdict, variance), 3 * variance.sqrt(), rtol=0.05)
+    assert np.allclose(scores.moments(zeros, scale[4000:], values)[1], 3 * scale[4000:], rtol=0.05)
 
 
 def test_merits_of_values_average_to_r2(random):
     labels = torch.tensor(random.normal(size=(30, 2)) * [1, 5])
     outputs = labels + torch.tensor(random.normal(size=(30, 2)))
-    merits = KINDS["regression"]("regression", 2).merits(outputs, labels)
-    assert merits.mean().item() == pytest.approx(r2_score(labels.numpy(), outputs.numpy()))
+    merits = WarpedValues(2).merits(outputs, labels, weight := torch.tensor(random.random(30)))
+    expected = r2_score(labels.numpy(), outputs.numpy(), sample_weight=weight.numpy())
+    assert float(merits @ weight / weight.sum()) == pytest.approx(expected)
 
 
 def test_each_pick_most_lowers_the_variance_that_the_earlier_ones_leave(random):
@@ -162,7 +159,7 @@ def test_the_rate_of_mistakes_is_found_and_bayes_rule_gives_each_labels_chance(r
     labels = torch.multinomial(logits.softmax(dim=1), 1, generator=torch.Generator())[:, 0]
     moves = random.choice(3, 3000, p=[1 - rate, rate / 2, rate / 2])
     labels = (labels + torch.tensor(moves)) % 3
-    found, soundness = mistakes(logits, torch.zeros(3), labels, torch.ones(3000))
+    found, soundness = noise_rate(logits, torch.zeros(3), labels, torch.ones(3000))
     assert found == pytest.approx(rate, abs=0.025)
     channel = np.where(np.eye(3), 1 - rate, rate / 2)
     joint = logits.double().softmax(dim=1).numpy() * channel[labels]

@@ -8,6 +8,7 @@ import uuid
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.model_selection import KFold, RepeatedKFold
 
 from dgl_bayes_gsl import NodeClassifier, NodeRegressor
 from dgl_bayes_gsl.estimators import saving
@@ -59,8 +60,22 @@ def test_tables_wide_features_and_options_survive(reloaded):
     assert loaded.doubtful_labels().ids.name == "id"
 
 
+@pytest.mark.parametrize(
+    "cv", [KFold(2, shuffle=True, random_state=1), RepeatedKFold(n_splits=2, n_repeats=1)]
+)
+def test_a_splitter_of_scikit_learn_survives(cv, reloaded):
+    assert repr(reloaded(estimator(cv=cv).fit(None, FEAT, data.CLASSES)).cv) == repr(cv)
+
+
+def test_boosting_survives(reloaded):
+    model = estimator(members=["boosting"]).fit(EDGES, FEAT, data.CLASSES)
+    assert_same(
+        answers(reloaded(model), *data.planted(1)[:2]), answers(model, *data.planted(1)[:2])
+    )
+
+
 def test_the_residual_network_and_positions_survive(reloaded, monkeypatch):
-    monkeypatch.setattr("dgl_bayes_gsl.estimators.members.residual._EPOCHS", 10)
+    monkeypatch.setattr("dgl_bayes_gsl.ensemble.members.residual._EPOCHS", 10)
     model = estimator(members=["residual"]).fit(EDGES, None, data.CLASSES, TRAIN)
     assert model.report().members == {"residual": 1}
     assert_same(answers(reloaded(model), EDGES, None), answers(model, EDGES, None))

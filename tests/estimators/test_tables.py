@@ -11,10 +11,10 @@ import pytest
 import scipy.sparse
 import torch
 
-from dgl_bayes_gsl.estimators.columns import describe_columns, encode_columns
-from dgl_bayes_gsl.estimators.nodes import Nodes
-from dgl_bayes_gsl.estimators.reading import Layout
-from dgl_bayes_gsl.estimators.targets import read_targets
+from dgl_bayes_gsl.data.labelled_nodes import read_targets
+from dgl_bayes_gsl.data.nodes import Nodes
+from dgl_bayes_gsl.data.schema import Schema
+from dgl_bayes_gsl.features.tables import TableEncoder
 from tests.estimators.data import (
     CLASSES,
     EDGES,
@@ -39,11 +39,11 @@ Colour = enum.Enum("Colour", "BLUE GREEN RED")
 
 def read(graph=LINKS, feat=TABLE, labels=NAMES, mask=None, edge_weight=None, sample_weight=None):
     """What a fit would be given: its edges, its features and its labels."""
-    _, reading = Layout.of(graph, feat, labels, edge_weight)
-    coding, targets = read_targets(
-        reading.nodes, labels, (mask, None), (sample_weight, None), False
+    _, data = Schema.infer(graph, feat, labels, edge_weight)
+    encoder, targets = read_targets(
+        data.target.nodes, labels, (mask, None), (sample_weight, None), False
     )
-    return reading.inputs.graph, coding, targets.train
+    return data.edges, encoder, targets.train
 
 
 def pairs(graph):
@@ -104,10 +104,10 @@ def test_any_keys_name_the_nodes(keys, has_features):
     links = pd.DataFrame({"u": flat[EDGES[0]], "v": flat[EDGES[1]]})
     feat = TABLE.set_axis(keys) if has_features else None
     labels = shuffled(pd.Series(CLASSES, keys))
-    _, reading = Layout.of(links, feat, labels, None)
+    nodes = Schema.infer(links, feat, labels, None)[1].target.nodes
     graph, _, train = read(links, feat, labels, list(keys[ROWS]))
-    assert reading.nodes.at(graph.src).tolist() == keys[EDGES[0]].tolist()
-    found = dict(zip(reading.nodes.at(train.ids), train.labels.tolist(), strict=True))
+    assert nodes.at(graph.src).tolist() == keys[EDGES[0]].tolist()
+    found = dict(zip(nodes.at(train.ids), train.labels.tolist(), strict=True))
     assert found == dict(zip(keys[ROWS], CLASSES[ROWS], strict=True))
 
 
@@ -169,8 +169,11 @@ def test_targets_may_be_in_any_unit(values, unit):
         read_targets(Nodes(N), factor * values, (None, None), (None, None), True)
         for factor in (1, unit)
     )
-    np.testing.assert_allclose(others.train.labels, targets.train.labels, atol=1e-6)
-    np.testing.assert_allclose(scaled.spread, unit * coding.spread)
+    found, expected = (
+        e.likelihood.as_numbers(t.train.labels) for e, t in [(scaled, others), (coding, targets)]
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+    np.testing.assert_allclose(scaled.likelihood.spread, unit * coding.likelihood.spread)
 
 
 def test_minus_one_under_a_mask_is_a_class():
@@ -233,9 +236,9 @@ def test_edge_weights_by_name_and_by_index():
 
 def test_forgotten_edge_weights_are_pointed_out():
     links = LINKS.assign(strength=1 + np.arange(len(LINKS)))
-    layout, _ = Layout.of(links, TABLE, NAMES, "strength")
+    schema, _ = Schema.infer(links, TABLE, NAMES, "strength")
     with pytest.warns(UserWarning, match="Pass edge_weight again"):
-        layout.read(links, TABLE, None)
+        schema.read(links, TABLE, None)
 
 
 def test_a_networkx_graph_is_matched_to_a_table_by_its_nodes():
@@ -261,10 +264,9 @@ def test_without_features_numbers_in_an_edge_table_are_rows():
 
 
 def encoded(fitted_on, later=None):
-    columns = describe_columns(pd.DataFrame({"x": fitted_on}))
-    matrix = encode_columns(pd.DataFrame({"x": fitted_on if later is None else later}), columns)
-    assert matrix.shape[1] == columns[0].width
-    return scipy.sparse.csr_array(matrix).toarray().tolist()
+    encoder = TableEncoder.fit(pd.DataFrame({"x": fitted_on}), "feat")
+    table = pd.DataFrame({"x": fitted_on if later is None else later})
+    return encoder.encode(table, len(table), "feat").to_dense().tolist()
 
 
 @pytest.mark.parametrize(
@@ -366,13 +368,13 @@ REFUSED = {
     "repeats the column 'a'": {"feat": TABLE.rename(columns={"b": "a"})},
     "infinite in column 'c'": {"feat": replaced(TABLE, 0, "c", np.inf)},
     "number in column 'c'.*n/a": {"feat": replaced(TABLE, 0, "c", "n/a")},
-    "in column 'c'. A cell": {"feat": replaced(TABLE, 0, "c", [1, 2])},
+    "in column 'c'. A cell": {"feat": TABLE.assign(c=[{"a": 1}] * N)},
     "feat has no rows": {"feat": TABLE[:0]},
     r"feat must have a row.*\(90,\)": {"feat": TABLE["a"]},
     "column 'to' names 'ghost'": {"graph": replaced(LINKS, 3, "to", "ghost")},
     "column 'from' names (nan|None)": {"graph": replaced(LINKS, 3, "from", None)},
-    r"graph has shape \(270, 1\)": {"graph": LINKS[["from"]]},
-    r"graph has shape \(2, 270\)": {"graph": pd.DataFrame(EDGES), "feat": FEAT},
+    r"graph has shape \(\d+, 1\)": {"graph": LINKS[["from"]]},
+    r"graph has shape \(2, \d+\)": {"graph": pd.DataFrame(EDGES), "feat": FEAT},
     "Pass an adjacency as": {"graph": pd.DataFrame(np.eye(N, dtype=int)), "feat": FEAT},
     "graph names 'ghost'": {"graph": networkx_graph(["ghost", *KEYS[1:]])},
     "graph names '89'": {
@@ -386,7 +388,7 @@ REFUSED = {
     "graph is None and feat": {"graph": None, "feat": None},
     "edge_weight is 'cost'": {"edge_weight": "cost"},
     "edge_weight must hold numbers": {"edge_weight": "to"},
-    "edge_weight's index lacks 269": {"edge_weight": pd.Series(np.ones(269))},
+    "edge_weight's index lacks 200": {"edge_weight": pd.Series(np.ones(200))},
     "labels's index names 'ghost'": {"labels": NAMES.rename({"n07": "ghost"})},
     "labels's index names 0": {"labels": NAMES.reset_index(drop=True)},
     "labels's index repeats": {"labels": pd.concat([NAMES, NAMES[:1]])},
@@ -463,6 +465,6 @@ def test_a_fitted_estimator_refuses(tabular, message, changes):
 
 
 def test_an_array_cannot_stand_in_for_encoded_columns():
-    layout, _ = Layout.of(None, TABLE.assign(e=NAMES), NAMES, None)
+    encoder = TableEncoder.fit(TABLE.assign(e=NAMES), "feat")
     with pytest.raises(TypeError, match="feat must be a DataFrame"):
-        layout.read(None, np.zeros((N, layout.width)), None)
+        encoder.encode(np.zeros((N, encoder.width)), N, "feat")

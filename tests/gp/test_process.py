@@ -5,10 +5,11 @@ import pytest
 import scipy
 import torch
 
+from dgl_bayes_gsl.features.blocks import FeatureBlock
 from dgl_bayes_gsl.gp import model, posterior
 from dgl_bayes_gsl.gp.evidence import log_evidence, most_evident_kernel
 from dgl_bayes_gsl.gp.kernel import Kernel
-from dgl_bayes_gsl.gp.posterior import at, condition
+from dgl_bayes_gsl.gp.posterior import at, condition, leave_one_out_errors
 
 N, LABELLED = 26, np.arange(18)
 _random = np.random.default_rng(0)
@@ -76,7 +77,9 @@ def test_the_evidence_and_its_gradient():
 
 def test_the_fitted_kernel_finds_the_view_that_matters():
     targets = VIEWS["mean at 1"][:18] + 0.1 * TARGETS
-    kernel = most_evident_kernel(at(ROWS, slice(18)), *map(torch.tensor, (targets, WEIGHT)))
+    kernel = most_evident_kernel(
+        at(ROWS, slice(18)), list(ROWS), *map(torch.tensor, (targets, WEIGHT)), 1e-3
+    )
     assert kernel.linear[1] > 5 * kernel.linear[0]
     assert evidence(settings_of(kernel), targets=targets) > evidence(SETTINGS, targets=targets) + 10
 
@@ -87,10 +90,10 @@ def settings_of(kernel):
 
 
 @pytest.mark.parametrize("n_anchors", [18, 7], ids=["exact", "FITC"])
-def test_the_posterior_and_the_left_out_predictions(n_anchors, monkeypatch):
-    monkeypatch.setattr(posterior, "_NODES_AT_ONCE", 5)
+def test_the_posterior(n_anchors, monkeypatch):
+    monkeypatch.setattr(posterior, "NODES_AT_ONCE", 5)
     labelled = at(ROWS, slice(18)), torch.tensor(TARGETS), torch.tensor(WEIGHT)
-    found, left_out = condition(KERNEL, *labelled, at(ROWS, slice(n_anchors)))
+    found = condition(KERNEL, *labelled, at(ROWS, slice(n_anchors)))
     matrix = prior() if n_anchors == 18 else through(np.arange(n_anchors), prior())
 
     (mean, covariance), moments = conditioned(matrix, LABELLED), found.predict(ROWS)
@@ -99,55 +102,52 @@ def test_the_posterior_and_the_left_out_predictions(n_anchors, monkeypatch):
     # Among unlabelled nodes the prior is the true one.
     expected = (covariance - matrix + prior())[18:, 18:]
     assert_close(found.covariance(at(ROWS, slice(18, N))), expected)
+
+
+def test_leave_one_out_errors():
+    parts = prior()[:18, :18], SETTINGS[-1] / WEIGHT, TARGETS
+    errors = leave_one_out_errors(*map(torch.tensor, parts))
     for node in LABELLED:
-        mean, covariance = conditioned(matrix, np.delete(LABELLED, node))
-        assert_close(left_out.mean[node], mean[node])
-        assert_close(left_out.variance[node, 0], covariance[node, node])
+        mean, _ = conditioned(prior(), np.delete(LABELLED, node))
+        assert_close(errors[node], TARGETS[node] - mean[node])
+
+
+def test_the_mean_of_kernels_is_geometric_and_keeps_their_common_blocks():
+    other = kernel_of(torch.tensor(4 * SETTINGS)).on(["own"])
+    assert_close(
+        settings_of(Kernel.mean_of([KERNEL, other], list(VIEWS))), 2 * SETTINGS[[0, 2, 4, 5, 6]]
+    )
 
 
 def test_equal_nodes_in_float32_leave_the_posterior_exact():
     views = {name: view[np.arange(N) % 4] for name, view in VIEWS.items()}
     rows = {name: torch.tensor(view).float() for name, view in views.items()}
     labelled = at(rows, slice(18))
-    found, _ = condition(KERNEL, labelled, *map(torch.tensor, (TARGETS, WEIGHT)), labelled)
+    found = condition(KERNEL, labelled, *map(torch.tensor, (TARGETS, WEIGHT)), labelled)
     assert_close(found.predict(rows).mean, conditioned(prior(views=views), LABELLED)[0], 1e-4)
 
 
 @pytest.mark.parametrize("max_anchors", [18, 7], ids=["exact", "FITC"])
-def test_a_whole_fit_standardises_its_views_and_can_do_without_the_tied(max_anchors, monkeypatch):
-    monkeypatch.setattr(model, "MAX_ANCHORS", max_anchors)
-    monkeypatch.setattr(model, "_MAX_LABELS_FOR_KERNEL", 17)  # One kernel serves many labels.
+def test_a_whole_fit_standardises_its_blocks_and_can_do_without_the_transductive(
+    max_anchors, monkeypatch
+):
+    monkeypatch.setattr(model, "_MAX_ANCHORS", max_anchors)
     raw = {"own": 50 + 9 * VIEWS["own"], "position": VIEWS["mean at 1"], "flat": np.ones((N, 2))}
-    named = [(name, torch.tensor(view).float()) for name, view in raw.items()]
+    blocks = {
+        n: FeatureBlock(n, torch.tensor(x).float(), is_transductive=n == "position")
+        for n, x in raw.items()
+    }
     labelled = torch.arange(18), torch.tensor(TARGETS).float(), torch.tensor(WEIGHT).float()
-    process, findings = model.Process.fit(iter(named), *labelled)
-    assert list(findings.shares) == ["own", "position"]
-    assert sum(findings.shares.values()) == pytest.approx(1)
+    process = model.GaussianProcess.fit(blocks, *labelled, 1e-3)
+    assert list(process.shares()) == ["own", "position"]
+    assert sum(process.shares().values()) == pytest.approx(1)
 
-    centred = {name: raw[name] - raw[name].mean(axis=0) for name in findings.shares}
+    centred = {name: raw[name] - raw[name].mean(axis=0) for name in process.shares()}
     views = {name: x / np.sqrt((x**2).sum(axis=1).mean()) for name, x in centred.items()}
-    distances = scipy.spatial.distance.cdist(process.posterior.anchors["own"], views["own"])
-    for names, left_out in (
-        (list(views), findings.left_out),
-        (["own"], findings.portable_left_out),
-    ):
+    for names in (list(views), ["own"]):
         settings = settings_of(process.posterior.kernel.on(names))
-        matrix = through(distances.argmin(axis=1), prior(settings, {n: views[n] for n in names}))
-        rows = process.standardised((pair for pair in named if pair[0] in names), N)
-        found = process.given(rows).predict(rows).mean
-        assert_close(found[18:], conditioned(matrix, LABELLED, settings[-1])[0][18:], 1e-3)
-        assert_close(left_out.mean[0], conditioned(matrix, LABELLED[1:], settings[-1])[0][0], 1e-3)
-
-
-def test_among_few_labels_none_moves_its_own_prediction_even_through_the_kernel():
-    named = [(name, torch.tensor(view).float()) for name, view in VIEWS.items()]
-
-    def left_out(shift):
-        torch.manual_seed(0)
-        targets = torch.tensor(TARGETS).float()
-        targets[0] += shift
-        labelled = torch.arange(18), targets, torch.tensor(WEIGHT).float()
-        return model.Process.fit(iter(named), *labelled)[1].left_out.mean
-
-    moves = (left_out(5) - left_out(0)).abs().amax(dim=1)
-    assert moves[0] < 1e-4 < 0.01 < moves[1:].median()
+        matrix = through(np.arange(max_anchors), prior(settings, {n: views[n] for n in names}))
+        found, rows = process.on({name: blocks[name] for name in names}, torch.arange(18, N))
+        assert_close(
+            found.predict(rows).mean, conditioned(matrix, LABELLED, settings[-1])[0][18:], 1e-3
+        )

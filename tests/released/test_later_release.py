@@ -31,7 +31,7 @@ LATER_DEPTH |= {"max_degree": 9.0, "min_spread": 5.0, "kernel_floor": 0.3}
 # Older states lack these, and get them from ``Options.earlier``.
 LATER_ADDED = {"position_reach": 1, "surveyed_newcomers": 1}
 # The constants that docs/saving.md lists as bounds on numerical error.
-TOLERANCES = {"_STEP", "_CENTRING_ROUNDS", "_BINS", "_N_STICK_DRAWS"}
+TOLERANCES = {"_STEP", "_CENTRING_ROUNDS", "_BINS", "_N_STICK_DRAWS", "FLOOR"}
 
 # Those that it lists as parts of formulas.
 FIXED = {"N_ROLE_COLUMNS", "_OF_PLACE", "_OF_BITS", "_TRAINING_NOISE"}
@@ -65,9 +65,8 @@ def doubled(value):
 
 def double_constants(patch):
     """Every number at the top of a module of the models."""
-    packages = (
-        r"dgl_bayes_gsl\.(structure|depth|inference|nn|likelihoods|estimators|process|data)\..*"
-    )
+    folders = "structure depth training nn likelihoods estimators gp data features ensemble"
+    packages = rf"dgl_bayes_gsl\.({folders.replace(' ', '|')}|diagnostics)\..*"
     for module in [m for name, m in sys.modules.items() if re.fullmatch(packages, name)]:
         for name, value in vars(module).items():
             if name.isupper() and name not in TOLERANCES | FIXED and doubled(value) is not value:
@@ -154,7 +153,7 @@ def change_estimators(patch):
     """As for the learners, and with every default of a record doubled."""
     change_defaults(patch)
     double_constants(patch)
-    for record in filter(dataclasses.is_dataclass, saving._RECORDS.values()):
+    for record in filter(dataclasses.is_dataclass, saving._records().values()):
         patch.setattr(record.__init__, "__defaults__", doubled(record.__init__.__defaults__))
 
 
@@ -166,7 +165,7 @@ def test_a_released_estimator_keeps_its_answers(version, name, monkeypatch, tmp_
 
 @pytest.mark.parametrize(("version", "name"), frozen_cases(["classes_table"]))
 def test_a_migration_leaves_no_field_to_its_default(version, name, monkeypatch, tmp_path):
-    for record in filter(dataclasses.is_dataclass, saving._RECORDS.values()):
+    for record in filter(dataclasses.is_dataclass, saving._records().values()):
         monkeypatch.setattr(record.__init__, "__defaults__", None)
     assert len(test_estimators.loaded(version, name, tmp_path).report().members) == 8
 

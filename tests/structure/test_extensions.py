@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-import pandas as pd
 import torch
 from dgl.nn import GraphConv
 
@@ -27,16 +26,17 @@ def file_on_page(path):
 
 
 def test_an_adapter_is_one_file_and_one_entry(monkeypatch):
-    module = file_on_page("data/adapters/edge_table.py")
-    monkeypatch.setitem(sys.modules, f"{adapters.__name__}.edge_table", module)
-    monkeypatch.setitem(adapters._ADAPTERS, "edge_table", ("a table of edges", "pandas.DataFrame"))
+    module = file_on_page("data/adapters/triples.py")
+    monkeypatch.setitem(sys.modules, f"{adapters.__name__}.triples", module)
+    monkeypatch.setitem(adapters._ADAPTERS, "triples", ("a list of triples", "builtins.list"))
     data = planted()
-    src, dst = data["graph"].edges()
-    as_table = data | {"graph": pd.DataFrame({"src": src, "dst": dst})}
-    (expected, _), (model, _) = fit(data), fit(as_table)
-    assert torch.equal(model.predict(*inputs(as_table)), expected.predict(*inputs(data)))
+    listed = data | {
+        "graph": [(i, j, 1.0) for i, j in torch.stack(data["graph"].edges()).T.tolist()]
+    }
+    (expected, _), (model, _) = fit(data), fit(listed)
+    assert torch.equal(model.predict(*inputs(listed)), expected.predict(*inputs(data)))
     weight = expected.learned_graph(*inputs(data)).edata["weight"]
-    assert model.learned_graph(*inputs(as_table))["weight"].tolist() == weight.tolist()
+    assert [edge[2] for edge in model.learned_graph(*inputs(listed))] == weight.tolist()
 
 
 def test_a_rule_is_one_file_and_one_entry(monkeypatch, caplog):

@@ -5,7 +5,7 @@ kind from a ``Graph``; ``own_weight(graph)``, which finds the weights that a gra
 ``weight_source(graph)``, which is what errors call them. One whose graphs users' networks take also
 has ``local_copy(graph)``, ``batch`` and ``unbatch``, and with several types of nodes ``is_typed``
 and ``read_typed``. An optional ``contents(graph)`` gives the objects to watch for a change of its
-edges or their weights.
+edges or their weights, and an optional ``edge_columns(graph)`` what else it holds about each edge.
 """
 
 import sys

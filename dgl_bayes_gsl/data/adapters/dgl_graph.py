@@ -1,4 +1,4 @@
-"""DGL's graphs. Of their ``ndata`` and ``edata``, only ``edata["weight"]`` has a meaning here."""
+"""DGL's graphs. Their ``edata["weight"]`` holds strengths, and the other ``edata`` columns."""
 
 import copy
 import os
@@ -47,6 +47,22 @@ def write(graph: Graph, observed: Tensor | None = None) -> dgl.DGLGraph:
 
 def own_weight(graph: dgl.DGLGraph) -> Tensor | None:
     return graph.edata.get("weight") if graph.is_homogeneous else None
+
+
+def edge_columns(graph: dgl.DGLGraph, key: Any = None) -> dict[str, Tensor]:
+    """The edges' data, less DGL's own ids and the masks of a split."""
+    if key is None and (graph.is_block or not graph.is_homogeneous):
+        return {}
+    return {
+        name: values
+        for name, values in (graph.edata if key is None else graph.edges[key].data).items()
+        if name == dgl.ETYPE or not (name.startswith("_") or name.endswith("mask"))
+    }
+
+
+def node_features(graph: dgl.DGLGraph) -> dict[str, Tensor]:
+    stores = {name: graph.nodes[name].data for name in graph.ntypes}
+    return {name: store["feat"] for name, store in stores.items() if "feat" in store}
 
 
 def weight_source(graph: dgl.DGLGraph) -> str:

@@ -50,6 +50,13 @@ def own_weight(graph: networkx.Graph) -> list[Any] | None:
     return [edge[2] for edge in graph.to_directed(as_view=True).edges(data="weight", default=1)]
 
 
+def edge_columns(graph: networkx.Graph) -> dict[str, list[Any]]:
+    """Each attribute of the edges, with None where an edge lacks it."""
+    names = dict.fromkeys(name for *_, attributes in graph.edges(data=True) for name in attributes)
+    edges = graph.to_directed(as_view=True).edges(data=True)
+    return {name: [edge[2].get(name) for edge in edges] for name in names}
+
+
 def weight_source(graph: networkx.Graph) -> str:
     return "graph's edge attribute 'weight'"
 

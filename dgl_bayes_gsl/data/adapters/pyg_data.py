@@ -1,4 +1,4 @@
-"""PyG's ``Data`` and ``Batch``. Only the edges, their weights and the numbers of nodes are read.
+"""PyG's ``Data`` and ``Batch``. The edges, their weights and columns, and the sizes are read.
 
 The edges are those of ``edge_index`` or, as after ``ToSparseTensor``, of ``adj_t``.
 """
@@ -51,6 +51,12 @@ def write(graph: Graph, observed: Tensor | None = None) -> Data:
 def own_weight(graph: Data) -> Tensor | None:
     values = _adjacency_weight(graph)
     return graph.edge_weight if values is None else values
+
+
+def edge_columns(graph: Any) -> dict[str, Tensor]:
+    """Of a ``Data`` with an ``edge_index``, or of one relation of a ``HeteroData``."""
+    names = ("edge_attr", "edge_type", "edge_time") if "edge_index" in graph else ()
+    return {name: graph[name] for name in names if name in graph}
 
 
 def weight_source(graph: Data) -> str:

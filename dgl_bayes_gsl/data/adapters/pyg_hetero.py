@@ -1,4 +1,4 @@
-"""PyG's ``HeteroData``, which only users' own networks take."""
+"""PyG's ``HeteroData``."""
 
 from typing import Any
 
@@ -11,6 +11,16 @@ batch, unbatch, local_copy = pyg_data.batch, pyg_data.unbatch, pyg_data.local_co
 
 def is_typed(graph: HeteroData) -> bool:
     return bool(graph.node_types or graph.edge_types)
+
+
+def edge_columns(graph: HeteroData, key: Any) -> dict[str, Any]:
+    store = graph[key]
+    weight = {"weight": store.edge_weight} if "edge_weight" in store else {}
+    return pyg_data.edge_columns(store) | weight
+
+
+def node_features(graph: HeteroData) -> dict[str, Any]:
+    return {name: store.x for name, store in graph.node_items() if "x" in store}
 
 
 def read_typed(graph: HeteroData) -> tuple[dict[str, int | None], dict[Any, Any]]:

@@ -27,6 +27,6 @@ def state_dict(learner: str, state: dict[str, Any], arguments: dict[str, Any]) -
     return state if "recipe" in state else format_1.state_dict(learner, state, arguments)
 
 
-def record(name: str, fields: dict[str, Any], format: int) -> dict[str, Any]:
-    """The packed fields of one of an estimator's records."""
-    return format_2.record(name, fields) if format == 2 else fields
+def estimator(state: dict[str, Any], format: int) -> dict[str, Any]:
+    """An estimator's packed state."""
+    return format_2.estimator(state) if format == 2 else state

@@ -1,0 +1,128 @@
+"""Graphs whose nodes are named by keys: edge tables, and NetworkX graphs beside a DataFrame."""
+
+from contextlib import suppress
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl.data.adapters import OwnWeight, adapter, adapter_for, is_graph, own_weight
+from dgl_bayes_gsl.data.cells import is_missing
+from dgl_bayes_gsl.data.frames import as_pandas, in_library, library_of_frame
+from dgl_bayes_gsl.data.graph import Graph
+from dgl_bayes_gsl.data.graph_data import NodeTable
+from dgl_bayes_gsl.data.inputs import list_edges
+from dgl_bayes_gsl.data.nodes import (
+    Nodes,
+    as_floats,
+    as_index,
+    distinct,
+    first,
+    is_positional,
+    rows_of,
+)
+
+
+def ends_of(table: pd.DataFrame, name: str) -> list[pd.Series]:
+    """The two columns that name an edge's source and its target."""
+    n_rows, n_columns = table.shape
+    is_adjacency = n_rows == n_columns > 3 and set(table.columns) == set(table.index)
+    is_transposed = n_rows == 2 and n_columns > 3 and is_positional(table.columns)
+    if n_columns < 2 or is_adjacency or is_transposed:
+        raise ValueError(
+            f"{name} has shape {table.shape}, but must have a row for each edge, whose first two "
+            "columns name its ends. Pass an adjacency as a SciPy matrix."
+        )
+    return [table.iloc[:, 0], table.iloc[:, 1]]
+
+
+def foreign_keys(table: Any, column: Any, name: str) -> pd.Series:
+    """The cells of ``column`` that are not missing."""
+    if not isinstance(table, pd.DataFrame) or column not in table.columns:
+        raise ValueError(f"{name} is {column!r}, which is no column of its source's table.")
+    return table[column][~is_missing(table[column])]
+
+
+def from_foreign_key(table: NodeTable, column: Any) -> pd.DataFrame:
+    """The edge table from each row to the key in its ``column``. Its index is the rows' keys."""
+    keys = table.nodes.names
+    targets = table.columns[column].set_axis(keys) if column in table.columns else keys.to_series()
+    targets = targets[~is_missing(targets)]
+    sources = pd.Series(as_index(targets.index), targets.index, name="key")
+    return pd.concat([sources, targets], axis=1)
+
+
+def own_weight_in(columns: pd.DataFrame, name: str) -> OwnWeight | None:
+    """The column named "weight", if there is one."""
+    if "weight" not in columns.columns:
+        return None
+    values = columns["weight"]
+    with suppress(TypeError, ValueError):  # ``list_edges`` explains what is no number.
+        values = values.astype(float).to_numpy()
+    return OwnWeight(values, f"{name}'s column 'weight'")
+
+
+def networkx_by_row(graph: Any, keys: pd.Index | None, weight: Any) -> tuple[Any, Any]:
+    """The graph itself if the rows follow its nodes, and else its ``edge_index``; its weights."""
+    names = as_index(graph)
+    if keys is None or names.tolist() == keys.tolist():
+        return graph, weight
+    texts, key_texts = ([*map(str, index)] for index in (names, keys))
+    only_counts = is_positional(names) or is_positional(keys)
+    if texts == key_texts or (only_counts and set(texts).isdisjoint(key_texts)):
+        return graph, weight
+    rows = rows_of(names, keys, "graph")
+    if is_positional(keys) and len(names) == len(keys):
+        raise ValueError(
+            "graph lists its nodes in another order than feat, whose index only counts its rows. "
+            "Pass feat.loc[list(graph)] if that index names the nodes, or else feat.to_numpy()."
+        )
+    listed = list_edges(graph, None, weight)
+    ends = rows[torch.stack([listed.src, listed.dst])]
+    if listed.weight_source is not None:
+        return ends, OwnWeight(listed.weight, listed.weight_source)
+    return ends, listed.weight if listed.is_weighted else None
+
+
+def as_given(learned: Any, graph: Any, nodes: Nodes) -> Any:
+    """What ``LAG`` learned on a graph by row, as the kind that ``graph`` is."""
+    if library := library_of_frame(graph):
+        return in_library(as_given(learned, as_pandas(graph), nodes), library)
+    if graph is None and nodes.keys is not None:  # Only a table can name the nodes.
+        edges = list_edges(learned, nodes.count, own_weight(learned))
+        learned = adapter("edge_index").write(edges, torch.zeros(edges.n_edges, dtype=torch.bool))
+        graph = pd.DataFrame(columns=["source", "target"])
+    if isinstance(graph, pd.DataFrame):
+        ends = (as_index(nodes.at(end)) for end in learned)
+        columns = [*ends, learned.edge_weight.numpy(), learned.observed.numpy()]
+        table = pd.DataFrame(dict(enumerate(columns)))
+        return table.set_axis([*graph.columns[:2], "weight", "observed"], axis=1)
+    if not is_networkx(graph) or is_networkx(learned):
+        return learned
+    assert nodes.keys is not None
+    bare = type(graph)()
+    bare.add_nodes_from((key, graph.nodes.get(key, {})) for key in nodes.keys)
+    edges = Graph(learned[0], learned[1], learned.edge_weight, nodes.count, origin=bare)
+    return adapter("networkx_graph").write(edges, learned.observed)
+
+
+def is_networkx(graph: Any) -> bool:
+    return is_graph(graph) and adapter_for(graph).__name__.endswith("networkx_graph")
+
+
+def weight_in(table: pd.DataFrame, weight: Any) -> Any:
+    """One weight a row of ``table``, from a column's name, a Series or anything in row order."""
+    # pandas takes any tensor for a scalar.
+    if not isinstance(weight, Tensor | None) and pd.api.types.is_scalar(weight):
+        if weight not in table.columns:
+            raise ValueError(f"edge_weight is {weight!r}, but graph has the columns {list(table)}.")
+        weight = table[weight]
+    if not isinstance(weight, pd.Series):
+        return weight
+    if not weight.index.equals(table.index):  # The table may have been sorted or filtered since.
+        distinct(weight.index, "edge_weight's index")
+        if len(lacking := table.index[~table.index.isin(weight.index)]):
+            raise ValueError(f"edge_weight's index lacks {first(lacking)!r}, a row of graph.")
+        weight = weight.loc[table.index]
+    return weight if weight.dtype.kind in "biuf" else as_floats(weight, "edge_weight")

@@ -1,0 +1,200 @@
+"""How the user names nodes: by row, or by key."""
+
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl.checks import as_tensor
+from dgl_bayes_gsl.data.frames import as_pandas, in_library, library_of_frame
+from dgl_bayes_gsl.data.targets import as_node_ids, is_mask
+
+
+@dataclass(frozen=True)
+class ByKey:
+    """Values whose index is known to name nodes, as a dict's keys do."""
+
+    table: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """Lines values up with the rows, and names the rows of results.
+
+    Attributes:
+        keys: The nodes' names. Without them results are arrays, and name a node by its row.
+        aliases: A NetworkX graph's nodes, by which a Series or a dict may name the rows too.
+        index: The table's own index, if a column holds the keys.
+        library: The table's, unless that is pandas.
+    """
+
+    count: int
+    keys: pd.Index | None = None
+    aliases: pd.Index | None = None
+    index: pd.Index | None = None
+    library: str | None = None
+
+    @property
+    def names(self) -> pd.Index:
+        """The keys or else the row numbers."""
+        return pd.RangeIndex(self.count) if self.keys is None else self.keys
+
+    @property
+    def key_column(self) -> Any:
+        return None if self.index is None else self.names.name
+
+    def at(self, rows: Tensor) -> Any:
+        """What results call these rows."""
+        places = rows.numpy(force=True)
+        return places if self.keys is None else self.keys[places]
+
+    def named(self, values: Any, columns: Any = None, name: str | None = None) -> Any:
+        """An array or, if there are keys, a column or a table of the user's own kind."""
+        values = values.numpy() if isinstance(values, Tensor) else values
+        if self.keys is None:
+            return values
+        index = self.keys if self.index is None else self.index
+        if values.ndim == 1:
+            result = pd.Series(values, index, name=name)
+        else:
+            result = pd.DataFrame(values, index, columns)
+        return result if self.library is None else in_library(result, self.library)
+
+    def aligned(self, values: Any, name: str) -> Any:
+        """A Series, DataFrame or dict in the rows' order, missing where it lacks a node."""
+        if library_of_frame(values):  # It has no index, so it follows the rows.
+            return as_pandas(values)
+        is_dict = isinstance(values, Mapping | ByKey)
+        if isinstance(values, Mapping):
+            values = pd.Series(list(values.values()), as_index(values))
+        values = as_column(values.table) if isinstance(values, ByKey) else values
+        if not isinstance(values, pd.Series | pd.DataFrame):
+            return values
+        index, whose = values.index, f"{name}'s index"
+        keys = self._keys_for(index)
+        if not is_dict and self._is_own(index):
+            keys = self.index
+        elif keys is not self.keys and len(index) == self.count and not is_dict:
+            is_known = index.isin(keys).all() and index.is_unique
+            if keys is not self.aliases and not is_known:
+                return values  # Its index is of no use, as that of a plain array's table.
+            if is_known and is_positional(index) != is_positional(keys):
+                raise ValueError(
+                    f"{whose} is in another order than the rows, and feat has no index to say "
+                    f"which order counts. Pass dict({name}) to match it by its index, or "
+                    f"{name}.to_numpy() if it is in the order of the rows."
+                )
+        rows = rows_of(distinct(index, whose), keys, whose)
+        # Integers must not turn into floats beside the gaps.
+        values = values if len(rows) == self.count else values.astype(object)
+        return values.set_axis(rows.numpy()).reindex(range(self.count))
+
+    def selected(self, mask: Any, name: str) -> Tensor:
+        """The ascending rows under flags, or of the nodes that are listed."""
+        if np.ma.is_masked(mask) or (isinstance(mask, Tensor) and self.keys is None):
+            return as_node_ids(mask, self.count, name)
+        mask = as_column(as_pandas(mask).to_numpy() if library_of_frame(mask) else mask)
+        if isinstance(mask, Mapping) or (isinstance(mask, pd.Series) and _holds_flags(mask)):
+            mask = as_floats(self.aligned(mask, name), name).fillna(0)
+        elif isinstance(mask, list | tuple | range | Set) or getattr(mask, "ndim", 0) == 1:
+            mask = self._listed(mask, name)
+        return as_node_ids(mask, self.count, name)
+
+    def _listed(self, mask: Any, name: str) -> Any:
+        entries = as_index(mask.numpy(force=True) if isinstance(mask, Tensor) else mask)
+        if entries.inferred_type == "boolean":
+            return entries.to_series().astype(float).fillna(0).to_numpy(bool)
+        if entries.dtype.kind in "iuf":
+            numbers = as_tensor(entries.to_numpy(), name)
+            if self.keys is None or is_mask(numbers, self.count):
+                return numbers
+        return self.rows_named(entries, name)
+
+    def rows_named(self, keys: pd.Index, name: str) -> Tensor:
+        return rows_of(keys, self._keys_for(keys), name)
+
+    def _is_own(self, index: pd.Index) -> bool:
+        """Whether ``index`` comes from the table's own, and not from its column of keys."""
+        if self.index is None or index.name == self.key_column:
+            return False
+        return bool(index.isin(self.index).all())
+
+    def _keys_for(self, index: pd.Index) -> pd.Index:
+        """The aliases if ``index`` uses them, and else the keys or the row numbers."""
+        keys = self.names
+        if self.aliases is None:
+            return keys
+        is_alias = index.isin(self.aliases)
+        uses_aliases = is_alias.all() or (is_alias.any() and not index.isin(keys).all())
+        return self.aliases if uses_aliases else keys
+
+
+def as_column(values: Any) -> Any:
+    """A DataFrame of one column as a Series."""
+    is_column = isinstance(values, pd.DataFrame) and values.shape[1] == 1
+    return values.iloc[:, 0] if is_column else values
+
+
+def as_index(keys: Iterable[Any]) -> pd.Index:
+    """In which a tuple is one key."""
+    listed: Any = keys if hasattr(keys, "dtype") else list(keys)
+    if getattr(listed, "dtype", None) == np.float16:  # No index holds those.
+        listed = listed.astype(float)
+    return pd.Index(listed, tupleize_cols=False).to_flat_index().infer_objects()
+
+
+def sorted_distinct(values: pd.Series) -> pd.Index:
+    """Those that are not missing. Values that cannot be compared are sorted as text."""
+    found = values.dropna().astype(object).unique().tolist()
+    try:
+        return as_index(sorted(found))
+    except TypeError:
+        return as_index(sorted(found, key=lambda value: (type(value).__name__, str(value))))
+
+
+def rows_of(named: Any, keys: pd.Index, name: str) -> Tensor:
+    named = as_index(named)
+    rows = keys.to_flat_index().get_indexer(named)
+    if (rows < 0).any():
+        raise ValueError(
+            f"{name} names {first(named[rows < 0])!r}, which is not among the {len(keys)} nodes "
+            f"({int((rows < 0).sum())} of its {len(rows)} rows name none). They are named by "
+            f"feat's index if it has one, and begin with {keys[:3].tolist()}."
+        )
+    return torch.tensor(rows, dtype=torch.long)
+
+
+def distinct(index: pd.Index, name: str) -> pd.Index:
+    if index.to_flat_index().hasnans:
+        raise ValueError(f"{name} has a missing key.")
+    if index.has_duplicates:
+        raise ValueError(f"{name} repeats the key {first(index[index.duplicated()])!r}.")
+    return index
+
+
+def is_positional(keys: pd.Index) -> bool:
+    """Whether they only count the rows."""
+    return keys.dtype.kind in "iu" and np.array_equal(keys.to_numpy(), np.arange(len(keys)))
+
+
+def first(keys: pd.Index) -> Any:
+    """As a plain value, for a message."""
+    return keys[:1].tolist()[0]
+
+
+def as_floats(values: pd.Series, name: str) -> pd.Series:
+    try:
+        return values.astype(object).where(values.notna(), np.nan).astype(float)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must hold numbers. {error}") from error
+
+
+def _holds_flags(mask: pd.Series) -> bool:
+    """A Series may list nodes instead, but two of them or fewer could be the nodes 0 and 1."""
+    present = mask.dropna()
+    is_boolean = pd.api.types.infer_dtype(present) == "boolean"
+    return is_boolean or (len(mask) > 2 and bool(present.isin([0, 1]).all()))

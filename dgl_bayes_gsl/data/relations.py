@@ -1,0 +1,113 @@
+"""Read the edges of one type: their ends, their weights and their other columns."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl.data import edge_tables
+from dgl_bayes_gsl.data.adapters import OwnWeight, adapter_for, given_or_own, is_graph
+from dgl_bayes_gsl.data.graph import Graph
+from dgl_bayes_gsl.data.graph_data import Relation
+from dgl_bayes_gsl.data.inputs import list_edges
+from dgl_bayes_gsl.data.linked import ByRow, columns_table
+from dgl_bayes_gsl.data.node_tables import check_columns
+from dgl_bayes_gsl.data.nodes import Nodes, rows_of
+
+#: The column that holds the edges' strengths or, if some are negative, their signed values.
+WEIGHT = "weight"
+
+
+class End(NamedTuple):
+    """The table at one end of a relation, and the id of its first row."""
+
+    nodes: Nodes
+    start: int
+
+
+def read_graph_relation(
+    graph: Any, nodes: Nodes | None, weight: Any, reads_own: bool, at_least: int
+) -> Relation:
+    """A graph on the only table. ``nodes`` is None if the graph alone says how many there are."""
+    if weight is None and reads_own:
+        weight = given_or_own(graph, None)
+    if nodes is not None and edge_tables.is_networkx(graph):
+        graph, weight = edge_tables.networkx_by_row(graph, nodes.keys, weight)
+    return Relation(
+        list_edges(graph, None if nodes is None else nodes.count, weight, at_least=at_least)
+    )
+
+
+def edge_columns_of(graph: Any, weight: Any) -> pd.DataFrame | None:
+    """What a graph holds about its edges, other than their weights."""
+    find = is_graph(graph) and getattr(adapter_for(graph), "edge_columns", None)
+    return _other_columns(columns_table(find(graph)), weight) if find else None
+
+
+def read_table_relation(
+    graph: Any, ends: tuple[End, End], n_nodes: int, weight: Any, reads_own: bool, name: str
+) -> Relation:
+    """An edge table, whose first two columns hold keys, or edges that name nodes by their rows."""
+    if isinstance(graph, pd.DataFrame):
+        columns, index = graph.iloc[:, 2:], graph.index
+        check_columns(columns, name)
+        rows = [
+            rows_of(keys, end.nodes.names, f"{name}'s column {keys.name!r}")
+            for keys, end in zip(edge_tables.ends_of(graph, name), ends, strict=True)
+        ]
+    else:
+        rows, columns = _by_row(graph, ends, name)
+        index = None
+    own = edge_tables.own_weight_in(columns, name) if weight is None and reads_own else None
+    listed = torch.stack([part + end.start for part, end in zip(rows, ends, strict=True)])
+    table = graph if isinstance(graph, pd.DataFrame) else columns
+    edges = list_edges(listed, n_nodes, own or edge_tables.weight_in(table, weight), name)
+    return Relation(edges, _other_columns(columns, weight), index=index)
+
+
+def has_signs(edges: Graph) -> bool:
+    return bool((edges.weight < 0).any()) and edges.weight.numel() == edges.n_edges
+
+
+def with_signs_as_column(relation: Relation) -> Relation:
+    """Signed values are no strengths, so every edge counts alike and they become a column."""
+    edges = relation.edges
+    if not edges.is_weighted:
+        return relation
+    columns = relation.columns
+    columns = pd.DataFrame(index=range(edges.n_edges)) if columns is None else columns
+    values = edges.weight.flatten().double().numpy(force=True)
+    plain = replace(edges, weight=torch.ones(len(values)), is_weighted=False, weight_source=None)
+    return relation._replace(edges=plain, columns=columns.assign(**{WEIGHT: values}))
+
+
+def _by_row(graph: Any, ends: tuple[End, End], name: str) -> tuple[list[Tensor], pd.DataFrame]:
+    """Between two tables, a matrix has a row for each source and a column for each target."""
+    if hasattr(graph, "tocoo"):
+        entries = graph.tocoo(copy=True)
+        entries.eliminate_zeros()
+        weights = {WEIGHT: torch.tensor(entries.data.astype(float))}
+        graph = ByRow(torch.stack([*map(torch.tensor, (entries.row, entries.col))]), weights)
+    listed, columns = graph if isinstance(graph, ByRow) else (graph, {})
+    edges = list_edges(listed, None, name=name).to(torch.device("cpu"))
+    for rows, end in zip((edges.src, edges.dst), ends, strict=True):
+        if len(unknown := rows[rows >= end.nodes.count]):
+            raise ValueError(
+                f"{name} has {len(unknown)} edges at rows such as {int(unknown[0])}, but that "
+                f"table has {end.nodes.count} rows."
+            )
+    table = columns_table(columns)
+    return [edges.src, edges.dst], pd.DataFrame(
+        index=range(edges.n_edges)
+    ) if table is None else table
+
+
+def _other_columns(columns: pd.DataFrame | None, weight: Any) -> pd.DataFrame | None:
+    """Those that do not hold the weights."""
+    if columns is None:
+        return None
+    is_named = not isinstance(weight, Tensor | OwnWeight | None) and pd.api.types.is_scalar(weight)
+    columns = columns.drop(columns=[WEIGHT, weight][: 1 + is_named], errors="ignore")
+    return columns if columns.shape[1] else None

@@ -1,0 +1,268 @@
+"""The one reader of a user's graph and tables, and what a fit remembers of how it read them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl.data import edge_tables
+from dgl_bayes_gsl.data.dates import dated
+from dgl_bayes_gsl.data.frames import as_pandas
+from dgl_bayes_gsl.data.graph_data import EDGES, NODES, GraphData, NodeTable, Relation, spans_of
+from dgl_bayes_gsl.data.inputs import read_graph
+from dgl_bayes_gsl.data.linked import as_linked, check_names, for_relation, is_linked
+from dgl_bayes_gsl.data.node_tables import key_column, nodes_at_ends, read_nodes
+from dgl_bayes_gsl.data.nodes import ByKey, Nodes, as_index, is_positional
+from dgl_bayes_gsl.data.relations import (
+    End,
+    edge_columns_of,
+    has_signs,
+    read_graph_relation,
+    read_table_relation,
+    with_signs_as_column,
+)
+from dgl_bayes_gsl.data.typed import EdgeType, is_by_type
+from dgl_bayes_gsl.warn import warn
+
+#: The estimators compute in this dtype, on this device.
+CPU_FLOAT = torch.zeros(0, dtype=torch.float32, device="cpu")
+
+#: The keys of nodes that exist even if no edge names them, or else their number.
+Known: TypeAlias = pd.Index | int
+
+
+@dataclass(frozen=True)
+class Schema:
+    """How to read a graph and its tables. A field that is None is decided by the input.
+
+    Attributes:
+        target: The type of node to predict, if there are linked tables.
+        relations: Those that every input must have.
+        key_columns: For each table in order, the column that holds its keys, or None.
+        signed: The relations whose own values are a column, as some were negative.
+        reads_own_weight: Whether a graph's own weights stand in for a missing ``edge_weight``.
+            They do unless the fit was given others in their place.
+        reads_edge_columns: Whether a graph of DGL, PyG or NetworkX is asked for its edges' data.
+        is_weighted: Whether the edges differed in weight.
+        time: The name of the column of dates, or a dict of such names.
+    """
+
+    target: str | None = None
+    relations: list[EdgeType] | None = None
+    key_columns: dict[str, Any] | None = None
+    signed: list[EdgeType] | None = None
+    reads_own_weight: bool = True
+    reads_edge_columns: bool = True
+    is_weighted: bool = False
+    time: Any = None
+
+    @classmethod
+    def infer(
+        cls, graph: Any, feat: Any, labels: Any, edge_weight: Any, time: Any = None
+    ) -> tuple[Self, GraphData]:
+        """The schema of a fit's input, and that input."""
+        target = _target_of(labels) if is_linked(graph, feat) else None
+        schema = cls(target, signed=None if edge_weight is None else [], time=time)
+        known = labelled_nodes(schema.labels_in(labels))
+        data = schema.read(graph, feat, edge_weight, known)
+        _check_rows_are_named(graph, data, known)
+        relations = data.relations.items()
+        return replace(
+            schema,
+            relations=list(data.relations),
+            key_columns={name: table.nodes.key_column for name, table in data.tables.items()},
+            signed=[
+                key for key, part in relations if "weight" in getattr(part.columns, "columns", ())
+            ],
+            reads_own_weight=edge_weight is None or schema._has_weights(data, graph, feat, known),
+            reads_edge_columns=any(part.columns is not None for _, part in relations),
+            is_weighted=any(_differ(part.edges.weight) for _, part in relations),
+        ), data
+
+    def labels_in(self, values: Any) -> Any:
+        """The target's entry, if labels, masks or weights are given by type of node."""
+        is_typed = self.target is not None and is_by_type(values) and [*values] == [self.target]
+        return values[self.target] if is_typed else values
+
+    def read(
+        self, graph: Any, feat: Any, edge_weight: Any, known: Known = 1, like: Tensor = CPU_FLOAT
+    ) -> GraphData:
+        """The checked input, with weights like ``like``. ``known`` concerns the target's table."""
+        if self.target is None and is_linked(graph, feat):
+            raise ValueError(
+                "graph is heterogeneous, but this model reads one type of node. Convert it with "
+                "to_homogeneous, or fit an estimator to the linked tables."
+            )
+        graphs, feats = as_linked(graph, feat)
+        graphs = {key: as_pandas(graphs[key]) for key in self._relations_in(graphs, graph, feat)}
+        if graph is None and edge_weight is not None:
+            raise ValueError("edge_weight needs a graph, but graph is None.")
+        tables = self._tables(graphs, feats, known)
+        if self.target is None and EDGES in graphs and not isinstance(graphs[EDGES], pd.DataFrame):
+            data = self._one_graph(graph, tables.get(NODES), edge_weight, known)
+        else:
+            data = self._edge_tables(graphs, tables, edge_weight)
+        relations = {key: self._weighed(key, part, like) for key, part in data.relations.items()}
+        edges = [part.edges for part in relations.values() if part.edges.n_edges]
+        if self.is_weighted and edges and not any(part.is_weighted for part in edges):
+            warn("The fit had weighted edges, and these all count alike. Pass edge_weight again.")
+        data = replace(data, relations=relations)
+        return data if self.time is None else dated(data, self.time)
+
+    def name_of(self, argument: str, key: Any) -> str:
+        """What an error calls a table or a relation."""
+        return argument if self.target is None else f"{argument}[{key!r}]"
+
+    def _relations_in(self, graphs: dict[EdgeType, Any], graph: Any, feat: Any) -> list[EdgeType]:
+        if self.target is not None and not is_linked(graph, feat):
+            raise TypeError("graph and feat must be dicts of linked tables, as in the fit.")
+        if self.relations is None:
+            return list(graphs)
+        if self.target is None and bool(self.relations) != bool(graphs):
+            fitted = "a graph: pass one" if self.relations else "graph=None: pass None"
+            raise ValueError(f"The fit had {fitted} again.")
+        if lacking := [key for key in self.relations if key not in graphs]:
+            raise ValueError(f"graph lacks the relation {lacking[0]}, which the fit had.")
+        return self.relations
+
+    def _tables(
+        self, graphs: dict[EdgeType, Any], feats: dict[str, Any], known: Known
+    ) -> dict[str, NodeTable]:
+        """The target comes first. A table is left out if only a graph can count its nodes."""
+        target = NODES if self.target is None else self.target
+        if target not in feats:
+            raise ValueError(f"labels is for the type {target!r}, but there are {list(feats)}.")
+        tables = {}
+        for name in self.key_columns or dict.fromkeys([target, *feats]):
+            ends, called = self._ends_at(name, graphs, feats), self.name_of("feat", name)
+            if feats[name] is not None:
+                key = (
+                    key_column(as_pandas(feats[name]), ends, called)
+                    if self.key_columns is None
+                    else self.key_columns[name]
+                )
+                tables[name] = read_nodes(feats[name], key, called)
+            elif ends:
+                own = known if name == target else pd.Index([])
+                tables[name] = NodeTable(nodes_at_ends(ends, own))
+            elif self.target is not None:
+                raise ValueError(f"{called} is missing, and no edge table names those nodes.")
+        if not (tables or graphs):
+            raise ValueError("graph is None and feat has no column to learn from. Pass either.")
+        return tables
+
+    def _ends_at(self, name: str, graphs: dict[EdgeType, Any], feats: dict) -> list[pd.Series]:
+        """The columns of edge tables, and the foreign keys, that name this table's nodes."""
+        ends = []
+        for key, graph in graphs.items():
+            called = self.name_of("graph", key)
+            if isinstance(graph, pd.DataFrame):
+                pairs = zip(key[::2], edge_tables.ends_of(graph, called), strict=True)
+                ends += [end for node_type, end in pairs if node_type == name]
+            elif self._is_foreign_key(graph) and key[2] == name:
+                ends.append(edge_tables.foreign_keys(as_pandas(feats[key[0]]), graph, called))
+        return ends
+
+    def _is_foreign_key(self, graph: Any) -> bool:
+        return self.target is not None and isinstance(graph, str | int)
+
+    def _one_graph(
+        self, graph: Any, table: NodeTable | None, edge_weight: Any, known: Known
+    ) -> GraphData:
+        at_least = known if isinstance(known, int) else len(known)
+        nodes = table and table.nodes
+        relation = read_graph_relation(graph, nodes, edge_weight, self.reads_own_weight, at_least)
+        if self.reads_edge_columns:
+            relation = relation._replace(columns=edge_columns_of(graph, edge_weight))
+        table = table or NodeTable(Nodes(relation.edges.n_nodes))
+        keys = table.nodes.keys
+        if edge_tables.is_networkx(relation.edges.origin) and (keys is None or is_positional(keys)):
+            aliases = None if is_positional(names := as_index(relation.edges.origin)) else names
+            table = table._replace(nodes=replace(table.nodes, aliases=aliases))
+        return GraphData({NODES: table}, {EDGES: relation})
+
+    def _edge_tables(
+        self, graphs: dict[EdgeType, Any], tables: dict[str, NodeTable], edge_weight: Any
+    ) -> GraphData:
+        spans, relations, given = spans_of(tables), {}, dict(tables)
+        n_nodes = sum(table.nodes.count for table in tables.values())
+        if self.target is not None and edge_weight is not None:
+            if not isinstance(edge_weight, Mapping):
+                raise TypeError("edge_weight must be a dict by relation, as the tables are linked.")
+            check_names(edge_weight, list(graphs), "edge_weight")
+        for key, graph in graphs.items():
+            name, (source, _, target) = self.name_of("graph", key), key
+            if self._is_foreign_key(graph):
+                columns = tables[source].columns.drop(columns=graph, errors="ignore")
+                tables[source] = tables[source]._replace(columns=columns)
+                graph = edge_tables.from_foreign_key(given[source], graph)
+            weight = edge_weight if self.target is None else for_relation(edge_weight or {}, key)
+            ends = [End(tables[end].nodes, spans[end].start) for end in (source, target)]
+            relations[key] = read_table_relation(
+                graph, (ends[0], ends[1]), n_nodes, as_pandas(weight), self.reads_own_weight, name
+            )
+        return GraphData(tables, relations)
+
+    def _weighed(self, key: EdgeType, relation: Relation, like: Tensor) -> Relation:
+        if has_signs(relation.edges) if self.signed is None else key in self.signed:
+            relation = with_signs_as_column(relation)
+        return relation._replace(edges=read_graph(relation.edges, None, None, like))
+
+    def _has_weights(self, data: GraphData, graph: Any, feat: Any, known: Known) -> bool:
+        """Whether ``graph`` holds no weights of its own, or those that ``data`` has."""
+        try:
+            own = self.read(graph, feat, None, known).relations
+        except (TypeError, ValueError):
+            return False
+        return all(
+            part.edges.weight_source is None
+            or part.edges.weight.equal(data.relations[key].edges.weight)
+            for key, part in own.items()
+        )
+
+
+def _target_of(labels: Any) -> str:
+    if not (is_by_type(labels) and len(labels) == 1):
+        raise ValueError(
+            "labels must be a dict from one type of node to its labels, as the tables are linked."
+        )
+    return next(iter(labels))
+
+
+def labelled_nodes(labels: Any) -> Known:
+    """Their keys, if the labels have any, and else their number."""
+    labels = labels.table if isinstance(labels, ByKey) else labels
+    if is_by_type(labels) or isinstance(labels, pd.Series | pd.DataFrame):
+        return as_index(labels if is_by_type(labels) else labels.index)
+    if hasattr(labels, "shape"):
+        return int(labels.shape[0]) if labels.shape else 1
+    return len(labels) if hasattr(labels, "__len__") else 1
+
+
+def _check_rows_are_named(graph: Any, data: GraphData, known: Known) -> None:
+    """Refuse or point out input whose labels or rows may belong to other nodes than it seems."""
+    keys, relations = data.target.nodes.keys, data.relations.values()
+    if keys is None:
+        return
+    if data.target.columns is None:
+        ends = torch.cat([end for part in relations for end in (part.edges.src, part.edges.dst)])
+        linked = keys[ends[ends < len(keys)].unique().numpy()]
+        if not (isinstance(known, pd.Index) and linked.isin(known).any()):
+            raise ValueError(
+                "feat is None, so the labels must be a Series whose index names nodes of graph, "
+                f"such as {linked[:3].tolist()}."
+            )
+    is_by_row = any(part.index is None for part in relations) and not edge_tables.is_networkx(graph)
+    is_shuffled = keys.dtype.kind in "iu" and is_positional(keys.sort_values())
+    if is_by_row and is_shuffled and not is_positional(keys):
+        warn(
+            "feat's index is a shuffle of its row numbers, and graph is read by row. If its nodes "
+            "are those of the index, pass feat.sort_index()."
+        )
+
+
+def _differ(weight: Tensor) -> bool:
+    return bool((weight != weight[:1]).any())

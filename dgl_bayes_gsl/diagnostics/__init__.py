@@ -1,0 +1,1 @@
+"""What a fit can say beside its predictions: the report, doubtful labels, what to label next."""

@@ -1,0 +1,103 @@
+"""Sets and intervals that are just wide enough for the held-out labels."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl.likelihoods import Checkable, WarpedValues
+
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Conformal:
+    """Held-out labels, with what a stack that had not seen them predicted.
+
+    Attributes:
+        scale: ``(n, 1)`` or ``(n, C)``, the size that each error was expected to have.
+        importance: How much each label stands for the nodes that are to be predicted.
+        n_residuals: How many quantiles of the errors stand for them all in a mean.
+    """
+
+    labels: Tensor
+    outputs: Tensor
+    scale: Tensor
+    importance: Tensor
+    n_residuals: int = 128
+
+    def decide(self, outputs: Tensor, scale: Tensor, likelihood: Checkable) -> Tensor:
+        """The likeliest labels, or the values' means."""
+        if isinstance(likelihood, WarpedValues):
+            return self.moments(outputs, scale, likelihood)[0]
+        return likelihood.decide(outputs)
+
+    def sets(
+        self, outputs: Tensor, likelihood: Checkable, coverage: float, classes: Sequence[Any] | None
+    ) -> Tensor:
+        """``(N, C)`` flags that hold a node's labels. Given the ``classes``, they do in each."""
+        is_true = likelihood.as_numbers(self.labels) > 0
+        held, scores = (-likelihood.predict(part.double()) for part in (self.outputs, outputs))
+        if classes is None:
+            limit = quantile(held.where(is_true, -1).amax(dim=1), self.importance, coverage)
+        else:
+            columns = zip(held.T, is_true.T, classes, strict=True)
+            limit = torch.stack(
+                [
+                    quantile(s[own], self.importance[own], coverage, f" of {name!r}")
+                    for s, own, name in columns
+                ]
+            )
+        return (scores <= limit).scatter(1, scores.argmin(dim=1, keepdim=True), True)
+
+    def intervals(
+        self, outputs: Tensor, scale: Tensor, likelihood: WarpedValues, coverage: float
+    ) -> tuple[Tensor, Tensor]:
+        """The low and the high ends, in the targets' units."""
+        columns = self._residuals(likelihood).abs().T
+        half = scale * torch.stack([quantile(part, self.importance, coverage) for part in columns])
+        return likelihood.in_target_units(outputs - half), likelihood.in_target_units(
+            outputs + half
+        )
+
+    def moments(
+        self, outputs: Tensor, scale: Tensor, likelihood: WarpedValues
+    ) -> tuple[Tensor, Tensor]:
+        """The means and the standard deviations, in the targets' units."""
+        errors = self._residuals(likelihood), self.n_residuals
+        means, deviations = likelihood.moments(outputs, scale, *errors)
+        if likelihood.origin.isnan().all() or len(self.labels) < 2:
+            return means, deviations
+        # The errors' shape varies with the prediction, so smearing has a bias to remove.
+        least, shares = self.labels.amin(dim=0), self.importance.double()
+        held_out = likelihood.moments(self.outputs, self.scale, *errors)[0]
+        factor = (shares @ (self.labels - least)) / (shares @ (held_out - least).clamp(min=0))
+        corrected = means + (means - least).clamp(min=0) * (factor.nan_to_num(1, 1) - 1)
+        return means.where(
+            likelihood.origin.isnan(), corrected.minimum(likelihood.high)
+        ), deviations
+
+    def _residuals(self, likelihood: Checkable) -> Tensor:
+        return (likelihood.as_numbers(self.labels).to(self.outputs) - self.outputs) / self.scale
+
+
+def quantile(scores: Tensor, importance: Tensor, coverage: float, whose: str = "") -> Tensor:
+    """What a new score of importance 1 stays within, with probability ``coverage``."""
+    if isinstance(coverage, numbers.Real):
+        coverage = round(float(coverage), 7)  # In float32, 0.8 is a little more than that.
+    if not (isinstance(coverage, float) and 0 < coverage < 1):
+        raise ValueError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage!r}.")
+    needed = max(1, math.ceil(coverage / (1 - coverage) - _ROUNDING))
+    if len(scores) < needed:
+        raise ValueError(
+            f"coverage={coverage} needs {needed} held-out labels{whose}, and the fit has "
+            f"{len(scores)}. Label more nodes, or ask for less."
+        )
+    ascending, order = scores.sort()
+    reached = importance[order].double().cumsum(dim=0)
+    rank = torch.searchsorted(reached, (reached[-1] + 1) * coverage - _ROUNDING)
+    return ascending[rank.clamp(max=len(scores) - 1)]

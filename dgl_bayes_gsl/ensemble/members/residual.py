@@ -1,0 +1,116 @@
+"""A deep residual network as a member, for graphs whose neighbours matter without being alike."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl.data import FeatureScaler
+from dgl_bayes_gsl.ensemble.members.base import MANY_NODES, Model, Task
+from dgl_bayes_gsl.features.blocks.paths import table_blocks
+from dgl_bayes_gsl.features.features import Features
+from dgl_bayes_gsl.likelihoods import Checkable
+from dgl_bayes_gsl.nn.residual import Neighbours, ResidualSage
+from dgl_bayes_gsl.ops.noise import seeded
+from dgl_bayes_gsl.training.fit import descend
+from dgl_bayes_gsl.training.loop import snapshot
+
+# A deep network wins only with this many labels, and its time is linear in the nodes.
+_MANY_LABELS, _NODES_PER_LABEL = 1000, 10
+_BLOCKS, _DROPOUT, _RATE = 4, 0.2, 0.01
+_EPOCHS, _CHECK_EVERY, _PATIENCE = 300, 5, 30
+
+
+@dataclass(frozen=True)
+class ResidualModel(Model):
+    """It has weights of its own for each relation and direction."""
+
+    scaler: FeatureScaler
+    network: ResidualSage
+
+    reads_blocks = False
+    is_bagged = is_costly = True
+
+    @classmethod
+    def suits(cls, task: Task) -> bool:
+        n_labels, n_nodes = len(task.train.ids), task.features.graph.n_nodes
+        return n_labels >= _MANY_LABELS and n_nodes <= min(MANY_NODES, _NODES_PER_LABEL * n_labels)
+
+    @classmethod
+    def fit(cls, task: Task) -> Self:
+        """The fold chooses the epoch. That is one number, so it flatters the network little."""
+        train, held, likelihood = task.train, task.held_out, task.likelihood
+        if held is None:
+            spared = math.ceil(len(train.ids) / 5)
+            held, train = (
+                train.where(slice(spared)),
+                train.where(slice(spared - (spared == len(train.ids)), None)),
+            )
+        relations, feat = _inputs(task.features)
+        scaler = FeatureScaler(feat.shape[1], is_idle=not task.features.has_columns).float()
+        scaler.adopt(scaler.scaling_for(feat))
+        feat = scaler(feat)
+        with seeded(task.seed):
+            sizes = feat.shape[1], likelihood.n_outputs, _BLOCKS, _DROPOUT
+            network = ResidualSage(*sizes, n_relations=len(relations)).float()
+            if not task.features.data.is_linked:
+                network.mute_later_relations()
+            optimiser = torch.optim.Adam(network.parameters(), _RATE)
+            best, best_epoch, state = math.inf, 0, snapshot(network)
+            for epoch in range(1, _EPOCHS + 1):
+                with torch.enable_grad():
+                    outputs = network.train()(relations, feat)[train.ids]
+                    descend(
+                        optimiser, (train.weight * likelihood.losses(outputs, train.labels)).mean()
+                    )
+                if epoch % _CHECK_EVERY:
+                    continue
+                outputs = network.eval()(relations, feat)[held.ids]
+                # The stack sets the temperature, so an epoch must not lose for being too sure.
+                loss = min(
+                    float(held.weight @ likelihood.losses(outputs * t, held.labels))
+                    for t in (0.4, 0.7, 1)
+                )
+                if loss < best:
+                    best, best_epoch, state = loss, epoch, snapshot(network)
+                elif epoch - best_epoch >= _PATIENCE:
+                    break
+        network.load_state_dict(state)
+        network.eval().zero_grad()
+        return cls(scaler, network)
+
+    def predict(self, features: Features, nodes: Tensor, likelihood: Checkable) -> Tensor:
+        relations, feat = _inputs(features)
+        return likelihood.centred(self.network(relations, self.scaler(feat))[nodes])
+
+
+def _inputs(features: Features) -> tuple[list[Neighbours], Tensor]:
+    """With steps, a node's input includes what its edges are like."""
+    graph, spans = features.graph, features.data.spans
+    if not features.steps:
+        return [Neighbours.of(graph)], features.matrix
+    relations = [] if features.is_dated or features.data.is_linked else [Neighbours.of(graph)]
+    # Beside the undirected graph, one direction of the only relation says all.
+    steps = features.steps[: 1 if relations and len(features.steps) == 2 else None]
+    for step in (step.causal for step in steps):
+        src, dst = (
+            step.src + spans[step.source.name].start,
+            step.dst + spans[step.target.name].start,
+        )
+        relations.append(Neighbours.of(graph.with_edges(src, dst, step.weight)))
+    tables = [
+        torch.cat(
+            [
+                torch.ones(span.stop - span.start, 1),
+                *(b.values for b in table_blocks(features, name)),
+            ],
+            dim=1,
+        )
+        for name, span in spans.items()
+    ]
+    feat = torch.block_diag(*tables)
+    return relations, feat if features.has_columns or features.is_dated else torch.cat(
+        [feat, features.matrix], dim=1
+    )

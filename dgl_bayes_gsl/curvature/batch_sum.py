@@ -5,6 +5,7 @@ forward pass, and each read would start a recomputation.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch.autograd.function import once_differentiable
 from torch.utils.checkpoint import get_device_states, set_device_states
 
 from dgl_bayes_gsl.distributed import mean_over_processes, summed
+from dgl_bayes_gsl.randomness import bookmark
 
 
 @dataclass(eq=False)
@@ -45,7 +47,7 @@ class Terms:
 class _Total(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, terms: Terms, *sources: Tensor) -> tuple[Tensor, ...]:
-        ctx.terms, ctx.random = terms, (torch.get_rng_state(), *get_device_states(*terms.zeros))
+        ctx.terms, ctx.random = terms, (bookmark(), *get_device_states(*terms.zeros))
         ctx.save_for_backward(*sources)
         totals = [zeros.clone() for zeros in terms.zeros]
         ctx.firsts = [_add(totals, terms.compute(batch, False)) for batch in terms.batches]
@@ -54,14 +56,14 @@ class _Total(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        terms, (state, devices, device_states) = ctx.terms, ctx.random
+        terms, (rewound, devices, device_states) = ctx.terms, ctx.random
         # Unpacking raises if a source was changed in place since the forward pass.
         totals = [torch.zeros_like(source) for source in ctx.saved_tensors]
         if terms.distributed:
             upstream = tuple(map(mean_over_processes, upstream))
         # Sampled neighbours and probes must be drawn as they were for the value.
-        with torch.random.fork_rng(devices):
-            torch.set_rng_state(state)
+        with rewound(), ExitStack() as stack:
+            stack.callback(set_device_states, *get_device_states(*terms.zeros))
             set_device_states(devices, device_states)
             for batch, first in zip(terms.batches, ctx.firsts, strict=True):
                 gradients = _gradients(terms, batch, first, upstream)

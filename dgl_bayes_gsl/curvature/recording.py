@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from dgl_bayes_gsl.curvature.autograd_graph import Node, function_of, inputs_first
+from dgl_bayes_gsl.randomness import bookmark
 
 _NUDGE = 0.01
 # Outputs that differ by more than this many roundings depend on what was nudged.
@@ -24,14 +25,17 @@ def record(
     Beside them is a complaint, if they depend on ``parameters`` in a way that autograd misses.
     """
     devices = list({p.device for p in parameters if p.is_cuda})
-    states = torch.get_rng_state(), [torch.cuda.get_rng_state(device) for device in devices]
+    rewound, states = bookmark(), [torch.cuda.get_rng_state(device) for device in devices]
 
     def watched(nudged: Collection[int] = ()) -> tuple[Tensor, dict[int, Tensor]]:
-        torch.set_rng_state(states[0])
-        for device, state in zip(devices, states[1], strict=True):
-            torch.cuda.set_rng_state(state, device)
         with torch.enable_grad(), _Watch(parameters, nudged) as watch:
             return run(), watch.unrecorded
+
+    def repeated(nudged: Collection[int] = ()) -> Tensor:
+        for device, state in zip(devices, states, strict=True):
+            torch.cuda.set_rng_state(state, device)
+        with rewound():
+            return watched(nudged)[0]
 
     outputs, unrecorded = watched()
     if getattr(outputs, "grad_fn", None) is None or not all(p.requires_grad for p in parameters):
@@ -52,12 +56,12 @@ def record(
 
     hidden: list[Tensor] = []
     with _keeping_statistics(model):
-        if suspects and differs(watched(suspects)[0]):
+        if suspects and differs(repeated(suspects)):
             hidden = list(suspects.values())
         elif unreached:
             with _nudging(unreached):
-                hidden = unreached if differs(watched()[0]) else []
-        again = watched()[0]  # Whatever the model keeps from its last call must not be nudged.
+                hidden = unreached if differs(repeated()) else []
+        again = repeated()  # Whatever the model keeps from its last call must not be nudged.
     # A model with a random generator of its own differs whatever is nudged.
     if not hidden or (hidden is unreached and differs(again)):
         return again, None

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from dgl_bayes_gsl.curvature.targets import Adapted
 from dgl_bayes_gsl.likelihoods.discrete import Classes, Labels
+from dgl_bayes_gsl.randomness import generator
 
 #: From outputs and targets to their losses, without any reduction.
 Losses = Callable[[Tensor, Tensor], Tensor]
@@ -92,7 +93,8 @@ def random_mixtures(outputs: Tensor, n_probes: int) -> Iterator[Tensor]:
 
     Sampled labels would too, but their estimate has a biased gradient.
     """
-    flags = torch.randint(2, (len(outputs), n_probes, outputs.shape[1]), dtype=torch.int8)
+    shape = len(outputs), n_probes, outputs.shape[1]
+    flags = torch.randint(2, shape, dtype=torch.int8, generator=generator())
     return ((2 * probe - 1).to(outputs) / n_probes**0.5 for probe in flags.split(1, dim=1))
 
 

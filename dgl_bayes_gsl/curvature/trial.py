@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from dgl_bayes_gsl.curvature.autograd_graph import nodes_between
 from dgl_bayes_gsl.curvature.id_model import each, tensors_in
 from dgl_bayes_gsl.data import Graph
-from dgl_bayes_gsl.ops.noise import seeded
+from dgl_bayes_gsl.randomness import seeded
 
 Module = TypeVar("Module", bound=nn.Module)
 Run = Callable[[], Any]
@@ -49,7 +49,7 @@ class Trial:
 
     def outputs(self, run: Run) -> Tensor:
         """The first tensor that ``run`` gives. Whatever the network draws is the same each time."""
-        with warnings.catch_warnings(), seeded(0):
+        with warnings.catch_warnings(), seeded(0, lends=True):
             warnings.simplefilter("ignore")  # The network itself will give them.
             if any(map(nn.parameter.is_lazy, self._unjittered)):
                 run()
@@ -57,7 +57,7 @@ class Trial:
                 if not nn.parameter.is_lazy(parameter := self._unjittered.pop(0)):
                     noise = torch.randn(parameter.shape, generator=self._generator)
                     parameter.data += _JITTER * noise.to(parameter)
-            with seeded(0):
+            with seeded(0, lends=True):
                 return tensors_in(run())[0]
 
     def mismatch(self, actual: Run, expected: Run) -> float:

@@ -11,6 +11,7 @@ from dgl_bayes_gsl.checks import check_count
 from dgl_bayes_gsl.data.adapters import adapter
 from dgl_bayes_gsl.data.graph import Block, Graph
 from dgl_bayes_gsl.ops.csr import Csr
+from dgl_bayes_gsl.randomness import generator
 
 #: One fan-out a hop, where -1 takes all neighbours, or one of DGL's block samplers.
 Sampler: TypeAlias = Any
@@ -124,7 +125,7 @@ def check_sampler(sampler: Sampler) -> None:
 def sample_batch(graph: Any, ids: Tensor, sampler: Sampler) -> Batch:
     """Blocks for ``ids``, which may be unsorted, repeated or empty.
 
-    A ``Graph`` gives ``Block``s, and a DGL graph gives DGL's. ``torch.manual_seed`` decides them.
+    A ``Graph`` gives ``Block``s, and a DGL graph gives DGL's. The present stream decides them.
     """
     seeds, rows = ids.unique(return_inverse=True)
     if len(seeds) == 0:
@@ -156,7 +157,7 @@ def _sample_block(incoming: Csr, seeds: Tensor, fanout: int) -> Block:
     dst = torch.repeat_interleave(count)
     place = torch.arange(len(dst), device=dst.device) - (count.cumsum(0) - count)[dst]
     if fanout != -1:
-        start = torch.randint(2**62, seeds.shape).to(seeds)
+        start = torch.randint(2**62, seeds.shape, generator=generator()).to(seeds)
         place = (start[dst] + place * degree[dst] // count[dst]) % degree[dst]
     entries = first[dst] + place
 

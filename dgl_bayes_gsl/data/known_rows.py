@@ -1,9 +1,13 @@
 """Which nodes of a later graph were there during the fit, told by their features."""
 
-import torch
-from torch import Tensor
+import copy
+import hashlib
+from typing import Any, Self
 
-from dgl_bayes_gsl.data.buffers import Resizing
+import numpy as np
+import torch
+from torch import Tensor, nn
+
 from dgl_bayes_gsl.ops.csr import Csr
 
 _ENTRIES_AT_ONCE = 2**18
@@ -11,23 +15,68 @@ _ENTRIES_AT_ONCE = 2**18
 _OF_PLACE, _OF_BITS = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D
 
 
-class KnownRows(Resizing):
-    """The sorted ``fingerprints`` of the fitted nodes."""
+class KnownRows(nn.Module):
+    """The ``digest_of`` the fitted nodes' ``fingerprints``. One row's hash would give it away."""
 
-    prints: Tensor
+    digest: Tensor
+    # Those of an older state, which also tell nodes in any order. They are never written again.
+    _prints: Tensor | None = None
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("prints", torch.zeros(0, dtype=torch.long))
+        self.register_buffer("digest", digest_of(torch.zeros(0, dtype=torch.long)))
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.digest.any()
+
+    def remember(self, prints: Tensor) -> None:
+        self.digest, self._prints = digest_of(prints).to(self.digest), None
 
     def added(self, prints: Tensor) -> Tensor:
-        """The ids of the unknown rows, if most known ones are there too, and else none."""
-        if len(self.prints) == 0:
+        """The ids of the unknown rows, if the known ones are recognised, and else none."""
+        if self.is_empty or (known := self._recognised(prints)) is None:
             return prints[:0]
-        places = torch.searchsorted(self.prints, prints).clamp(max=len(self.prints) - 1)
-        is_known = self.prints[places] == prints
-        has_grown = 2 * len(places[is_known].unique()) > len(self.prints)
-        return (~is_known & has_grown).nonzero()[:, 0]
+        return (~torch.isin(prints, known)).nonzero()[:, 0]
+
+    def _recognised(self, prints: Tensor) -> Tensor | None:
+        """The fitted nodes' prints, if they all come before any others or all after them."""
+        if self._prints is not None:
+            known = self._prints.to(prints.device)
+            return known if 2 * torch.isin(known, prints).sum() > len(known) else None
+        count = int.from_bytes(bytes(self.digest[:8].tolist()), "little")
+        for rows in (prints.cpu(), prints.cpu().flip(0)):
+            first = np.sort(np.unique(rows.numpy(), return_index=True)[1])
+            if len(first) <= count:  # Too few for any to be added.
+                break
+            if digest_of(known := rows[first[:count]]).equal(self.digest.cpu()):
+                return known.to(prints.device)
+        return None
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        key = prefix + "digest"
+        if (prints := state.pop(prefix + "prints", None)) is not None:
+            state[key], self._prints = digest_of(prints), prints.long().clone()
+        elif key in state:
+            state[key] = state[key].float().round().to(self.digest)  # It may be a mean of copies.
+            self._prints = self._prints if state[key].equal(self.digest) else None
+        super()._load_from_state_dict(state, prefix, *args)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_prints": None}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = type(self)()
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
+
+def digest_of(prints: Tensor) -> Tensor:
+    """The bytes of the number of distinct ``prints`` and of their SHA-256, or zeros for none."""
+    distinct = np.unique(prints.long().numpy(force=True)).astype("<i8")
+    content = len(distinct).to_bytes(8, "little") + hashlib.sha256(distinct.data).digest()
+    # Wider than a byte, since users add up ``state_dict``s to average them.
+    return torch.tensor(list(content), dtype=torch.int32) * bool(len(distinct))
 
 
 def fingerprints(feat: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from dgl_bayes_gsl.checks import as_tensor
 from dgl_bayes_gsl.likelihoods import Likelihood
+from dgl_bayes_gsl.randomness import generator
 
 _MASK_OR_IDS = "Pass a boolean mask with one flag a node, or integer node ids."
 
@@ -40,7 +41,7 @@ class Targets(NamedTuple):
 
     def some_unlabelled(self, count: int) -> Tensor:
         """Nodes outside the training set, or any if there is none."""
-        everyone = torch.randperm(self.n_nodes).to(self.train.ids)
+        everyone = torch.randperm(self.n_nodes, generator=generator()).to(self.train.ids)
         unlabelled = everyone[~torch.isin(everyone, self.train.ids)]
         return (unlabelled if len(unlabelled) else everyone)[:count]
 

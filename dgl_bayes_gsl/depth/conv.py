@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from dgl_bayes_gsl.checks import check_choice, check_count, check_range
 from dgl_bayes_gsl.data import given_or_own, list_edges, strengths
-from dgl_bayes_gsl.nn.encoder import initial_weight
 from dgl_bayes_gsl.nn.hop import DEGREE_POWERS, degree_scale, hop
+from dgl_bayes_gsl.nn.layers import Dropout, initial_weight
 
 
 class MaskedConv(nn.Module):
@@ -35,7 +35,7 @@ class MaskedConv(nn.Module):
         check_choice("norm", norm, list(DEGREE_POWERS))
         check_range("dropout", dropout, 0, 1)
         self.norm, self.skip = norm, skip
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.weight = initial_weight(feats, feats)
 
     def forward(

@@ -411,7 +411,7 @@ class DepthGNN(Learner[Options]):
             checked = feat.to_dense().to(checked.device, checked.dtype)
         inputs = self._completed(Inputs(self._edges(listed), checked))
         prepared = self._prepare(inputs)
-        if self.training or len(self.known_rows.prints) == 0:
+        if self.training or self.known_rows.is_empty:
             return prepared
 
         def outputs_of(ids: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from dgl_bayes_gsl.depth.options import ProcessOptions
 from dgl_bayes_gsl.depth.process import BetaBernoulli
 from dgl_bayes_gsl.depth.sticks import Sticks
 from dgl_bayes_gsl.likelihoods import Likelihood
-from dgl_bayes_gsl.ops.noise import seeded
+from dgl_bayes_gsl.randomness import seeded
 from dgl_bayes_gsl.training.baseline import RidgeBaseline
 from dgl_bayes_gsl.training.ridge import Ridge, ridge, root_mean_square
 

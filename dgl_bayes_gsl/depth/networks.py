@@ -15,7 +15,8 @@ from dgl_bayes_gsl.depth.layers import ResidualLayers
 from dgl_bayes_gsl.depth.masks import is_dead
 from dgl_bayes_gsl.depth.options import LayerMaker, Options
 from dgl_bayes_gsl.depth.prepared import Layer, Prepared
-from dgl_bayes_gsl.nn.encoder import Encoder, initial_weight
+from dgl_bayes_gsl.nn.encoder import Encoder
+from dgl_bayes_gsl.nn.layers import Linear, initial_weight
 
 
 class Network(nn.Module, ABC):
@@ -34,7 +35,7 @@ class Network(nn.Module, ABC):
             learns_noise=options.feature_noise,
             bias=0.01,
         )
-        self.head = nn.Linear(options.hidden, options.n_classes)
+        self.head = Linear(options.hidden, options.n_classes)
 
     @abstractmethod
     def encode(self, graph: Prepared) -> Tensor:

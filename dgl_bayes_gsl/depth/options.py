@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from dgl_bayes_gsl.checks import check_choice, check_range
 from dgl_bayes_gsl.data import N_ROLE_COLUMNS
 from dgl_bayes_gsl.nn.encoder import PACE
-from dgl_bayes_gsl.ops.noise import seeded
+from dgl_bayes_gsl.randomness import seeded
 from dgl_bayes_gsl.training import options
 from dgl_bayes_gsl.training.options import Count, NotNegative, Positive, Rate
 
@@ -87,7 +87,7 @@ class Options(ProcessOptions, options.Options):
         """A ``hop`` is often a lambda, so it is known by the layer that it makes."""
         if not callable(self.hop):
             return super().described
-        with seeded(0):
+        with seeded(0, lends=True):
             parts = self.hop(self.hidden).modules()
         layers = [
             [

@@ -10,8 +10,8 @@ from torch import Tensor
 from dgl_bayes_gsl.data import Batching, Block, Graph, Inputs, Scaling, sample_batch
 from dgl_bayes_gsl.depth.kernels import EdgeWeightKernel, Histogram, Kernel, histogram_of
 from dgl_bayes_gsl.ops.exchange import exchange, inflow
-from dgl_bayes_gsl.ops.noise import seeded
 from dgl_bayes_gsl.ops.sparse import take_rows
+from dgl_bayes_gsl.randomness import seeded
 
 
 @dataclass(frozen=True, eq=False)

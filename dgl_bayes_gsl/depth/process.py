@@ -20,7 +20,7 @@ from dgl_bayes_gsl.depth.prepared import Prepared
 from dgl_bayes_gsl.depth.sites import site_name
 from dgl_bayes_gsl.depth.sticks import Sticks
 from dgl_bayes_gsl.ops.masks import draw_mask
-from dgl_bayes_gsl.ops.noise import fresh_seed
+from dgl_bayes_gsl.randomness import fresh_seed
 
 # Draws of π behind the summaries that have no closed form.
 _N_STICK_DRAWS = 20_000
@@ -50,8 +50,8 @@ class BetaBernoulli(nn.Module):
 
     def draw_hop_probabilities(self) -> Tensor:
         """A differentiable ``(T, 1)`` posterior draw of π, outside Pyro."""
-        posterior, learns = self.sticks.posterior(), self.options.beta_process
-        return self._hop_probabilities(posterior.rsample() if learns else posterior.mean)
+        sticks, learns = self.sticks, self.options.beta_process
+        return self._hop_probabilities(sticks.rsample() if learns else sticks.posterior().mean)
 
     def masks(
         self,

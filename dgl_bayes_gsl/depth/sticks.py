@@ -1,13 +1,26 @@
 """The stick-breaking beta process: hop l is active with probability π_l = ν_1 ⋯ ν_l."""
 
 import math
+from typing import Any
 
 import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 from torch.distributions import kl_divergence
+from torch.distributions.dirichlet import _Dirichlet
 
 from dgl_bayes_gsl.depth.options import ProcessOptions
+from dgl_bayes_gsl.randomness import generator
+
+
+class _Drawn(_Dirichlet):
+    """torch's differentiable Dirichlet draw, which takes no generator."""
+
+    @staticmethod
+    def forward(ctx: Any, concentration: Tensor) -> Tensor:
+        draw = torch._sample_dirichlet(concentration, generator(concentration))
+        ctx.save_for_backward(draw, concentration)
+        return draw
 
 
 class Sticks(nn.Module):
@@ -40,10 +53,15 @@ class Sticks(nn.Module):
         a, b = self._concentration(self.raw_a), self._concentration(self.raw_b)
         return dist.Beta(a, b, validate_args=False)
 
-    def draw(self, n_draws: int, generator: torch.Generator) -> Tensor:
+    def rsample(self) -> Tensor:
+        """A differentiable posterior draw from the present stream."""
+        both = [self._concentration(raw) for raw in (self.raw_a, self.raw_b)]
+        return _Drawn.apply(torch.stack(both, dim=-1))[..., 0]
+
+    def draw(self, n_draws: int, source: torch.Generator) -> Tensor:
         """Posterior draws from a generator on the CPU, which are so the same on every device."""
         both = self._concentration(torch.stack([self.raw_a, self.raw_b], dim=-1)).detach().cpu()
-        draws = torch._sample_dirichlet(both.expand(n_draws, *both.shape), generator)
+        draws = torch._sample_dirichlet(both.expand(n_draws, *both.shape), source)
         return draws[..., 0].to(self.raw_a.device)
 
     def _concentration(self, raw: Tensor) -> Tensor:

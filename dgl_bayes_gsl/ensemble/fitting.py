@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import torch
-from joblib import Parallel
 from torch import Tensor
 from tqdm.auto import tqdm
 
@@ -20,6 +19,7 @@ from dgl_bayes_gsl.ensemble.members.base import GraphLearner, Model, Task
 from dgl_bayes_gsl.ensemble.members.member import moments
 from dgl_bayes_gsl.ensemble.out_of_fold import OutOfFold
 from dgl_bayes_gsl.ensemble.shift import Shift
+from dgl_bayes_gsl.ensemble.workers import workers
 from dgl_bayes_gsl.gp.posterior import NODES_AT_ONCE
 from dgl_bayes_gsl.likelihoods import Classes
 
@@ -64,7 +64,7 @@ def fit_ensemble(
 
     with (
         tqdm(desc="Members", disable=not progress) as bar,
-        Parallel(n_jobs, return_as="generator") as parallel,
+        workers(n_jobs) as parallel,
     ):
         run = CrossFitting(task, _with_helpers(chosen, task), folds, validation.ids, parallel, bar)
         _weigh_down_wrong_labels(run, known)

@@ -31,6 +31,7 @@ from dgl_bayes_gsl.ensemble.members.base import Task
 from dgl_bayes_gsl.ensemble.modes import default_modes
 from dgl_bayes_gsl.estimators import options, saving
 from dgl_bayes_gsl.features.encoder import FeatureEncoder, signature
+from dgl_bayes_gsl.io import damage
 from dgl_bayes_gsl.io.archive import FilePath
 from dgl_bayes_gsl.likelihoods.base import Uncertainty
 from dgl_bayes_gsl.structure.reports import SuspiciousEdges
@@ -265,7 +266,8 @@ class NodeEstimator(BaseEstimator):
     def load(cls, path: FilePath) -> Self:
         """Return the saved estimator. No code in the file is run."""
         arguments, state = saving.read(path, cls._name)
-        estimator = cls(**options.from_file(arguments))
+        with damage.refusing(path):
+            estimator = cls(**options.from_file(arguments))
         estimator.__dict__.update(
             {name + "_": part for name, part in state.items()}, _recent=Memo()
         )

@@ -39,10 +39,10 @@ from dgl_bayes_gsl.features.tables import TableEncoder
 from dgl_bayes_gsl.gp.kernel import Kernel
 from dgl_bayes_gsl.gp.model import GaussianProcess
 from dgl_bayes_gsl.gp.posterior import Posterior
-from dgl_bayes_gsl.io import archive, migrations
+from dgl_bayes_gsl.io import archive, damage, migrations
 from dgl_bayes_gsl.likelihoods import Checkable, Classes, Labels, WarpedValues
 from dgl_bayes_gsl.nn.residual import ResidualSage
-from dgl_bayes_gsl.ops.noise import seeded
+from dgl_bayes_gsl.randomness import seeded
 from dgl_bayes_gsl.structure.lag import LAG
 from dgl_bayes_gsl.training.stored import Stored
 
@@ -109,13 +109,11 @@ def write(
 def read(path: archive.FilePath, kind: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """The options and the state in a file of any format."""
     format, options, state = archive.read(path, kind)
-    try:
+    with damage.refusing(path):
         state = migrations.estimator(state, format)
         with seeded(0):  # A module draws its first weights.
             options = {name: unpack(value, format) for name, value in options.items()}
             return options, {name: unpack(state[name], format) for name in STATE}
-    except (KeyError, TypeError, AttributeError, IndexError) as error:
-        raise ValueError(f"{path} is damaged. Save it again, or restore a copy.") from error
 
 
 def _records() -> dict[str, Any]:
@@ -174,15 +172,19 @@ def unpack(value: Any, format: int) -> Any:
         return _LEARNERS[name]._from_contents(archive.Contents(format, *content), "the file")
     if name in _MODULES:
         cls, sizes_of = _MODULES[name]
-        module = cls(*sizes_of(content)).float().eval()
+        with damage.SizedFor(content):
+            module = cls(*sizes_of(content)).float().eval()
         module.load_state_dict(content)
         return module
     if name in _LIKELIHOODS:
-        likelihood = _LIKELIHOODS[name](content[0])
+        with damage.SizedFor(content):
+            likelihood = _LIKELIHOODS[name](damage.checked_count("n_outputs", content[0]))
         likelihood.load_state_dict(content[1])
         return likelihood
     if isinstance(content, dict):
-        return _records()[name](**{key: unpack(part, format) for key, part in content.items()})
+        record = _records()[name](**{key: unpack(part, format) for key, part in content.items()})
+        damage.check_counts(record)
+        return record
     content = unpack(content, format)
     if name == "index":
         keys, names = content

@@ -2,17 +2,20 @@
 
 import glob
 import json
+import math
 import os
 import shutil
 import uuid
 import zipfile
+import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
+from numpy.lib import format as npy
 from torch import Tensor
 
 FORMAT = 3
@@ -21,7 +24,12 @@ _LIBRARY = "dgl-bayes-gsl"
 FilePath: TypeAlias = str | os.PathLike[str]
 
 # What zipfile, NumPy and json raise on bytes that are not what they should be.
-_DAMAGE = zipfile.BadZipFile, ValueError, KeyError, TypeError, EOFError, OSError, RuntimeError
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError),
+    *(ValueError, KeyError, TypeError, RuntimeError, OverflowError),
+)
+# That of deflate, in case a user has compressed the archive.
+_BEST_COMPRESSION = 1032
 
 
 class Contents(NamedTuple):
@@ -91,13 +99,15 @@ def read(path: FilePath, kind: str) -> Contents:
             raise ValueError(foreign)
         file.seek(0)
         try:
-            archive = np.load(file, allow_pickle=False)
-            header = json.loads(bytes(archive["header"])) if "header" in archive else None
+            arrays = _Arrays(file)
+            header = json.loads(arrays.take("header").tobytes()) if arrays.has_header else None
         except _DAMAGE as error:
             raise ValueError(damaged) from error
         if not isinstance(header, dict) or header.get("library") != _LIBRARY:
             raise ValueError(foreign)
-        if header.get("format") not in range(1, FORMAT + 1):
+        if type(header.get("format")) is not int or header["format"] < 1:
+            raise ValueError(damaged)
+        if header["format"] > FORMAT:
             raise ValueError(
                 f"{path} has format {header.get('format')}, newer than the format {FORMAT} that "
                 f"this version reads. Upgrade {_LIBRARY}."
@@ -105,9 +115,35 @@ def read(path: FilePath, kind: str) -> Contents:
         if header.get("kind") != kind:
             raise ValueError(f"{path} holds a {header.get('kind')}, not a {kind}.")
         try:
-            return Contents(*(_decode(header[key], archive) for key in Contents._fields))
+            contents = Contents(*(_decode(header[key], arrays) for key in Contents._fields))
         except _DAMAGE as error:
             raise ValueError(damaged) from error
+    if not (isinstance(contents.options, dict) and isinstance(contents.state, dict)):
+        raise ValueError(damaged)
+    return contents
+
+
+class _Arrays:
+    """An archive's arrays. NumPy's own reader allocates whatever size one of them claims."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._zip, self._size = zipfile.ZipFile(file), os.fstat(file.fileno()).st_size
+        self._unread = {member.filename: member for member in self._zip.infolist()}
+        self.has_header = "header.npy" in self._unread
+
+    def take(self, name: str) -> np.ndarray:
+        """Each is there once, so a header cannot multiply a file's size."""
+        member = self._unread.pop(f"{name}.npy")
+        ratio = 1 if member.compress_type == zipfile.ZIP_STORED else _BEST_COMPRESSION
+        with self._zip.open(member) as part:
+            is_first = npy.read_magic(part) == (1, 0)
+            read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+            shape, _, dtype = read_header(part)
+            size = math.prod(shape) * max(dtype.itemsize, 1)
+            if not part.tell() + size == member.file_size <= ratio * self._size:
+                raise ValueError(f"The array {name} does not have the size that it claims.")
+            part.seek(0)
+            return npy.read_array(part, allow_pickle=False)
 
 
 def _encode(value: Any, arrays: dict[str, Any], name: str) -> Any:
@@ -132,14 +168,14 @@ def _encode(value: Any, arrays: dict[str, Any], name: str) -> Any:
     )
 
 
-def _decode(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+def _decode(value: Any, arrays: _Arrays) -> Any:
     if isinstance(value, list):
         return [_decode(item, arrays) for item in value]
     if not isinstance(value, dict):
         return value
     if "tensor" in value:
         # The copy has torch's alignment, on which a product's rounding can depend.
-        return torch.tensor(arrays[value["tensor"]], dtype=vars(torch)[value["dtype"]])
+        return torch.tensor(arrays.take(value["tensor"]), dtype=vars(torch)[value["dtype"]])
     if "tuple" in value:
         return tuple(_decode(value["tuple"], arrays))
     return dict(_decode(value["dict"], arrays))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.distributed import mean_over_processes, rank_and_size, summed
-from dgl_bayes_gsl.io import archive, migrations, recipe
+from dgl_bayes_gsl.io import archive, damage, migrations, recipe
 
 
 class Call(NamedTuple):
@@ -46,8 +46,11 @@ class Checkpoint:
         self.arguments = call.arguments
         if self.path.exists():
             contents = archive.read(self.path, self._kind)
-            options, self.found = migrations.checkpoint(learner, contents, call, self._call.data)
-            self._check_same(earlier := Call(**options))
+            with damage.refusing(self.path):
+                options, self.found = migrations.checkpoint(
+                    learner, contents, call, self._call.data
+                )
+                self._check_same(earlier := Call(**options))
             self.arguments = {k: v for k, v in earlier.arguments.items() if k not in earlier.chosen}
 
     def write(self, state: Mapping[str, Any]) -> None:
@@ -59,7 +62,7 @@ class Checkpoint:
         names = dict.fromkeys(name for name in chosen + earlier.chosen if name != "calibrate")
         other = [name for name in names if earlier.arguments.get(name) != arguments.get(name)]
         if other := other + [name for name in data if earlier.data.get(name) != data[name]]:
-            raise ValueError(
+            raise damage.Refusal(
                 f"checkpoint {self.path} belongs to a fit with other {', '.join(other)}. "
                 "Repeat that call to resume it, or delete the file or pass another path."
             )
@@ -70,8 +73,14 @@ def recipe_in(path: archive.FilePath, learner: str, distributed: bool) -> dict[s
     path, kind = _file(path, learner, distributed)
     if not path.exists():
         return None
-    state = archive.read(path, kind).state["module"]
-    return recipe.from_tensor(state["recipe"]) if "recipe" in state else {}  # Format 1 had none.
+    format, _, state = archive.read(path, kind)
+    with damage.refusing(path):
+        return {} if format == 1 else dict(recipe.from_tensor(state["module"]["recipe"]))
+
+
+def is_there(path: archive.FilePath | None, learner: str, distributed: bool) -> bool:
+    """Whether a fit with this ``checkpoint`` would go on from a file."""
+    return path is not None and _file(path, learner, distributed)[0].exists()
 
 
 def _file(path: archive.FilePath, learner: str, distributed: bool) -> tuple[Path, str]:

@@ -9,7 +9,8 @@ _PATHS = {
     "recipe": "recipe",
     "target *": "likelihood.*",
     "features *": "scaler.*",
-    "fitted rows": "known_rows.prints",
+    "fitted rows": "known_rows.prints",  # It is only read, from older files.
+    "digest of the fitted rows": "known_rows.digest",
     "positions *": "positions.*",
     # LAG
     "facts of the fit": "facts",

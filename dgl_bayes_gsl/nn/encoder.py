@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dgl_bayes_gsl.nn.layers import initial_weight
 from dgl_bayes_gsl.ops.noise import scale_some
 from dgl_bayes_gsl.ops.sparse import multiply, stored_values, with_values
 
@@ -14,10 +15,6 @@ PACE = 10.0
 _EXTRA_FEATURES = 16
 # Dense rows are encoded this many at a time, so that the temporaries stay in the cache.
 _CHUNK_ROWS = 4096
-
-
-def initial_weight(*shape: int) -> nn.Parameter:
-    return nn.Parameter(nn.init.xavier_uniform_(torch.empty(shape)))
 
 
 class Encoder(nn.Module):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from dgl_bayes_gsl.data import Graph
 from dgl_bayes_gsl.nn.encoder import Encoder
 from dgl_bayes_gsl.nn.hop import normalised
+from dgl_bayes_gsl.nn.layers import Linear
 from dgl_bayes_gsl.ops.edge_sums import weighted_sum
 from dgl_bayes_gsl.ops.noise import scale_some
 
@@ -46,9 +47,9 @@ class ResidualSage(nn.Module):
         super().__init__()
         self.encoder = Encoder(in_feats, width, dropout)
         self.blocks = nn.ModuleList(
-            nn.Linear((1 + n_relations) * width, width) for _ in range(n_blocks)
+            Linear((1 + n_relations) * width, width) for _ in range(n_blocks)
         )
-        self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, n_outputs)
+        self.norm, self.head = nn.LayerNorm(width), Linear(width, n_outputs)
 
     @staticmethod
     def sizes_of(state: dict[str, Tensor]) -> tuple[int, int, int, float, int, int]:

@@ -4,34 +4,17 @@ They vectorise, which torch's generator does not, they are the same on every dev
 can draw just its own positions.
 """
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numba
 import numpy as np
 import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.ops.compiled import Array, is_compiled_for, kernel
+from dgl_bayes_gsl.randomness import fresh_seed
 
 # The multipliers of the hash "triple32".
 _FIRST, _SECOND, _THIRD = 0xED5AD4BB, 0xAC4C1B51, 0x31848BAB
 _LOW_BITS = 2**32 - 1
-_generator_lock = threading.RLock()
-
-
-def fresh_seed(generator: torch.Generator | None = None) -> int:
-    """A seed from ``generator``, or from torch's own, so that ``torch.manual_seed`` decides it."""
-    return int(torch.randint(2**62, (), generator=generator))
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Draw from ``seed`` on the CPU, one thread at a time, and leave torch's state as it was."""
-    with _generator_lock, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(seed))
-        yield
 
 
 def scale_some(values: Tensor, rate: float, factor: float) -> Tensor:

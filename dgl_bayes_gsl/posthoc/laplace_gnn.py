@@ -19,10 +19,10 @@ from dgl_bayes_gsl.data import Labelled, Targets, list_edges, own_weight, read_f
 from dgl_bayes_gsl.data.targets import as_split
 from dgl_bayes_gsl.likelihoods.base import Uncertainty
 from dgl_bayes_gsl.likelihoods.discrete import Classes
-from dgl_bayes_gsl.ops.noise import seeded
 from dgl_bayes_gsl.posthoc.accuracy import AccuracyEstimator
 from dgl_bayes_gsl.posthoc.retraining import Retraining
 from dgl_bayes_gsl.posthoc.surrogate import Surrogate, linear_surrogate
+from dgl_bayes_gsl.randomness import seeded
 
 # The unlabelled nodes at which the network's accuracy is estimated.
 _UNLABELLED_NODES = 2000
@@ -65,7 +65,7 @@ class _Logits(IdModel):
             for name, parameter in layer.named_parameters(prefix, False, remove_duplicate=False)
             if moved and parameter in moved
         }
-        with seeded(0):
+        with seeded(0, lends=True):
             ids = torch.arange(self.nodes.count())
             logits = functional_call(self, values, ids, tie_weights=False)
         if not logits.isfinite().all():
@@ -312,7 +312,7 @@ def _scale_for(logits: Tensor, accuracy: float) -> float:
 def _deviations(model: _Logits, train: Labelled) -> dict[str, Tensor]:
     """Each weight's, in the diagonal Laplace posterior whose prior has the most evidence."""
     backend = GraphProbes(model, "classification", n_probes=_PROBES)
-    with seeded(0):
+    with seeded(0, lends=True):
         curvature = backend.diag(train.ids, train.labels)[1]
     squares = sum(p.square().sum() for p in backend.params) + 1e-30
     prior = curvature.new_ones(())

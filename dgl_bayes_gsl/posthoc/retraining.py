@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from dgl_bayes_gsl.curvature.trial import copied
 from dgl_bayes_gsl.data import Labelled
+from dgl_bayes_gsl.randomness import lent
 from dgl_bayes_gsl.training.copies import own_randomness, untrained
 from dgl_bayes_gsl.training.fit import descend
 
@@ -43,6 +44,7 @@ class Retraining:
     train: Labelled
     training_error: float
 
+    @lent()
     def __call__(self, train: Labelled, ids: Tensor) -> Tensor:
         model, (decay, goal) = self.on_graph(untrained(self.gnn, self.gnn.parameters())), self._aim
         optimiser = torch.optim.Adam(model.parameters(), _LR, weight_decay=decay)
@@ -68,7 +70,7 @@ class Retraining:
         """
         model, losses = self.on_graph(copied(self.gnn)), []
         model.zero_grad()
-        with own_randomness(0, self.train.ids.device):
+        with own_randomness(0, self.train.ids.device), lent():
             for _ in range(_PASSES):
                 (loss := _loss(model, self.train)).backward()
                 losses.append(loss.item())

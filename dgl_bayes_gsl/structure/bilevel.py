@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data import Inputs, Targets
-from dgl_bayes_gsl.ops.noise import seeded
 from dgl_bayes_gsl.structure.network import Network, layer_norms_frozen
 from dgl_bayes_gsl.structure.objective import Objective
 from dgl_bayes_gsl.structure.options import Settings
@@ -101,7 +100,7 @@ class Bilevel(Fit):
         record = {self._name: math.nan, **self._changes, "probes": self._objective.n_probes}
         if self._settings.measures(epoch):
             # The same probes each time make the epochs comparable.
-            with layer_norms_frozen(self._network.gnn), seeded(0):
+            with layer_norms_frozen(self._network.gnn), self._model.options.seeded():
                 record[self._name] = float(self._objective(self._graph))
         return record | self._validate()
 

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.data import Graph
-from dgl_bayes_gsl.nn.encoder import Encoder, initial_weight
+from dgl_bayes_gsl.nn.encoder import Encoder
 from dgl_bayes_gsl.nn.hop import first_rows, hop
+from dgl_bayes_gsl.nn.layers import initial_weight
 from dgl_bayes_gsl.structure.options import Options
 
 # Features are dropped at this share of the hidden units' rate. More hurts where few words matter.

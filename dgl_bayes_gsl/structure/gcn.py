@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.data import Graph
-from dgl_bayes_gsl.nn.encoder import initial_weight
 from dgl_bayes_gsl.nn.hop import first_rows, hop
+from dgl_bayes_gsl.nn.layers import Dropout, initial_weight
 from dgl_bayes_gsl.ops.sparse import multiply
 from dgl_bayes_gsl.structure.options import Options
 
@@ -40,7 +40,7 @@ class GCN(nn.Module):
         self.first_bias = nn.Parameter(torch.zeros(hidden))
         self.residual_weight = initial_weight(in_feats, hidden) if options.residual else None
         self.norm = nn.LayerNorm(hidden) if options.layer_norm else nn.Identity()
-        self.dropout = nn.Dropout(options.dropout)
+        self.dropout = Dropout(options.dropout)
         self.second_weight = initial_weight(hidden, n_classes)
         self.second_bias = nn.Parameter(torch.zeros(n_classes))
 

@@ -16,7 +16,6 @@ from dgl_bayes_gsl.data import Batching, Graph, Inputs, Sampler, Targets, edge_t
 from dgl_bayes_gsl.data.adapters.attributes import without_edge_data
 from dgl_bayes_gsl.io.archive import FilePath
 from dgl_bayes_gsl.likelihoods.base import Uncertainty
-from dgl_bayes_gsl.ops.noise import seeded
 from dgl_bayes_gsl.structure import edge_columns, reports
 from dgl_bayes_gsl.structure.base import Structure
 from dgl_bayes_gsl.structure.binary import BinaryGraph
@@ -266,7 +265,7 @@ class LAG(Learner[Options]):
             network, learned, prints = self._network(
                 graph, feat, edge_weight, sampler, batch_size, edge_feat
             )
-            with seeded(0):
+            with self.options.seeded():
                 factors = self._node_factors(
                     prints, lambda ids: network.outputs(network.on(learned), ids)
                 )
@@ -408,7 +407,8 @@ class LAG(Learner[Options]):
     def _outputs(self, *inputs: Any) -> Tensor:
         network, learned, prints = self._network(*inputs)
         # In eval mode, sampled neighbours too are the same every time.
-        with nullcontext() if self.training or network.batching.size is None else seeded(0):
+        is_fixed = not self.training and network.batching.size is not None
+        with self.options.seeded() if is_fixed else nullcontext():
             outputs = network.outputs(network.on(learned))
         return outputs * self._node_factors(prints, outputs.__getitem__)
 

@@ -14,7 +14,6 @@ from dgl_bayes_gsl.curvature.targets import for_laplace
 from dgl_bayes_gsl.data import Graph, Labelled
 from dgl_bayes_gsl.distributed import own_share, summed
 from dgl_bayes_gsl.likelihoods.base import Likelihood, best_scale
-from dgl_bayes_gsl.ops.noise import seeded
 from dgl_bayes_gsl.structure.network import Network, layer_norms_frozen
 from dgl_bayes_gsl.structure.options import Options
 from dgl_bayes_gsl.structure.tempering import tempered_evidence
@@ -78,7 +77,7 @@ class Objective:
         """Meet any refusal of the backend or the model now, on a few labels, not after burn-in."""
         trial = replace(self, train=self.train.where(slice(_REHEARSAL_LABELS)), distributed=False)
         weight = graph.weight.detach().requires_grad_()
-        with seeded(0):
+        with self.options.seeded():
             value = trial.to_climb(graph.with_weight(weight))
             if self.network.batching.size:
                 # In batches, only the gradient's pass asks for second derivatives.
@@ -139,7 +138,7 @@ class Objective:
         direction = weight * torch.arange(len(weight)).to(weight).sin()
 
         def along(step: Tensor) -> Tensor:
-            with seeded(0):  # A stochastic backend must draw the same at each step.
+            with self.options.seeded():  # A stochastic backend must draw the same at each step.
                 return self(graph.with_weight(weight + step * direction))
 
         step = weight.new_zeros((), requires_grad=True)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from dgl_bayes_gsl.data import Graph
-from dgl_bayes_gsl.ops.noise import fresh_seed, seeded
+from dgl_bayes_gsl.randomness import fresh_seed, stream
 from dgl_bayes_gsl.structure.network import Network
 
 # The linearisation is a difference over this share of a draw.
@@ -22,15 +22,17 @@ def draw_outputs(
 ) -> tuple[Tensor, Tensor]:
     """The ``(n, C)`` outputs of these nodes, and ``(count, n, C)`` linearised draws of them.
 
-    They come from the posterior of the ``LAG`` ``model``, and from torch's ``generator`` if None.
+    They come from the ``LAG`` ``model``'s posterior, and from ``generator`` or the present stream.
     """
     # The weights of a copy are moved, since other threads may be using the network.
     network = replace(network, gnn=copy.deepcopy(network.gnn).eval())
+    generator = generator or stream()
     nodes, sampling_seed = network.on(graph), fresh_seed(generator)
     weights = parameters_to_vector(nodes.parameters())
 
     def outputs() -> Tensor:
-        with seeded(sampling_seed):  # A difference needs the same neighbours on both sides.
+        # A difference needs the same neighbours on both sides.
+        with model.options.seeded(sampling_seed):
             return network.outputs(nodes, ids)
 
     mean = outputs()

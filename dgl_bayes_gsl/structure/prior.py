@@ -5,8 +5,8 @@ from torch import Tensor
 
 from dgl_bayes_gsl.curvature.autograd_graph import Node, inputs_first
 from dgl_bayes_gsl.curvature.node_model import NodeModel, eval_mode
-from dgl_bayes_gsl.ops.noise import seeded
 from dgl_bayes_gsl.ops.sparse import row_lengths
+from dgl_bayes_gsl.randomness import seeded
 
 # The default prior suits features this far from their mean, as words that add up to 1 a row are.
 _USUAL_SPREAD = 1 / 6
@@ -36,7 +36,7 @@ def scaled_precision(usual: float, nodes: NodeModel, ids: Tensor) -> float:
 
 def _n_layers(nodes: NodeModel, ids: Tensor) -> int:
     """The most matrix products in a row between the features and the outputs."""
-    with torch.enable_grad(), eval_mode(nodes), seeded(0):
+    with torch.enable_grad(), eval_mode(nodes), seeded(0, lends=True):
         last = nodes(ids[:1]).grad_fn
     counts: dict[Node | None, int] = {None: 0}
     for node in inputs_first(last):

@@ -1,14 +1,14 @@
 """A copy of a network with its weights drawn anew, so that it has seen no label."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from dgl_bayes_gsl.curvature.trial import copied
-from dgl_bayes_gsl.ops.noise import seeded
+from dgl_bayes_gsl.randomness import generator, seeded
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -31,15 +31,16 @@ def untrained(module: Module, trained: Iterable[Tensor]) -> Module:
         if id(old) not in chosen:
             new.copy_(old)
         elif sum(size > 1 for size in new.shape) > 1 and new.equal(old):
-            nn.init.xavier_uniform_(new)
+            nn.init.xavier_uniform_(new, generator=generator(new))
     return twin
 
 
 @contextmanager
 def own_randomness(seed: int, device: torch.device) -> Iterator[None]:
     """Draw from ``seed``, on a GPU too, and leave the user's generators as they were."""
-    gpus = [device] if device.type == "cuda" else []
-    with seeded(seed), torch.random.fork_rng(gpus):
-        for gpu in gpus:
-            torch.cuda.default_generators[gpu.index].manual_seed(seed)
+    with seeded(seed), ExitStack() as stack:
+        if device.type == "cuda":
+            of_gpu = torch.cuda.default_generators[device.index]
+            stack.callback(of_gpu.set_state, of_gpu.get_state())
+            of_gpu.manual_seed(seed)
         yield

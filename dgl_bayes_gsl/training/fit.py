@@ -12,7 +12,6 @@ from torch import Tensor
 from dgl_bayes_gsl.data import Inputs, Targets
 from dgl_bayes_gsl.distributed import average_gradients, mean_over_processes
 from dgl_bayes_gsl.likelihoods.base import Checkable, Guide
-from dgl_bayes_gsl.ops.noise import seeded
 from dgl_bayes_gsl.training.baseline import RidgeBaseline
 from dgl_bayes_gsl.training.consistency import Consistency
 from dgl_bayes_gsl.training.cross_validation import (
@@ -106,7 +105,7 @@ class Fit(ABC):
     def finish(self) -> None:
         """Calibrate the state that the fit ended with, and warn if it is of no use."""
         likelihood, (train, validation, _) = self._likelihood, self._targets
-        with seeded(0):  # Sampling must not move the user's generator.
+        with self._model.options.seeded():  # Sampling must not move the user's generator.
             ids = self._targets.some_unlabelled(SURVEYED_NODES)
             outputs, train = self._outputs(ids), train.some(SURVEYED_NODES)
             warn_if_degenerate(self._feat, train, self._outputs(train.ids), outputs, likelihood)
@@ -141,7 +140,7 @@ class Fit(ABC):
             if not (found := refit.folds(train, ids, fitted)):
                 return
             estimate = cross_validated(found, outputs[: len(ids)], likelihood)
-        with seeded(0):
+        with self._model.options.seeded():
             draws = self._posterior_outputs(ids)
         claim = likelihood.claimed(draws)
         if not (error := estimate.at_least(fitted.error).correct(claim)).equal(claim):

@@ -21,9 +21,11 @@ from dgl_bayes_gsl.data.schema import Schema, labelled_nodes
 from dgl_bayes_gsl.data.targets import Targets, check_not_one_hot, read_labels
 from dgl_bayes_gsl.data.weights import weighted
 from dgl_bayes_gsl.distributed import broadcast_parameters, check_same
-from dgl_bayes_gsl.io.checkpoint import Call, Checkpoint, check_same_epoch, recipe_in
+from dgl_bayes_gsl.io import damage
+from dgl_bayes_gsl.io.checkpoint import Call, Checkpoint, check_same_epoch, is_there, recipe_in
 from dgl_bayes_gsl.likelihoods import LIKELIHOODS, Likelihood
 from dgl_bayes_gsl.likelihoods.base import Uncertainty, joined
+from dgl_bayes_gsl.randomness import drawing_from, lent, stream
 from dgl_bayes_gsl.training.fit import Fit, Record
 from dgl_bayes_gsl.training.loop import Loop, snapshot
 from dgl_bayes_gsl.training.options import Settings
@@ -178,6 +180,15 @@ class Learner(Stored[OwnOptions]):
     @full_precision
     def _fit(self, settings: Settings, arguments: dict[str, Any]) -> list[Record]:
         """Carry out a ``fit`` that was called with these ``arguments``."""
+        if self.options.has_own_code:
+            with lent():
+                return self._fit_in_stream(settings, arguments)
+        # A resumed fit goes on from its checkpoint's random state, which must not become torch's.
+        resumes = is_there(arguments["checkpoint"], self._name, settings.distributed)
+        with drawing_from(torch.Generator() if resumes else stream()):
+            return self._fit_in_stream(settings, arguments)
+
+    def _fit_in_stream(self, settings: Settings, arguments: dict[str, Any]) -> list[Record]:
         every, callback = arguments["checkpoint_every"], arguments["callback"]
         check_count("checkpoint_every", every)
         if callback is not None and not callable(callback):
@@ -216,7 +227,10 @@ class Learner(Stored[OwnOptions]):
                     self.positions.adapt(inputs.graph)
             elif loop.is_finished:  # It ends as it would have then.
                 earlier = {key: file.arguments.get(key, v) for key, v in settings.unchosen.items()}
-                settings = replace(settings, **earlier)
+                with damage.refusing(file.path):
+                    settings = replace(settings, **earlier)
+                    if settings.epochs != loop.n_done:
+                        raise ValueError("its history does not fit its number of epochs")
             if settings.distributed:
                 broadcast_parameters(self)
             inputs = self._completed(inputs)
@@ -227,8 +241,8 @@ class Learner(Stored[OwnOptions]):
         history = loop.run(fit, settings.epochs, arguments["progress"], callback, earlier_fit)
         fit.finish()
         fit.cross_validate(inputs)
-        prints = self._fingerprints(inputs.feat).unique()
-        self.known_rows.prints = (
+        prints = self._fingerprints(inputs.feat)
+        self.known_rows.remember(
             prints if settings.calibrate and self.options.is_guided else prints[:0]
         )
         if settings.distributed:

@@ -8,8 +8,9 @@ import torch
 from torch import nn
 from tqdm.auto import tqdm
 
-from dgl_bayes_gsl.io import names
+from dgl_bayes_gsl.io import damage, names
 from dgl_bayes_gsl.io.checkpoint import Checkpoint
+from dgl_bayes_gsl.randomness import lent, stream
 from dgl_bayes_gsl.training.fit import Fit, Record
 from dgl_bayes_gsl.training.stored import Stored
 
@@ -35,9 +36,11 @@ class Loop:
         self._module, self._checkpoint = module, checkpoint
         self._name, self._named = module._name, module._named
         self._found = checkpoint.found if checkpoint else None
-        self.is_finished = bool(self._found and self._found["is_finished"])
-        if self._found:
-            module.load_state_dict(names.to_paths(self._found["module"]))
+        self.is_finished, self.n_done = False, 0
+        if checkpoint and (found := self._found) is not None:
+            with damage.refusing(checkpoint.path):
+                self.is_finished, self.n_done = bool(found["is_finished"]), len(found["history"])
+                module.load_state_dict(names.to_paths(found["module"]))
 
     @torch.enable_grad()
     def run(
@@ -52,8 +55,9 @@ class Loop:
         module, file = self._module, self._checkpoint
         history: list[Record] = []
         kept = previous = _Kept(0, earlier_fit or snapshot(module))
-        if self._found:
-            history, kept, previous = self._resume(fit, self._found)
+        if file and self._found:
+            with damage.refusing(file.path):
+                history, kept, previous = self._resume(fit, self._found)
         epoch, shown = len(history), Record()
         try:
             with tqdm(desc=self._name, total=epochs, initial=epoch, disable=not progress) as bar:
@@ -65,7 +69,8 @@ class Loop:
                     if fit.keeps(record):
                         kept, previous = _Kept(epoch, snapshot(module)), kept
                     if callback is not None:
-                        callback(record)
+                        with lent():
+                            callback(record)
                     fit.after_epoch(epoch)
                     if file is not None and (epoch % file.every == 0 or epoch == epochs):
                         file.write(self._progress(fit, history, kept, previous, epoch == epochs))
@@ -98,14 +103,14 @@ class Loop:
             "kept": (kept.epoch, self._named(kept.state)),
             "earlier": (previous.epoch, self._named(previous.state)),
             "is_finished": is_finished,
-            "rng": torch.get_rng_state(),
+            "rng": stream().get_state(),
             "cuda_rng": torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else [],
         }
 
     def _resume(self, fit: Fit, saved: State) -> tuple[list[Record], _Kept, _Kept]:
         self._module.load_state_dict(names.to_paths(saved["module"]))
         fit.load_state_dict(saved["run"])
-        torch.set_rng_state(saved["rng"])
+        stream().set_state(saved["rng"])
         torch.cuda.set_rng_state_all(saved["cuda_rng"][: torch.cuda.device_count()])
         kept, previous = (_Kept(n, names.to_paths(s)) for n, s in (saved["kept"], saved["earlier"]))
         return saved["history"], kept, previous

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Annotated, Any, ClassVar, Self
@@ -16,6 +17,7 @@ from dgl_bayes_gsl.data.batches import Batching, Sampler, are_fanouts
 from dgl_bayes_gsl.data.positions import REACH
 from dgl_bayes_gsl.io.checkpoint import digest
 from dgl_bayes_gsl.likelihoods import LIKELIHOODS
+from dgl_bayes_gsl.randomness import seeded
 
 Count = Annotated[int, check_count]
 Whole = Annotated[int, partial(check_count, low=0)]
@@ -116,6 +118,15 @@ class Options(Checked):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("n_classes", self.n_classes, LIKELIHOODS[self.likelihood].min_outputs)
+
+    @property
+    def has_own_code(self) -> bool:
+        """Whether a part is the user's, and so may draw from torch's global generator."""
+        return any(map(is_code, self.values.values()))
+
+    def seeded(self, seed: int = 0) -> AbstractContextManager[None]:
+        """A context in which all parts of the model draw from ``seed``."""
+        return seeded(seed, lends=self.has_own_code)
 
     @property
     def fixed_likelihood(self) -> str | None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data import Inputs, Labelled, Targets
+from dgl_bayes_gsl.randomness import lent
 from dgl_bayes_gsl.training.copies import untrained
 from dgl_bayes_gsl.training.cross_validation import (
     ErrorEstimate,
@@ -49,6 +50,10 @@ class LearnerRefit:
         return list(folds(partial(self._outputs, whole), train, ids, likelihood))
 
     def _outputs(self, settings: Settings, train: Labelled, ids: Tensor) -> Tensor:
+        with lent(self.model.options.has_own_code):
+            return self._trained(settings, train, ids)
+
+    def _trained(self, settings: Settings, train: Labelled, ids: Tensor) -> Tensor:
         twin = untrained(self.model, self.trained)
         train = train._replace(weight=train.weight / train.weight.mean())
         with torch.enable_grad(), warnings.catch_warnings():

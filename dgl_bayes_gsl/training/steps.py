@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dgl_bayes_gsl.data import Labelled, Targets
 from dgl_bayes_gsl.distributed import own_share, rank_and_size
+from dgl_bayes_gsl.randomness import generator
 from dgl_bayes_gsl.training.options import Settings
 
 # Fixed, so that all processes and a resumed fit agree. A common seed could give the very
@@ -59,7 +60,8 @@ class Steps:
         if self._table is None:
             yield Step(None, self._train)
             return
-        for part in self._table[torch.randperm(len(self._table))].tensor_split(self._count):
+        order = torch.randperm(len(self._table), generator=generator())
+        for part in self._table[order].tensor_split(self._count):
             ids, label_places, sample_places = part.T
             known, sampled = ((places >= 0).nonzero()[:, 0] for places in part.T[1:])
             labelled = self._train.where(label_places[known])._replace(ids=known)

@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -9,9 +10,9 @@ from torch import Tensor, nn
 
 from dgl_bayes_gsl.data import Listed, Positions, adapter_for, is_graph
 from dgl_bayes_gsl.data.known_rows import KnownRows
-from dgl_bayes_gsl.io import archive, migrations, names, recipe
+from dgl_bayes_gsl.io import archive, damage, migrations, names, recipe
 from dgl_bayes_gsl.likelihoods import LIKELIHOODS
-from dgl_bayes_gsl.ops.noise import seeded
+from dgl_bayes_gsl.randomness import seeded
 from dgl_bayes_gsl.training.options import Options, is_code
 
 OwnOptions = TypeVar("OwnOptions", bound=Options)
@@ -52,35 +53,44 @@ class Stored(nn.Module, ABC, Generic[OwnOptions]):
     def _from_contents(
         cls, contents: archive.Contents, path: archive.FilePath, **own_parts: Any
     ) -> Self:
-        options, named = migrations.model(cls._name, contents)
+        with damage.refusing(path):
+            options, named = migrations.model(cls._name, contents)
+            state = names.to_paths(named)
+            saved = recipe.from_tensor(state["recipe"])
+            unchosen = saved.keys() - options.keys() - {"likelihood"}
         for name, part in own_parts.items():
             if isinstance(options.get(name), dict):
-                options[name] = Listed(**options[name])
+                with damage.refusing(path):
+                    options[name] = Listed(**options[name])
             if (options.get(name) == _OWN) != (part is not None):
                 raise ValueError(
                     f"The saved model has your own {name}. Pass it as {name} to load."
                     if part is None
                     else f"The saved model needs no {name} of yours. Pass no {name}."
                 )
-        # The initial weights are overwritten, so they must not cost the user random numbers.
-        with seeded(0):
-            model = cls(**options | {name: p for name, p in own_parts.items() if p is not None})
-        state = names.to_paths(named)
-        # A subclass's own defaults are no choice of the user's who saved the file.
-        saved = recipe.from_tensor(state["recipe"])
-        unchosen = saved.keys() - options.keys() - {"likelihood"}
-        model.options = replace(model.options, chosen=model.options.chosen - unchosen)
-        try:
-            # A network of the user's must be left as it was if the weights do not fit.
-            copy.deepcopy(model).load_state_dict(state)
-        except RuntimeError as error:
-            raise ValueError(
-                f"The weights in {path} do not fit this {cls._name}. If it has a network of your "
-                f"own, pass one built like the saved one. {error}"
-            ) from error
+        own_parts = {name: part for name, part in own_parts.items() if part is not None}
+        runs_own_code = bool(own_parts) or cls.__name__ != cls._name
+        # Where the user gives a part, an error may be that part's.
+        with nullcontext() if own_parts else damage.refusing(path):
+            # The initial weights are overwritten, so they must not cost the user random numbers.
+            with seeded(0, lends=runs_own_code), damage.SizedFor(state):
+                model = cls(**options | own_parts)
+            # A subclass's own defaults are no choice of the user's who saved the file.
+            model.options = replace(model.options, chosen=model.options.chosen - unchosen)
+            try:
+                # A network of the user's must be left as it was if the weights do not fit.
+                (trial := copy.deepcopy(model)).load_state_dict(state)
+            except RuntimeError as error:
+                advice = "Pass parts that are built like the saved ones"
+                raise damage.Refusal(
+                    f"The weights in {path} do not fit this {cls._name}. "
+                    f"{advice if own_parts else 'The file may be damaged'}. {error}"
+                ) from error
+        with damage.refusing(path):
+            damage.check_counts(trial.options)
         model._follow(saved)
         for name, own in model.state_dict(keep_vars=True).items():
-            if isinstance(own, Tensor):
+            if isinstance(own, Tensor) and name in state:
                 own.data = own.data.to(state[name].dtype)
         model.load_state_dict(state)
         return model.eval()
@@ -113,7 +123,7 @@ class Stored(nn.Module, ABC, Generic[OwnOptions]):
         likelihood = changes.pop("likelihood", self.options.likelihood)
         if changes:
             self.options, like = replace(self.options, **changes), self._like
-            with seeded(0):
+            with self.options.seeded():
                 self._build()
             self.to(like).train(self.training)
         self._use_likelihood(likelihood)
@@ -127,7 +137,8 @@ class Stored(nn.Module, ABC, Generic[OwnOptions]):
         own = {k.removeprefix(prefix): state.pop(k) for k in list(state) if k.startswith(prefix)}
         own = migrations.state_dict(self._name, own, self.options.values)
         if "recipe" in own:
-            self._follow(recipe.from_tensor(own.pop("recipe")))
+            with damage.SizedFor(own, list(self.parameters())):
+                self._follow(recipe.from_tensor(own.pop("recipe")))
         state.update({prefix + key: value for key, value in own.items()})
         super()._load_from_state_dict(state, prefix, *args)
 

@@ -195,7 +195,7 @@ def grouped(groups):
     return {f"{group} {name}" for group, names in groups.items() for name in names.split()}
 
 
-EVERY, CLASSES = {"recipe", "target scale", "fitted rows"}, {"target confidence"}
+EVERY, CLASSES = {"recipe", "target scale", "digest of the fitted rows"}, {"target confidence"}
 SCALER = "is_set limit longest remainder scale shift"
 ANY_LAG = EVERY | CLASSES | {"facts of the fit", "posterior deviations"}
 ANY_LAG |= grouped({"scored features": SCALER})

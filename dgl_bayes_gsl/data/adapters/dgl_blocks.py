@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from dgl_bayes_gsl.data.adapters import dgl_graph
 from dgl_bayes_gsl.data.batches import are_fanouts, check_sampler
 from dgl_bayes_gsl.data.graph import Block, Graph
-from dgl_bayes_gsl.ops.noise import seeded
+from dgl_bayes_gsl.randomness import generator, lent, seeded
 
 _SEEDS = 2**31 - 1
 # Where LaborSampler leaves each edge's importance, which averages 1 at a destination.
@@ -229,7 +229,7 @@ def _scaled(field: str, scale: Tensor, then: Callable[[Any], dict] | None) -> Ca
 
 
 def sample(graph: dgl.DGLGraph, seeds: Tensor, sampler: Any) -> list[WholeDegreeBlock]:
-    """Blocks for distinct ``seeds``. DGL's generator is seeded from torch's."""
+    """Blocks for distinct ``seeds``. DGL's generator is seeded from the present stream."""
     if are_fanouts(sampler):
         sampler = NeighborSampler(list(sampler))
     if graph.idtype == torch.int32 and getattr(sampler, "fused", False):
@@ -238,14 +238,15 @@ def sample(graph: dgl.DGLGraph, seeds: Tensor, sampler: Any) -> list[WholeDegree
     # DGL's state cannot be saved, so the user's own stream goes on from one of its numbers.
     resumed = int(dgl.random.choice(_SEEDS, 1))
     if any(fanout != -1 for fanout in getattr(sampler, "fanouts", [None])):
-        dgl.seed(seed := int(torch.randint(_SEEDS, ())))
+        dgl.seed(seed := int(torch.randint(_SEEDS, (), generator=generator())))
         if isinstance(sampler, LaborSampler):
             sampler.set_seed(seed)  # It has a generator of its own.
     # On several threads, a race decides the order of a block's nodes, and so what dropout drops.
     n_threads = dgl.utils.get_num_threads()
     dgl.utils.set_num_threads(1)
     try:
-        blocks = sampler.sample_blocks(graph, seeds.to(graph.device, graph.idtype))[2]
+        with lent(not type(sampler).__module__.startswith("dgl.")):
+            blocks = sampler.sample_blocks(graph, seeds.to(graph.device, graph.idtype))[2]
     finally:
         dgl.utils.set_num_threads(n_threads)
     dgl.seed(resumed)

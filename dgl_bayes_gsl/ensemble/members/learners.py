@@ -13,7 +13,7 @@ from dgl_bayes_gsl.ensemble.members.base import GraphLearner, Model, Task
 from dgl_bayes_gsl.features.features import Features
 from dgl_bayes_gsl.likelihoods import Checkable
 from dgl_bayes_gsl.nn.hop import normalised
-from dgl_bayes_gsl.ops.noise import seeded
+from dgl_bayes_gsl.randomness import seeded
 from dgl_bayes_gsl.structure.edge_columns import cleaned
 from dgl_bayes_gsl.structure.lag import LAG
 

@@ -13,7 +13,7 @@ from dgl_bayes_gsl.features.blocks.paths import table_blocks
 from dgl_bayes_gsl.features.features import Features
 from dgl_bayes_gsl.likelihoods import Checkable
 from dgl_bayes_gsl.nn.residual import Neighbours, ResidualSage
-from dgl_bayes_gsl.ops.noise import seeded
+from dgl_bayes_gsl.randomness import seeded
 from dgl_bayes_gsl.training.fit import descend
 from dgl_bayes_gsl.training.loop import snapshot
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dgl_bayes_gsl.data.known_rows import digest_of
 from dgl_bayes_gsl.io.archive import Contents
 from dgl_bayes_gsl.io.migrations import format_1, format_2, multilabel
 
@@ -19,7 +20,12 @@ def checkpoint(
     """The call and the state of a checkpoint, which is opened under ``call`` with these digests."""
     if contents.format == 1:
         return format_1.checkpoint(learner, contents.options, contents.state, call, digests)
-    return multilabel.checkpoint(contents.options, contents.state)
+    options, state = multilabel.checkpoint(contents.options, contents.state)
+    # A resumed fit writes these states again.
+    for tensors in (state["module"], state["kept"][1], state["earlier"][1]):
+        if "fitted rows" in tensors:
+            tensors["digest of the fitted rows"] = digest_of(tensors.pop("fitted rows"))
+    return options, state
 
 
 def state_dict(learner: str, state: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data import Scaling
+from dgl_bayes_gsl.data.known_rows import digest_of
 from dgl_bayes_gsl.io import names, recipe
 
 _LAG_OPTIONS = {
@@ -123,7 +124,7 @@ def state_dict(learner: str, state: dict[str, Any], arguments: dict[str, Any]) -
             }
     if defaults["likelihood"] == "classification":
         state["likelihood.confidence"] = torch.zeros_like(state["likelihood.scale"])
-    state["known_rows.prints"] = torch.zeros(0, dtype=torch.long)
+    state["known_rows.digest"] = digest_of(torch.zeros(0))
     return state | {"recipe": recipe.to_tensor(defaults)}
 
 

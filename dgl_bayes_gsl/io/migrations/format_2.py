@@ -62,6 +62,8 @@ def estimator(state: Fields) -> Fields:
         "held_out_scale": torch.ones(len(known["ids"]), 1),
     }
     schema = {
+        "target": None,
+        "time": None,
         "relations": [("nodes", "edges", "nodes")] if layout["has_graph"] else [],
         "key_columns": _pairs({"nodes": None}),
         "signed": [],

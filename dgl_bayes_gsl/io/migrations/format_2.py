@@ -76,7 +76,7 @@ def estimator(state: Fields) -> Fields:
         "label_encoder": _label_encoder(coding),
         "feature_encoder": _feature_encoder(layout, memory, known["ids"]),
         "ensemble": {"ensemble": ensemble | _ANSWERS},
-        "report": state["report"],
+        "report": {"report": _fields(state["report"]) | {"scope_by_relation": _pairs({})}},
     }
 
 
@@ -128,7 +128,7 @@ def _column(column: Fields) -> Fields:
     if column["kind"] == "category":
         return {"column of categories": {name: column[name] for name in ("name", "categories")}}
     kept = {name: column[name] for name in ("name", "median", "marks_gaps")}
-    return {"column of numbers": kept | {"quantity": column["kind"]}}
+    return {"column of numbers": kept | {"quantity": column["kind"], "is_year": False}}
 
 
 def _calibrated(verdict: Fields, coding: Fields) -> Fields:
@@ -140,6 +140,7 @@ def _calibrated(verdict: Fields, coding: Fields) -> Fields:
         "outputs": verdict["outputs"],
         "scale": verdict["variance"].sqrt(),
         "importance": torch.ones(len(labels)),
+        "n_residuals": 128,
     }
     stack = {"stack": _fields(verdict["pool"])}
     return {

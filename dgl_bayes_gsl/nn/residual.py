@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -65,12 +64,10 @@ class ResidualSage(nn.Module):
             state["blocks.0.weight"].shape[1] // width - 1,
         )
 
-    @torch.no_grad()
-    def mute_later_relations(self) -> None:
-        """Start as a network of the first relation alone, so that a useless one adds no noise."""
-        for block in self.blocks:
-            weight = block.get_parameter("weight")
-            weight[:, 2 * len(weight) :] = 0
+    def later_weights(self) -> list[Tensor]:
+        """Views of each block's weights for the relations after the first."""
+        weights = (block.get_parameter("weight") for block in self.blocks)
+        return [weight[:, 2 * len(weight) :] for weight in weights]
 
     def forward(self, relations: Sequence[Neighbours], feat: Tensor) -> Tensor:
         (state,), dropout = self.encoder(feat), self.encoder.dropout * self.training

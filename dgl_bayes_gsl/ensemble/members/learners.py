@@ -18,7 +18,7 @@ from dgl_bayes_gsl.structure.edge_columns import cleaned
 from dgl_bayes_gsl.structure.lag import LAG
 
 # The networks of all folds are averaged, so each needs only a short fit.
-_GRAPH_EPOCHS, _NETWORK_EPOCHS, _DEPTH_HOPS = 100, 50, 6
+_LAG_EPOCHS, _LAG_RATE, _DEPTH_EPOCHS, _DEPTH_HOPS = 90, 0.04, 50, 6
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class LagModel(GraphLearner):
         with seeded(task.seed):
             if not isinstance(task.graph_learner, LagModel):
                 lag = _new(LAG, task, **options)
-                settings = dict.fromkeys(["epochs", "cut_off"], _GRAPH_EPOCHS)
+                settings = dict.fromkeys(["epochs", "cut_off"], _LAG_EPOCHS)
                 return cls(_fit(lag, task, graph, edge_feat=columns, **settings), [])
             learner = task.graph_learner.learner
             if task.fold_models:
@@ -56,7 +56,7 @@ class LagModel(GraphLearner):
             # The graph is fixed, so the costly evidence would only be measured.
             lag = _new(LAG, task, objective="likelihood", **options)
             lag.structure, lag.likelihood = learner.structure, learner.likelihood
-            _fit(lag, task, graph, edge_feat=columns, epochs=_NETWORK_EPOCHS, cut_off=0)
+            _fit(lag, task, graph, edge_feat=columns, epochs=_LAG_EPOCHS, lr=_LAG_RATE, cut_off=0)
         return cls(learner, [dict(lag.gnn.state_dict())])
 
     def predict(self, features: Features, nodes: Tensor, likelihood: Checkable) -> Tensor:
@@ -94,7 +94,7 @@ class DepthModel(Model):
     def fit(cls, task: Task) -> Self:
         with seeded(task.seed):
             depth = _new(DepthGNN, task, truncation=_DEPTH_HOPS)
-            return cls(_fit(depth, task, task.features.graph, epochs=_NETWORK_EPOCHS))
+            return cls(_fit(depth, task, task.features.graph, epochs=_DEPTH_EPOCHS))
 
     def predict(self, features: Features, nodes: Tensor, likelihood: Checkable) -> Tensor:
         return likelihood.centred(self.learner(features.graph, features.matrix)[nodes])

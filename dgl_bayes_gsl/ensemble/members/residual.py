@@ -1,14 +1,16 @@
 """A deep residual network as a member, for graphs whose neighbours matter without being alike."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data import FeatureScaler
+from dgl_bayes_gsl.ensemble.folds import N_FOLDS
 from dgl_bayes_gsl.ensemble.members.base import MANY_NODES, Model, Task
+from dgl_bayes_gsl.ensemble.stack import HeldOut, temperatures
 from dgl_bayes_gsl.features.blocks.paths import table_blocks
 from dgl_bayes_gsl.features.features import Features
 from dgl_bayes_gsl.likelihoods import Checkable
@@ -19,8 +21,8 @@ from dgl_bayes_gsl.training.loop import snapshot
 
 # A deep network wins only with this many labels, and its time is linear in the nodes.
 _MANY_LABELS, _NODES_PER_LABEL = 1000, 10
-_BLOCKS, _DROPOUT, _RATE = 4, 0.2, 0.01
-_EPOCHS, _CHECK_EVERY, _PATIENCE = 300, 5, 30
+_BLOCKS, _WIDTH, _DROPOUT, _RATE, _DECAY = 10, 32, 0.2, 0.01, 0.03
+_EPOCHS, _CHECK_EVERY, _PATIENCE = 250, 5, 40
 
 
 @dataclass(frozen=True)
@@ -41,44 +43,17 @@ class ResidualModel(Model):
     @classmethod
     def fit(cls, task: Task) -> Self:
         """The fold chooses the epoch. That is one number, so it flatters the network little."""
-        train, held, likelihood = task.train, task.held_out, task.likelihood
-        if held is None:
-            spared = math.ceil(len(train.ids) / 5)
-            held, train = (
-                train.where(slice(spared)),
-                train.where(slice(spared - (spared == len(train.ids)), None)),
-            )
+        if task.held_out is None:
+            spared = len(task.train.ids) // N_FOLDS
+            parts = task.train.where(slice(spared, None)), task.train.where(slice(max(spared, 1)))
+            task = replace(task, train=parts[0], held_out=parts[1])
         relations, feat = _inputs(task.features)
         scaler = FeatureScaler(feat.shape[1], is_idle=not task.features.has_columns).float()
         scaler.adopt(scaler.scaling_for(feat))
-        feat = scaler(feat)
         with seeded(task.seed):
-            sizes = feat.shape[1], likelihood.n_outputs, _BLOCKS, _DROPOUT
-            network = ResidualSage(*sizes, n_relations=len(relations)).float()
-            if not task.features.data.is_linked:
-                network.mute_later_relations()
-            optimiser = torch.optim.Adam(network.parameters(), _RATE)
-            best, best_epoch, state = math.inf, 0, snapshot(network)
-            for epoch in range(1, _EPOCHS + 1):
-                with torch.enable_grad():
-                    outputs = network.train()(relations, feat)[train.ids]
-                    descend(
-                        optimiser, (train.weight * likelihood.losses(outputs, train.labels)).mean()
-                    )
-                if epoch % _CHECK_EVERY:
-                    continue
-                outputs = network.eval()(relations, feat)[held.ids]
-                # The stack sets the temperature, so an epoch must not lose for being too sure.
-                loss = min(
-                    float(held.weight @ likelihood.losses(outputs * t, held.labels))
-                    for t in (0.4, 0.7, 1)
-                )
-                if loss < best:
-                    best, best_epoch, state = loss, epoch, snapshot(network)
-                elif epoch - best_epoch >= _PATIENCE:
-                    break
-        network.load_state_dict(state)
-        network.eval().zero_grad()
+            sizes = feat.shape[1], task.likelihood.n_outputs, _BLOCKS, _DROPOUT, _WIDTH
+            network = ResidualSage(*sizes, len(relations)).float()
+            _train(network, relations, scaler(feat), task)
         return cls(scaler, network)
 
     def predict(self, features: Features, nodes: Tensor, likelihood: Checkable) -> Tensor:
@@ -86,12 +61,47 @@ class ResidualModel(Model):
         return likelihood.centred(self.network(relations, self.scaler(feat))[nodes])
 
 
+def _train(network: ResidualSage, relations: list[Neighbours], feat: Tensor, task: Task) -> None:
+    """End in eval mode, at the epoch that suits the held-out labels best."""
+    train, held, likelihood = task.train, task.held_out, task.likelihood
+    assert held is not None
+    # Beside the undirected graph, directions and types must earn their weights.
+    decay = _DECAY * _reads_undirected(task.features)
+    for weight in network.later_weights() if decay else []:
+        weight.zero_()
+    optimiser = torch.optim.Adam(network.parameters(), _RATE)
+    best, best_epoch, state = math.inf, 0, snapshot(network)
+    for epoch in range(1, _EPOCHS + 1):
+        with torch.enable_grad():
+            losses = likelihood.losses(network.train()(relations, feat)[train.ids], train.labels)
+            penalty = sum(weight.square().sum() for weight in network.later_weights())
+            descend(optimiser, (train.weight * losses).mean() + decay * penalty)
+        if epoch % _CHECK_EVERY:
+            continue
+        outputs = network.eval()(relations, feat)[held.ids]
+        factor = temperatures(
+            outputs[None], HeldOut(*held[1:], held.ids), 0 * outputs[0], likelihood
+        )
+        # The stack sets the temperature, so an epoch must not lose for being too sure.
+        loss = float(held.weight @ likelihood.losses(outputs * float(factor), held.labels))
+        if loss < best:
+            best, best_epoch, state = loss, epoch, snapshot(network)
+        elif epoch - best_epoch >= _PATIENCE:
+            break
+    network.load_state_dict(state)
+    network.eval().zero_grad()
+
+
+def _reads_undirected(features: Features) -> bool:
+    return not (features.is_dated or features.data.is_linked)
+
+
 def _inputs(features: Features) -> tuple[list[Neighbours], Tensor]:
     """With steps, a node's input includes what its edges are like."""
     graph, spans = features.graph, features.data.spans
     if not features.steps:
         return [Neighbours.of(graph)], features.matrix
-    relations = [] if features.is_dated or features.data.is_linked else [Neighbours.of(graph)]
+    relations = [Neighbours.of(graph)] if _reads_undirected(features) else []
     # Beside the undirected graph, one direction of the only relation says all.
     steps = features.steps[: 1 if relations and len(features.steps) == 2 else None]
     for step in (step.causal for step in steps):

@@ -39,6 +39,12 @@ class Targets(NamedTuple):
     validation: Labelled | None
     n_nodes: int
 
+    def unlabelled(self) -> Tensor:
+        """The nodes under neither mask."""
+        known = torch.cat([part.ids for part in (self.train, self.validation) if part is not None])
+        everyone = torch.arange(self.n_nodes).to(known)
+        return everyone[~torch.isin(everyone, known)]
+
     def some_unlabelled(self, count: int) -> Tensor:
         """Nodes outside the training set, or any if there is none."""
         everyone = torch.randperm(self.n_nodes, generator=generator()).to(self.train.ids)

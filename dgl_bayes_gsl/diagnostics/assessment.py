@@ -1,17 +1,20 @@
 """From a fit's out-of-fold predictions to its report."""
 
+import math
 from dataclasses import replace
+from itertools import permutations
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.diagnostics import scores
+from dgl_bayes_gsl.diagnostics.expected import expected_score
 from dgl_bayes_gsl.diagnostics.report import Estimate, Report
 from dgl_bayes_gsl.diagnostics.scope import scopes
 from dgl_bayes_gsl.ensemble.conformal import Conformal
 from dgl_bayes_gsl.ensemble.ensemble import Predictions
 from dgl_bayes_gsl.ensemble.fitting import Fitted
-from dgl_bayes_gsl.ensemble.members.member import Edges
 
 
 def assess(fitted: Fitted, predictions: Predictions, names: list[Any]) -> Report:
@@ -24,35 +27,23 @@ def assess(fitted: Fitted, predictions: Predictions, names: list[Any]) -> Report
         by_class = dict(
             zip(names, likelihood.scores_by_output(decisions, held.labels).tolist(), strict=True)
         )
+    ranking = scores.ranking(held, likelihood)
+    if "rare_class" in ranking:
+        ranking["rare_class"] = names[ranking["rare_class"]]
     scope, scope_by_relation = scopes(ensemble.reference, task)
     return Report(
         score_name=likelihood.metric,
-        expected_score=_expected_score(fitted, predictions, decisions),
+        expected_score=expected_score(fitted, predictions, decisions),
         graph_gain=_graph_gain(fitted),
-        labels_unlike_rest=fitted.shift.is_present,
+        labels_unlike_rest=not fitted.is_representative and not task.features.is_dated,
         scope=scope,
         n_held_out=len(held.labels),
         by_class=by_class,
-        **scores.ranking(held.outputs, held.labels, likelihood),
+        **ranking,
         members=dict(ensemble.transductive.stack.weights),
         views=ensemble.reference.process.shares(),
         scope_by_relation=scope_by_relation,
     )
-
-
-def _expected_score(fitted: Fitted, predictions: Predictions, decisions: Tensor) -> Estimate:
-    """The held-out score, moved by how much surer the stack is at the unlabelled nodes.
-
-    Labels are often chosen by class, and the last fit has more of them than a fold.
-    """
-    held, likelihood = predictions.calibrated.conformal, predictions.likelihood
-    merits = held.importance.double()
-    if len(held.labels) > 1:
-        merits = likelihood.merits(decisions, held.labels, held.importance)
-        if len(fitted.unlabelled):
-            merits += likelihood.certainty(predictions.outputs[fitted.unlabelled]).mean()
-            merits -= likelihood.certainty(held.outputs)
-    return scores.expected(merits, held.importance, len(fitted.unlabelled), lowest=0)
 
 
 def _graph_gain(fitted: Fitted) -> Estimate:
@@ -61,9 +52,9 @@ def _graph_gain(fitted: Fitted) -> Estimate:
     if found.task.features.graph.n_edges == 0:
         return Estimate(0.0, 0.0, 0.0)
     if len(found.ids) < 2:
-        return scores.estimate(found.importance, found.importance, lowest=-1)
+        return Estimate(math.nan, -1.0, 1.0)
 
-    def twins(edges: Edges, other: Edges) -> list[str]:
+    def twins(edges: Any, other: Any) -> list[str]:
         own = {name: member for name, member in members.items() if member.edges == edges}
         return [
             n
@@ -71,11 +62,17 @@ def _graph_gain(fitted: Fitted) -> Estimate:
             if m.is_reference or replace(m, edges=other) in members.values()
         ]
 
-    def merits(names: list[str]) -> Tensor:
-        labels, likelihood = found.held_out.labels, found.task.likelihood
-        held = Conformal(labels, found.stacked(names), found.variance.sqrt(), found.importance)
-        decisions = held.decide(held.outputs, held.scale, likelihood)
-        return likelihood.merits(decisions, labels, found.importance)
+    labels, likelihood = found.held_out.labels, found.task.likelihood
+    sides = [found.stacked(twins(*edges)) for edges in permutations(("given", "none"))]
+    if (rare := scores.rare_outputs(labels, likelihood)) is not None:
+        first, second = (likelihood.predict(outputs)[:, rare] for outputs in sides)
+        return scores.gain_in_average_precision(
+            first, second, likelihood.as_numbers(labels)[:, rare]
+        )
 
-    gains = merits(twins("given", "none")) - merits(twins("none", "given"))
-    return scores.estimate(gains, found.importance, lowest=-1)
+    def merits(outputs: Tensor) -> Tensor:
+        held = Conformal(labels, outputs, found.variance.sqrt())
+        decisions = held.decide(outputs, held.scale, likelihood)
+        return likelihood.merits(decisions, labels, torch.ones(len(labels)))
+
+    return scores.estimate(merits(sides[0]) - merits(sides[1]), lowest=-1)

@@ -22,11 +22,11 @@ class Report:
 
     Attributes:
         score_name: "accuracy" or "R²".
-        expected_score: At the unlabelled nodes, from 0 to 1. Of several labels a node, all must be
-            right.
-        graph_gain: The score of the process and the trees with the graph, less theirs without.
-        labels_unlike_rest: Whether the labelled nodes differ from the others, so that these figures
-            do not carry over to them.
+        expected_score: At the unlabelled nodes. Of several labels a node, all must be right.
+        graph_gain: The score of the process and the trees with the graph, less theirs without. If
+            there is a ``rare_class``, that score is the average precision.
+        labels_unlike_rest: Whether the labelled nodes differ from the others. The expected score's
+            interval, and the sets and intervals, are then wider.
         scope: The hops that the predictions rest on: blocks that look further add little.
         n_held_out: The labels behind the figures.
         by_class: The share of each class or label that is found, or each target's R².
@@ -35,6 +35,9 @@ class Report:
         members: The weight of each member that earned any.
         views: The share of each block of features in the Gaussian process's kernel.
         scope_by_relation: The hops that count along each relation or type of edge.
+        rare_class: The rarest of unbalanced classes, which has ``rare_share`` of the labels.
+        top_precision: The share of that class among as many nodes that are ranked highest for it.
+        rare_coverage: How often 90 % sets hold that class where it is the true one.
     """
 
     score_name: str
@@ -49,6 +52,10 @@ class Report:
     members: dict[str, float]
     views: dict[str, float]
     scope_by_relation: dict[str, int] = field(default_factory=dict)
+    rare_class: Any = None
+    rare_share: float | None = None
+    top_precision: float | None = None
+    rare_coverage: float | None = None
 
     def __repr__(self) -> str:
         return "\n".join(self._sentences())
@@ -81,21 +88,37 @@ class Report:
             f"Expect {self.score_name} of {self._range(self.expected_score)}, judging by "
             f"{self.n_held_out:,} held-out labels."
         ]
+        if self.roc_auc is not None:
+            sentences[:0] = self._about_rare_classes()
         if self.labels_unlike_rest:
             sentences.append(
-                "That score is not to be trusted: the labelled nodes are unlike the rest. Label "
-                "some nodes at random."
-            )
-        if self.roc_auc is not None:
-            sentences.append(
-                f"The classes are unbalanced: ROC AUC is {self.roc_auc:.2f}, and average precision "
-                f"{self.average_precision:.2f}."
+                "The labelled nodes are unlike the rest, which widens that interval and the sets. "
+                "Label some nodes at random to narrow them."
             )
         sentences += [self._about_graph(), carriers]
         hardest = [f"{n} ({self._figure(s)})" for n, s in self._weakest(_NAMED).items() if s < 1]
         if hardest and len(self.by_class) > 1:
             verb = "are" if len(hardest) > 1 else "is"
             sentences.append(f"The hardest to predict {verb} {', '.join(hardest)}.")
+        return sentences
+
+    def _about_rare_classes(self) -> list[str]:
+        """They come first, since guessing the commonest class would earn a high accuracy."""
+        sentences = [
+            f"The classes are unbalanced, so judge by how they are ranked: expect an average "
+            f"precision of {self.average_precision:.2f}, and a ROC AUC of {self.roc_auc:.2f}."
+        ]
+        if self.rare_share is not None and self.top_precision is not None:
+            share = f"{100 * self.rare_share:.2g} %"
+            sentences.append(
+                f"The class {self.rare_class} has {share} of the labels, and {self._figure(self.top_precision)} "
+                f"of the {share} of the nodes that are ranked highest for it."
+            )
+        if self.rare_coverage is not None:
+            sentences.append(
+                f"Where it is the true class, {self._figure(self.rare_coverage)} of the 90 % sets hold it. "
+                "With per_class=True, 90 % do."
+            )
         return sentences
 
     def _about_graph(self) -> str:
@@ -106,10 +129,14 @@ class Report:
         scope = f" Predictions rest on {self.scope} hop{'s' * (self.scope != 1)}."
         if len(self.scope_by_relation) > 1:
             used = [f"{name} ({hops})" for name, hops in self.scope_by_relation.items() if hops]
-            scope += f" The relations that count, with their hops, are {', '.join(used)}." * bool(
-                used
+            if used:
+                scope += f" The relations that count, with their hops, are {', '.join(used)}."
+        added = self._range(gain)
+        if self.rare_share is not None:
+            added = "{:z.2f} (90 % interval: {:z.2f} to {:z.2f}) to the average precision".format(
+                *gain
             )
-        return f"The graph {verdict}: it adds {self._range(gain)}.{scope}"
+        return f"The graph {verdict}: it adds {added}.{scope}"
 
     def _weakest(self, count: int) -> dict[Any, float]:
         known = {name: -score for name, score in self.by_class.items() if not math.isnan(score)}

@@ -22,7 +22,7 @@ def plot(
     if len(axes := np.ravel(axes)) != 1 + len(shares):
         raise ValueError(f"axes must hold {1 + len(shares)} axes, not {len(axes)}.")
     scores = [(name, value) for name, (value, _, _) in estimates.items()]
-    title = "Scores (not to be trusted)" if is_doubtful else "Scores, with 90 % intervals"
+    title = "Scores, from labels unlike the rest" if is_doubtful else "Scores, with 90 % intervals"
     _bars(axes[0], scores + list(by_class.items()), title)
     for place, (_, low, high) in enumerate(estimates.values()):
         axes[0].patches[place].set_color("tab:orange")

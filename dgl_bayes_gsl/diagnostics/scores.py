@@ -9,34 +9,23 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from torch import Tensor
 
 from dgl_bayes_gsl.diagnostics.report import Estimate
+from dgl_bayes_gsl.ensemble.conformal import Conformal
 from dgl_bayes_gsl.likelihoods import Checkable, Classes, Values
 
-_LEVEL = 0.9
-# Held-out errors share their training labels, so their mean varies more than if they did not.
-_DEPENDENCE = 1.6
+LEVEL = 0.9
 # Classes are unbalanced if one has under this share of an even split.
 _UNBALANCED = 0.5
+_N_RESAMPLES = 200
 
 
-def expected(merits: Tensor, importance: Tensor, n_unlabelled: int, lowest: float) -> Estimate:
-    """The score at so many other nodes, from the held-out labels' ``merits``."""
-    # The nodes that will be scored are a sample too.
-    count = float(importance.sum())
-    inflation = _DEPENDENCE + count / max(n_unlabelled, count / 4, 1)
-    return estimate(merits, importance, lowest, inflation)
-
-
-def estimate(merits: Tensor, importance: Tensor, lowest: float, inflation: float = 1) -> Estimate:
-    """The weighted mean of ``merits``, which lies between ``lowest`` and 1."""
-    if len(merits) < 2:
+def estimate(merits: Tensor, lowest: float, inflation: float = 1, bias: float = 0) -> Estimate:
+    """The mean of ``merits``, which lies between ``lowest`` and 1 and may be off by about ``bias``."""
+    if (count := len(merits)) < 2:
         return Estimate(math.nan, lowest, 1.0)
-    count, shares = max(float(importance.sum()), 2), importance.double() / importance.sum()
-    mean = shares @ merits
-    variance = float(shares @ (merits - mean).square()) * count / (count - 1)
     # As if one more label had gone the other way: a few labels that all agree prove little.
-    error = (inflation * (variance + 1 / count) / count) ** 0.5
-    reach = scipy.stats.t.ppf((1 + _LEVEL) / 2, count - 1) * error
-    value = float(mean.clamp(lowest, 1))
+    error = math.hypot((inflation * (float(merits.var()) + 1 / count) / count) ** 0.5, bias)
+    reach = scipy.stats.t.ppf((1 + LEVEL) / 2, count - 1) * error
+    value = float(merits.mean().clamp(lowest, 1))
     return Estimate(*(float(min(max(value + side * reach, lowest), 1)) for side in (0, -1, 1)))
 
 
@@ -52,15 +41,51 @@ def rare_outputs(labels: Tensor, likelihood: Checkable) -> Tensor | None:
     return torch.arange(2) == counts.argmin() if is_exclusive and len(counts) == 2 else is_mixed
 
 
-def ranking(outputs: Tensor, labels: Tensor, likelihood: Checkable) -> dict[str, Any]:
-    """How well unbalanced classes are ranked."""
-    if (rare := rare_outputs(labels, likelihood)) is None:
+def ranking(held: Conformal, likelihood: Checkable) -> dict[str, Any]:
+    """How well unbalanced classes are ranked, and how often sets hold them."""
+    if (rare := rare_outputs(held.labels, likelihood)) is None:
         return {"roc_auc": None, "average_precision": None}
-    ranked = (
-        likelihood.as_numbers(labels)[:, rare].numpy(),
-        likelihood.predict(outputs)[:, rare].numpy(),
+    flags, probs = (
+        likelihood.as_numbers(held.labels)[:, rare],
+        likelihood.predict(held.outputs)[:, rare],
     )
-    return {
-        "roc_auc": float(roc_auc_score(*ranked)),
-        "average_precision": float(average_precision_score(*ranked)),
+    rarest = int(flags.sum(dim=0).argmin())
+    is_rarest = flags[:, rarest] > 0
+    figures = {
+        "roc_auc": float(roc_auc_score(flags.numpy(), probs.numpy())),
+        "average_precision": float(average_precision_score(flags.numpy(), probs.numpy())),
+        "rare_share": float(is_rarest.double().mean()),
+        "top_precision": float(
+            is_rarest[probs[:, rarest].topk(int(is_rarest.sum())).indices].double().mean()
+        ),
+        "rare_class": int(rare.nonzero()[rarest]),
     }
+    if len(flags) * (1 - LEVEL) > 1:
+        sets = held.sets(held.outputs, likelihood, LEVEL, None)
+        figures["rare_coverage"] = float(sets[is_rarest, figures["rare_class"]].double().mean())
+    return figures
+
+
+def gain_in_average_precision(first: Tensor, second: Tensor, flags: Tensor) -> Estimate:
+    """Between two ``(n, C)`` scores for these ``flags``, with a paired Bayesian bootstrap."""
+    weights = torch.empty(_N_RESAMPLES + 1, len(flags)).exponential_(
+        generator=torch.Generator().manual_seed(0)
+    )
+    weights[0] = 1
+
+    def precisions(scores: Tensor, is_true: Tensor) -> Tensor:
+        """scikit-learn's takes one weighting at a time. Tied scores share a threshold, as there."""
+        levels, places = (-scores).unique(return_inverse=True)
+        found, ranked = (
+            part.new_zeros(len(part), len(levels)).index_add(1, places, part)
+            for part in (weights * is_true, weights)
+        )
+        return (found * found.cumsum(dim=1) / ranked.cumsum(dim=1)).sum(dim=1) / found.sum(dim=1)
+
+    columns = zip(first.T, second.T, flags.T, strict=True)
+    gains = (
+        sum(precisions(a, true) - precisions(b, true) for a, b, true in columns) / flags.shape[1]
+    )
+    assert isinstance(gains, Tensor)
+    reach = scipy.stats.norm.ppf((1 + LEVEL) / 2) * float(gains[1:].std())
+    return Estimate(*(float((gains[0] + side * reach).clamp(-1, 1)) for side in (0, -1, 1)))

@@ -85,6 +85,14 @@ class Conformal:
         return (likelihood.as_numbers(self.labels).to(self.outputs) - self.outputs) / self.scale
 
 
+def likeliest(probs: Tensor, coverage: float) -> Tensor:
+    """Flags for all but the least likely outputs, which add up to at most ``1 - coverage``."""
+    ascending, order = probs.sort(dim=1)
+    return torch.empty_like(probs, dtype=torch.bool).scatter(
+        1, order, ascending.cumsum(dim=1) > 1 - coverage
+    )
+
+
 def quantile(scores: Tensor, importance: Tensor, coverage: float, whose: str = "") -> Tensor:
     """What a new score of importance 1 stays within, with probability ``coverage``."""
     if isinstance(coverage, numbers.Real):

@@ -1,19 +1,23 @@
 """A fitted ensemble, and its predictions for one input."""
 
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data import Labelled
 from dgl_bayes_gsl.ensemble.calibrated import CalibratedStack
+from dgl_bayes_gsl.ensemble.conformal import likeliest
+from dgl_bayes_gsl.ensemble.fallback import Fallback, novelty
 from dgl_bayes_gsl.ensemble.members.base import GraphLearner, Model, Reference
 from dgl_bayes_gsl.ensemble.members.member import Edges, moments, reading
+from dgl_bayes_gsl.ensemble.stack import Stack
 from dgl_bayes_gsl.features.features import Features
-from dgl_bayes_gsl.likelihoods import Checkable
+from dgl_bayes_gsl.likelihoods import Checkable, Values
 
 
 class FittedMember(NamedTuple):
@@ -31,6 +35,7 @@ class Ensemble:
         inductive: For any other graph.
         known: Every label, the training labels first.
         held_out: With ``held_out_scale``, the stack's for each, or NaN if it was never held out.
+        fallback: None in a model of format 2.
     """
 
     members: dict[str, FittedMember]
@@ -39,6 +44,7 @@ class Ensemble:
     known: Labelled
     held_out: Tensor
     held_out_scale: Tensor
+    fallback: Fallback | None
     # The draws behind a classifier's uncertainty.
     n_draws: int = 32
     # Choosing what to label is quadratic in the nodes that it compares, so it takes them in groups.
@@ -70,14 +76,33 @@ class Predictions:
 
     @cached_property
     def outputs(self) -> Tensor:
-        outputs = self.calibrated.stack(self._voters).expand(self.features.count, -1)
+        stack, fallback = self.calibrated.stack, self.ensemble.fallback
+        outputs = stack(self._of(stack)).expand(self.features.count, -1)
+        if fallback is not None and self.is_unusual.any():
+            share, far = self._departures
+            outputs = (
+                fallback.stack(self._of(fallback.stack)).expand_as(outputs).lerp(outputs, share)
+            )
+            # A value is likelier to lie beyond the labels than at their mean, so only its scale grows.
+            outputs = (
+                outputs
+                if isinstance(self.likelihood, Values)
+                else stack.base.lerp(outputs, 1 / far)
+            )
         if not outputs.isfinite().all():
             raise FloatingPointError("The predictions are not finite: feat is far from the fit's.")
         return outputs
 
     @property
+    def is_unusual(self) -> Tensor:
+        """``(N, 1)`` flags for the nodes that are unlike any held-out node."""
+        share, far = self._departures
+        return (share < 1) | (far > 1)
+
+    @property
     def disagreement(self) -> Tensor:
-        return self.calibrated.stack.disagreement(self._voters).expand_as(self.outputs)
+        stack = self.calibrated.stack
+        return stack.disagreement(self._of(stack)).expand_as(self.outputs)
 
     @property
     def variance(self) -> Tensor:
@@ -90,17 +115,32 @@ class Predictions:
     def scale(self) -> Tensor:
         """The size that each node's error is expected to have, up to a common factor."""
         noise, nodes = self.calibrated.noise, torch.arange(self.features.count)
-        return self.variance.sqrt() * (
+        scale = self.variance.sqrt() * (
             1 if noise is None else noise(self.features, nodes, self.outputs)
         )
+        if (fallback := self.ensemble.fallback) is None:
+            return scale
+        share, far = self._departures
+        return scale * (share + (1 - share) * fallback.error_ratio).sqrt() * (1 + far.log())
+
+    def sets(self, coverage: float, classes: Sequence[Any] | None) -> Tensor:
+        """No held-out label vouches for an unusual node, so its set holds that much probability."""
+        sets = self.calibrated.conformal.sets(self.outputs, self.likelihood, coverage, classes)
+        return sets | (self.is_unusual & likeliest(self.likelihood.predict(self.outputs), coverage))
 
     @cached_property
     def decisions(self) -> Tensor:
         return self.calibrated.conformal.decide(self.outputs, self.scale, self.likelihood)
 
-    @property
-    def _voters(self) -> dict[str, Tensor]:
-        return {name: self.of_member(name) for name in self.calibrated.stack.weights}
+    @cached_property
+    def _departures(self) -> tuple[Tensor, Tensor]:
+        """Each node's share of its usual edges, and how far its columns lie outside the fit's."""
+        if self.ensemble.fallback is None:
+            return torch.ones(self.features.count, 1), torch.ones(self.features.count, 1)
+        return self.ensemble.fallback.share_of_edges(self.features), novelty(self.features)
+
+    def _of(self, stack: Stack) -> dict[str, Tensor]:
+        return {name: self.of_member(name) for name in stack.weights}
 
     def _moments_of(self, model: Model, edges: Edges) -> tuple[Tensor, Tensor | None]:
         """A member runs when it is first asked, and once however many threads ask."""

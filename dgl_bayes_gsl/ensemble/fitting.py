@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from dgl_bayes_gsl.data import Labelled
+from dgl_bayes_gsl.data import Labelled, Targets
 from dgl_bayes_gsl.ensemble.calibrated import CalibratedStack
 from dgl_bayes_gsl.ensemble.cross_fitting import CrossFitting
 from dgl_bayes_gsl.ensemble.ensemble import Ensemble, FittedMember
-from dgl_bayes_gsl.ensemble.folds import Fold
+from dgl_bayes_gsl.ensemble.fallback import Fallback
+from dgl_bayes_gsl.ensemble.folds import Plan
 from dgl_bayes_gsl.ensemble.label_noise import reweighted
 from dgl_bayes_gsl.ensemble.members import MEMBERS, Member
 from dgl_bayes_gsl.ensemble.members.base import GraphLearner, Model, Task
@@ -38,24 +39,29 @@ class Fitted(NamedTuple):
     members: dict[str, Member]
     models: dict[str, Model]
     voters: list[str]
+    plan: Plan
     shift: Shift
     unlabelled: Tensor
+
+    @property
+    def is_representative(self) -> bool:
+        """Whether the held-out labels can pass for a random sample of the unlabelled nodes."""
+        return not self.shift.is_present and self.plan.kind in ("random", "given")
 
 
 def fit_ensemble(
     task: Task,
-    validation: Labelled | None,
+    targets: Targets,
     chosen: dict[str, Member] | None,
-    folds: list[Fold],
+    plan: Plan,
     n_jobs: int | None,
     progress: bool,
 ) -> Fitted:
     """``chosen`` is None for all members that suit the task."""
-    validation = task.train.where(slice(0)) if validation is None else validation
+    validation = task.train.where(slice(0)) if targets.validation is None else targets.validation
     known = Labelled(*map(torch.cat, zip(task.train, validation, strict=True)))
-    everyone = torch.arange(task.features.count)
-    unlabelled = everyone[~torch.isin(everyone, known.ids)]
-    shift = _shift(task, validation, unlabelled)
+    folds, unlabelled = plan.folds, targets.unlabelled()
+    shift = _shift(task, plan, validation, unlabelled)
     chosen = {name: m for name, m in MEMBERS.items() if m.suits(task)} if chosen is None else chosen
     # Members that take the edges on trust do well on such labels, and only there.
     voters = [name for name, m in chosen.items() if not (shift.in_graph and m.trusts_edges)] or [
@@ -77,13 +83,17 @@ def fit_ensemble(
     found = OutOfFold.of(run, task, known, shift.importance, len(folds) + 1)
     found = _without_credit_for_more_labels(found, run.models[run.reference], unlabelled)
     ensemble = _stacked(run, found, voters, known)
-    return Fitted(ensemble, found, run.members, run.models, voters, shift, unlabelled)
+    return Fitted(ensemble, found, run.members, run.models, voters, plan, shift, unlabelled)
 
 
-def _shift(task: Task, validation: Labelled, unlabelled: Tensor) -> Shift:
+def _shift(task: Task, plan: Plan, validation: Labelled, unlabelled: Tensor) -> Shift:
     """That of the training or the validation labels, whichever are worth more."""
-    parts = [labels.ids for labels in (task.train, validation) if len(labels.ids)]
-    shifts = [Shift.between(task.features, ids, unlabelled, task.seed) for ids in parts]
+    parts = [(task.train.ids, plan), (validation.ids, Plan([], "given"))]
+    shifts = [
+        Shift.between(task.features, ids, unlabelled, own, task.seed)
+        for ids, own in parts
+        if len(ids)
+    ]
     leading = max(shifts, key=lambda shift: float(shift.importance.sum()))
     return leading._replace(importance=torch.cat([shift.importance for shift in shifts]))
 
@@ -162,7 +172,14 @@ def _stacked(run: CrossFitting, found: OutOfFold, voters: list[str], known: Labe
     ):
         carried = [name for name in voters if name in found.inductive] or [run.reference]
         inductive = CalibratedStack.fit(found, carried, is_inductive=True)
-    needed = {run.reference, *transductive.stack.weights, *inductive.stack.weights}
+    graph_free = [name for name, member in run.members.items() if member.edges == "none"]
+    fallback = Fallback.fit(found, graph_free, transductive.conformal.outputs)
+    needed = {
+        run.reference,
+        *transductive.stack.weights,
+        *inductive.stack.weights,
+        *fallback.stack.weights,
+    }
     members = {
         name: FittedMember(run.models[name], run.members[name].edges)
         for name in run.members
@@ -173,7 +190,7 @@ def _stacked(run: CrossFitting, found: OutOfFold, voters: list[str], known: Labe
             members[name] = FittedMember(model, "given")
     held_out, count = transductive.conformal, len(known.ids)
     outputs, scale = (_at(found.places, part, count) for part in (held_out.outputs, held_out.scale))
-    return Ensemble(members, transductive, inductive, known, outputs, scale)
+    return Ensemble(members, transductive, inductive, known, outputs, scale, fallback)
 
 
 def _at(places: Tensor, values: Tensor, count: int) -> Tensor:

@@ -3,13 +3,15 @@
 import numbers
 import warnings
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from sklearn.model_selection import GroupKFold, StratifiedKFold, check_cv
 from torch import Tensor
 
+from dgl_bayes_gsl.ensemble.matching import by_region, separating_dates
+from dgl_bayes_gsl.ensemble.members.base import Task
 from dgl_bayes_gsl.likelihoods import Checkable
 
 #: The default number of folds.
@@ -23,6 +25,13 @@ class Fold(NamedTuple):
     test: Tensor
 
 
+class Plan(NamedTuple):
+    """The folds, and what they hold out together."""
+
+    folds: list[Fold]
+    kind: Literal["random", "given", "period", "region"]
+
+
 def check_cv_option(cv: Any) -> None:
     is_count = isinstance(cv, numbers.Integral) and int(cv) > 1
     is_splitter = not isinstance(cv, str) and (hasattr(cv, "split") or isinstance(cv, Iterable))
@@ -30,28 +39,30 @@ def check_cv_option(cv: Any) -> None:
         raise ValueError(f"cv must be None, a number of folds from 2 up or a splitter, not {cv!r}.")
 
 
-def plan_folds(
-    cv: Any,
-    labels: Tensor,
-    likelihood: Checkable,
-    groups: np.ndarray | None,
-    time: Tensor | None,
-    seed: int,
-) -> list[Fold]:
+def plan_folds(cv: Any, task: Task, groups: np.ndarray | None, unlabelled: Tensor) -> Plan:
     """Folds of the training labels, none of which is held out twice.
 
     A splitter gets the labels in the order of their rows. A number of folds keeps ``groups``
-    together, or goes forward in ``time``, or else shares the classes evenly.
+    together, or else holds labels out as the ``unlabelled`` nodes are held out.
     """
+    features, (ids, labels, _) = task.features, task.train
     if cv is not None and not isinstance(cv, numbers.Integral):
         rows = np.arange(len(labels))[:, None]
-        splits = check_cv(cv).split(rows, labels.squeeze(-1).numpy(), groups)
-    elif groups is not None:
-        splits = _by_group(groups, int(cv or N_FOLDS))
-    elif time is not None:
-        splits = _forward(time, int(cv or N_FOLDS))
-    else:
-        splits = _stratified(labels, likelihood, int(cv or N_FOLDS), seed)
+        return Plan(
+            _folds(check_cv(cv).split(rows, labels.squeeze(-1).numpy(), groups), labels), "given"
+        )
+    n_folds, time = int(cv or N_FOLDS), features.data.target.time
+    if groups is not None:
+        return Plan(_folds(_by_group(groups, n_folds), labels), "given")
+    dates = separating_dates(features, ids, unlabelled) if time is None else time[ids]
+    if dates is not None and (forward := _forward(dates, n_folds)):
+        return Plan(_folds(forward, labels), "period")
+    random = _stratified(labels, task.likelihood, n_folds, task.seed)
+    regions = by_region(features, ids, unlabelled, random, task.seed)
+    return Plan(_folds(regions or random, labels), "region" if regions else "random")
+
+
+def _folds(splits: Iterable[Any], labels: Tensor) -> list[Fold]:
     folds, is_held_out = [], torch.zeros(len(labels), dtype=torch.bool)
     for parts in splits:
         train, test = (torch.tensor(np.arange(len(labels))[part]) for part in parts)

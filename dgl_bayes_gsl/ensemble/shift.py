@@ -9,12 +9,14 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from dgl_bayes_gsl.data.positions import with_roles
+from dgl_bayes_gsl.ensemble.folds import Plan
+from dgl_bayes_gsl.ensemble.matching import least_auc, nearness
 from dgl_bayes_gsl.features.features import Features
 from dgl_bayes_gsl.ops.signals import pair_signals
 
 _NODES_A_SIDE, _N_TREES, _DIRECTIONS = 1000, 60, 16
-# Trees must tell the two sides apart with this ROC AUC, and by this many standard errors.
-_LEAST_AUC, _STANDARD_ERRORS = 0.7, 3.5
+# An unlabelled node is like no label if this share of the trees say that it is unlabelled.
+_SURE = 0.9
 
 
 class Shift(NamedTuple):
@@ -25,28 +27,44 @@ class Shift(NamedTuple):
         in_features: Whether their columns do.
         importance: For each, the odds that such a node is unlabelled. These add up to the number
             of labels that they are worth.
+        uncovered: The share of the other nodes that are like no labelled one.
     """
 
     in_graph: bool
     in_features: bool
     importance: Tensor
+    uncovered: float
 
     @classmethod
-    def between(cls, features: Features, labelled: Tensor, others: Tensor, seed: int) -> Self:
-        generator = torch.Generator().manual_seed(seed)
+    def between(
+        cls, features: Features, labelled: Tensor, others: Tensor, plan: Plan, seed: int
+    ) -> Self:
+        """Periods always differ, so there the folds alone say what that costs."""
+        generator, count = torch.Generator().manual_seed(seed), len(labelled)
         others = others[torch.randperm(len(others), generator=generator)[:_NODES_A_SIDE]]
-        order = torch.randperm(len(labelled), generator=generator)
-        ids, count = torch.cat([labelled[order], others]), len(labelled)
-        in_graph = in_features = None
-        if features.graph.n_edges and not features.is_dated:
-            in_graph = _odds(_surroundings(features, ids), count, seed)
-        if features.groups() and not features.is_dated:
-            in_features = _odds(_own(features, _DIRECTIONS)[ids], count, seed)
-        odds = torch.ones(count)
-        for found in (in_graph, in_features):
-            odds = odds if found is None else odds * found[order.argsort()]
+        order, tables = torch.randperm(count, generator=generator), {}
+        ids = torch.cat([labelled[order], others])
+        if features.graph.n_edges and not (features.is_dated or plan.kind == "period"):
+            tables["graph"] = _surroundings(features, ids)
+        if features.groups() and not (features.is_dated or plan.kind == "period"):
+            tables["features"] = _own(features, _DIRECTIONS)[ids]
+        if plan.kind == "region":
+            held_out, near = nearness(
+                features, labelled, [(a.numpy(), b.numpy()) for a, b in plan.folds]
+            )
+            tables["nearness"] = torch.cat([held_out.nan_to_num()[order], near[others]])[:, None]
+        tables = {name: table for name, table in tables.items() if _differ(table, count, seed)}
+        if not tables:
+            return cls(False, False, torch.ones(count), 0.0)
+        chances = _chances(torch.cat([*tables.values()], dim=1), count, seed)
+        chances = chances.clamp(1 - _SURE, _SURE + 1e-6)
+        odds = (chances / (1 - chances))[:count][order.argsort()]
+        uncovered = float((chances[count:] >= _SURE).float().mean())
         return cls(
-            in_graph is not None, in_features is not None, odds * odds.sum() / odds.square().sum()
+            "graph" in tables,
+            "features" in tables,
+            odds * odds.sum() / odds.square().sum(),
+            uncovered,
         )
 
     @property
@@ -74,19 +92,21 @@ def _surroundings(features: Features, ids: Tensor) -> Tensor:
     return torch.cat([with_roles(graph, own[:, :0])[ids], *summaries], dim=1)
 
 
-def _odds(table: Tensor, count: int, seed: int) -> Tensor | None:
-    """For the first ``count`` rows, if trees can tell them from the other rows."""
-    n_fitted, n_others = min(count, _NODES_A_SIDE), len(table) - count
-    chance_error = ((1 / n_fitted + 1 / max(n_others, 1)) / 12) ** 0.5
-    if (least := max(_LEAST_AUC, 0.5 + _STANDARD_ERRORS * chance_error)) >= 1:
-        return None
-    rows = torch.cat([table[:n_fitted], table[count:]]).numpy()
-    is_other = (torch.arange(len(rows)) >= n_fitted).numpy()
+def _differ(table: Tensor, count: int, seed: int) -> bool:
+    """Whether trees can tell the first ``count`` rows from the others."""
+    if (least := least_auc(min(count, _NODES_A_SIDE), len(table) - count)) >= 1:
+        return False
+    return bool(
+        roc_auc_score(torch.arange(len(table)) >= count, _chances(table, count, seed)) > least
+    )
+
+
+def _chances(table: Tensor, count: int, seed: int) -> Tensor:
+    """That each row is not among the first ``count``, by trees that lacked it, at even odds."""
+    is_fitted = (torch.arange(len(table)) < _NODES_A_SIDE) | (torch.arange(len(table)) >= count)
+    is_other = (torch.arange(len(table)) >= count)[is_fitted]
     trees = RandomForestClassifier(_N_TREES, min_samples_leaf=5, oob_score=True, random_state=seed)
-    chances = trees.fit(rows, is_other).oob_decision_function_[:, 1]
-    if roc_auc_score(is_other, chances) <= least:
-        return None
-    rest = trees.predict_proba(table[n_fitted - 1 : count].numpy())[1:, 1]
-    chances = torch.cat([torch.tensor(chances[:n_fitted]), torch.tensor(rest)]).float()
-    chances = chances.clamp(1 / _N_TREES, 1 - 1 / _N_TREES)
-    return chances / (1 - chances)
+    trees.fit(table[is_fitted].numpy(), is_other.numpy())
+    chances = torch.tensor(trees.predict_proba(table.numpy())[:, 1])
+    chances[is_fitted] = torch.tensor(trees.oob_decision_function_[:, 1])
+    return (chances.logit() - is_other.double().mean().logit()).sigmoid().float()

@@ -36,7 +36,6 @@ from dgl_bayes_gsl.io.archive import FilePath
 from dgl_bayes_gsl.likelihoods.base import Uncertainty
 from dgl_bayes_gsl.structure.reports import SuspiciousEdges
 from dgl_bayes_gsl.training.memo import Memo
-from dgl_bayes_gsl.warn import warn
 
 
 class Answer(NamedTuple):
@@ -103,39 +102,25 @@ class NodeEstimator(BaseEstimator):
 
         # Read the tables and the labels.
         schema, data = Schema.infer(graph, feat, labels, edge_weight, time)
-        nodes, dates = data.target.nodes, data.target.time
+        nodes = data.target.nodes
         labels, *masks, sample_weight, groups = map(
             schema.labels_in, (labels, train_mask, val_mask, sample_weight, groups)
         )
         weights = sample_weight, getattr(self, "class_weight", None)
-        label_encoder, (train, validation, _) = read_targets(
-            nodes, labels, masks, weights, self._predicts_values
-        )
+        label_encoder, targets = read_targets(nodes, labels, masks, weights, self._predicts_values)
         likelihood = label_encoder.likelihood
 
-        # Plan the folds, and encode the columns and the relations.
-        groups = read_groups(nodes, groups, train.ids)
-        folds = plan_folds(
-            self.cv,
-            train.labels,
-            likelihood,
-            groups,
-            dates if dates is None else dates[train.ids],
-            seed,
-        )
-        feature_encoder, data = FeatureEncoder.fit(data, train.ids, seed)
+        # Encode the columns and the relations, and plan the folds.
+        groups = read_groups(nodes, groups, targets.train.ids)
+        feature_encoder, data = FeatureEncoder.fit(data, targets.train.ids, seed)
         features = feature_encoder.features(data)
+        task = Task(features, targets.train, likelihood, seed)
+        plan = plan_folds(self.cv, task, groups, targets.unlabelled())
 
         # Fit the members, stack them, and judge the stack on the held-out labels.
-        task = Task(features, train, likelihood, seed)
-        fitted = fit_ensemble(task, validation, members, folds, self.n_jobs, self.progress)
+        fitted = fit_ensemble(task, targets, members, plan, self.n_jobs, self.progress)
         predictions = Predictions(fitted.ensemble, features, likelihood)
         report = assess(fitted, predictions, label_encoder.names.tolist())
-        if report.labels_unlike_rest:
-            warn(
-                "The labelled nodes are unlike the rest, so the expected score and the sets and "
-                "intervals rest on the labels that are most like them. Label some nodes at random."
-            )
 
         recent: Memo[Predictions] = Memo()
         recent.get(signature(data), lambda: predictions)

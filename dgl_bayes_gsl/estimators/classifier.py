@@ -140,11 +140,8 @@ class NodeClassifier(ClassifierMixin, NodeEstimator):
         No row is empty. With ``per_class`` the coverage holds within each class too.
         """
         with self._answer(graph, feat, edge_weight) as answer:
-            found, classes = answer.predictions, self.classes_.tolist() if per_class else None
-            sets = found.calibrated.conformal.sets(
-                found.outputs, found.likelihood, coverage, classes
-            )
-            return self._by_class(answer, sets)
+            classes = self.classes_.tolist() if per_class else None
+            return self._by_class(answer, answer.predictions.sets(coverage, classes))
 
     def score(
         self,

@@ -22,6 +22,7 @@ from dgl_bayes_gsl.diagnostics.report import Estimate, Report
 from dgl_bayes_gsl.ensemble.calibrated import CalibratedStack
 from dgl_bayes_gsl.ensemble.conformal import Conformal
 from dgl_bayes_gsl.ensemble.ensemble import Ensemble, FittedMember
+from dgl_bayes_gsl.ensemble.fallback import Fallback
 from dgl_bayes_gsl.ensemble.members import MEMBERS
 from dgl_bayes_gsl.ensemble.members.base import Bag
 from dgl_bayes_gsl.ensemble.noise import LocalNoise
@@ -58,6 +59,7 @@ _RECORDS: dict[str, Any] = {
     "dense encoder": DenseEncoder,
     "ensemble": Ensemble,
     "estimate": Estimate,
+    "fallback": Fallback,
     "feature encoder": FeatureEncoder,
     "fitted member": FittedMember,
     "fitted nodes": FittedNodes,

@@ -212,6 +212,7 @@ class Checkable(Likelihood):
     name: ClassVar[str]
     #: What ``merits`` average to, as a report calls it.
     metric: ClassVar[str]
+    lowest_score: ClassVar[float]
     #: The least share of the variance of ``as_numbers`` that a Gaussian model leaves to noise.
     least_noise: ClassVar[float]
 

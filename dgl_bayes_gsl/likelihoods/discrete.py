@@ -34,7 +34,7 @@ class Discrete(Checkable):
     """Independent questions about a node, each with one right answer."""
 
     score_name = metric = "accuracy"
-    least_noise = 0.15
+    lowest_score, least_noise = 0.0, 0.15
 
     @abstractmethod
     def log_answers(self, outputs: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Real values with Gaussian noise."""
 
+import math
 from typing import Any, ClassVar
 
 import torch
@@ -19,7 +20,7 @@ class Values(Checkable):
     """The outputs are the targets, standardised. Calibration scales the noise, not the outputs."""
 
     name, score_name, metric = "regression", "r2", "R²"
-    least_noise = 0.003
+    lowest_score, least_noise = -math.inf, 0.003
     # Noise shrinks a network's outputs, which costs a class nothing but a value its size. And a
     # hop scales values by degree, so DepthGNN would keep a harmful one just to learn the degrees.
     defaults: ClassVar = {

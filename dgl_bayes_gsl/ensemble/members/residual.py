@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data import FeatureScaler
-from dgl_bayes_gsl.ensemble.folds import N_FOLDS
 from dgl_bayes_gsl.ensemble.members.base import MANY_NODES, Model, Task
 from dgl_bayes_gsl.ensemble.stack import HeldOut, temperatures
 from dgl_bayes_gsl.features.blocks.paths import table_blocks
@@ -22,6 +21,8 @@ from dgl_bayes_gsl.training.loop import snapshot
 # A deep network wins only with this many labels, and its time is linear in the nodes.
 _MANY_LABELS, _NODES_PER_LABEL = 1000, 10
 _BLOCKS, _WIDTH, _DROPOUT, _RATE, _DECAY = 10, 32, 0.2, 0.01, 0.03
+# Without a fold, this share of the labels chooses the epoch.
+_HELD_OUT_SHARE = 0.2
 _EPOCHS, _CHECK_EVERY, _PATIENCE = 250, 5, 40
 
 
@@ -44,7 +45,7 @@ class ResidualModel(Model):
     def fit(cls, task: Task) -> Self:
         """The fold chooses the epoch. That is one number, so it flatters the network little."""
         if task.held_out is None:
-            spared = len(task.train.ids) // N_FOLDS
+            spared = int(_HELD_OUT_SHARE * len(task.train.ids))
             parts = task.train.where(slice(spared, None)), task.train.where(slice(max(spared, 1)))
             task = replace(task, train=parts[0], held_out=parts[1])
         relations, feat = _inputs(task.features)

@@ -59,6 +59,7 @@ def estimator(state: Fields) -> Fields:
         "inductive": _calibrated(_fields(fit["portable"]), coding),
         "known": {"labels": known},
         "held_out": fit["second_opinions"],
+        "fallback": None,
         "held_out_scale": torch.ones(len(known["ids"]), 1),
     }
     schema = {

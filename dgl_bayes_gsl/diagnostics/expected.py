@@ -1,0 +1,65 @@
+"""The score to expect at the unlabelled nodes, also when the labels are no random sample."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl.diagnostics import scores
+from dgl_bayes_gsl.diagnostics.report import Estimate
+from dgl_bayes_gsl.ensemble.ensemble import Predictions
+from dgl_bayes_gsl.ensemble.fitting import Fitted
+
+# Held-out errors share their training labels, so their mean varies more than if they did not.
+_DEPENDENCE = 1.6
+# At nodes that are like no label, the score is taken to fall by this share, give or take this much.
+_UNCOVERED_LOSS, _UNCOVERED_ERROR = 0.2, 0.15
+# The rest of the graph, or the future, varies like the mean of so many held-out regions or periods.
+_REGIONS = 4
+
+
+def expected_score(fitted: Fitted, predictions: Predictions, decisions: Tensor) -> Estimate:
+    """The held-out score, moved by how much surer the stack is at the unlabelled nodes.
+
+    Labels are often chosen by class, and the last fit has more of them than a fold.
+    """
+    held, likelihood = predictions.calibrated.conformal, predictions.likelihood
+    count, others, lowest = len(held.labels), fitted.unlabelled, likelihood.lowest_score
+    if count < 2:
+        return Estimate(math.nan, lowest, 1.0)
+    merits = likelihood.merits(decisions, held.labels, torch.ones(count))
+    move = torch.zeros(count, dtype=torch.float64)
+    if len(others):
+        move = likelihood.certainty(predictions.outputs[others]).mean() - likelihood.certainty(
+            held.outputs
+        )
+    # The nodes that will be scored are a sample too.
+    inflation = _DEPENDENCE + count / max(len(others), count / 4)
+    if fitted.is_representative:
+        return scores.estimate(merits + move, lowest, inflation)
+
+    # Each way in which the labels may mislead adds to the error.
+    found, uncovered, value = (
+        fitted.out_of_fold,
+        fitted.shift.uncovered,
+        float((merits + move).mean()),
+    )
+    weighted = likelihood.merits(decisions, held.labels, found.importance) + move
+    reweighted = float(found.importance.double() @ weighted / found.importance.sum())
+    errors = [float(move.mean()), reweighted - value, _UNCOVERED_ERROR * uncovered]
+    if fitted.plan.kind != "random":
+        folds = found.held_out.fold
+        by_fold = torch.stack([(merits + move)[folds == fold].mean() for fold in folds.unique()])
+        errors.append(float(by_fold.std().nan_to_num()) / _REGIONS**0.5)
+    loss = _UNCOVERED_LOSS * uncovered * max(value, 0)
+    return scores.estimate(merits + move - loss, lowest, inflation, math.hypot(*errors))
+
+
+def caution_for(fitted: Fitted, expected: Estimate) -> float:
+    """How many times as often as on the held-out labels the predictions may be wrong."""
+    held, likelihood = fitted.ensemble.transductive.conformal, fitted.out_of_fold.task.likelihood
+    if fitted.is_representative or len(held.labels) < 2:
+        return 1.0
+    decisions = held.decide(held.outputs, held.scale, likelihood)
+    score = float(likelihood.merits(decisions, held.labels, torch.ones(len(decisions))).mean())
+    return max(1.0, (1 - expected.low) / max(1 - score, 1 / len(decisions)))

@@ -46,8 +46,11 @@ def as_tensor(value: Any, name: str) -> Tensor:
                 f"{name} must be a tensor or an array of real numbers, "
                 f"not {getattr(value, 'dtype', type(value).__name__)}."
             )
-        # torch takes neither read-only nor reversed arrays, and hardly any wide unsigned ones.
-        dtype = np.int64 if array.dtype.kind == "u" and array.itemsize > 1 else None
+        # torch takes no read-only, reversed or big-endian arrays, and few wide unsigned ones.
+        dtype: Any = array.dtype.newbyteorder("=")
+        if array.dtype.kind == "u" and array.itemsize > 1:
+            dtype = np.int64 if array.max(initial=0) < 2**63 else np.float64
+        dtype = np.float64 if array.itemsize > 8 else dtype
         value = torch.from_numpy(np.require(array, dtype, ["C", "W"]))
     if value.is_complex():
         raise TypeError(f"{name} must hold real numbers, not {value.dtype}.")

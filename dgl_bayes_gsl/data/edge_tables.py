@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data.adapters import OwnWeight, adapter, adapter_for, is_graph, own_weight
-from dgl_bayes_gsl.data.cells import is_missing
+from dgl_bayes_gsl.data.cells import is_missing, quantity_in, read_numbers
+from dgl_bayes_gsl.data.edge_ends import Side, find_ends
 from dgl_bayes_gsl.data.frames import as_pandas, in_library, library_of_frame
 from dgl_bayes_gsl.data.graph import Graph
 from dgl_bayes_gsl.data.graph_data import NodeTable
@@ -23,18 +24,8 @@ from dgl_bayes_gsl.data.nodes import (
     rows_of,
 )
 
-
-def ends_of(table: pd.DataFrame, name: str) -> list[pd.Series]:
-    """The two columns that name an edge's source and its target."""
-    n_rows, n_columns = table.shape
-    is_adjacency = n_rows == n_columns > 3 and set(table.columns) == set(table.index)
-    is_transposed = n_rows == 2 and n_columns > 3 and is_positional(table.columns)
-    if n_columns < 2 or is_adjacency or is_transposed:
-        raise ValueError(
-            f"{name} has shape {table.shape}, but must have a row for each edge, whose first two "
-            "columns name its ends. Pass an adjacency as a SciPy matrix."
-        )
-    return [table.iloc[:, 0], table.iloc[:, 1]]
+#: What a refusal of edges to unknown nodes adds.
+UNKNOWN_ADVICE = ' An estimator made with unknown_nodes="drop" or "add" takes such edges.'
 
 
 def foreign_keys(table: Any, column: Any, name: str) -> pd.Series:
@@ -57,7 +48,7 @@ def own_weight_in(columns: pd.DataFrame, name: str) -> OwnWeight | None:
     """The column named "weight", if there is one."""
     if "weight" not in columns.columns:
         return None
-    values = columns["weight"]
+    values = _as_numbers(columns["weight"], name)
     with suppress(TypeError, ValueError):  # ``list_edges`` explains what is no number.
         values = values.astype(float).to_numpy()
     return OwnWeight(values, f"{name}'s column 'weight'")
@@ -72,17 +63,31 @@ def networkx_by_row(graph: Any, keys: pd.Index | None, weight: Any) -> tuple[Any
     only_counts = is_positional(names) or is_positional(keys)
     if texts == key_texts or (only_counts and set(texts).isdisjoint(key_texts)):
         return graph, weight
-    rows = rows_of(names, keys, "graph")
+    rows = rows_of(names, keys, "graph", UNKNOWN_ADVICE)
     if is_positional(keys) and len(names) == len(keys):
         raise ValueError(
             "graph lists its nodes in another order than feat, whose index only counts its rows. "
-            "Pass feat.loc[list(graph)] if that index names the nodes, or else feat.to_numpy()."
+            "Pass feat.loc[list(graph)] if that index names the nodes, or else "
+            "feat.set_axis(list(graph))."
         )
     listed = list_edges(graph, None, weight)
     ends = rows[torch.stack([listed.src, listed.dst])]
     if listed.weight_source is not None:
         return ends, OwnWeight(listed.weight, listed.weight_source)
     return ends, listed.weight if listed.is_weighted else None
+
+
+def check_numbered_in_order(graph: Any) -> None:
+    """Refuse NetworkX's nodes 0 to N - 1 in another order, beside rows that have no keys."""
+    if not is_networkx(graph) or (names := as_index(graph)).dtype.kind not in "iu":
+        return
+    if is_positional(names.sort_values()) and not is_positional(names):
+        raise ValueError(
+            f"graph's nodes are row numbers, but {(names != range(len(names))).sum()} of them are "
+            "listed out of order, so a row could belong to either of two nodes. If row i is node "
+            "i, call add_nodes_from(range(N)) before you add the edges. If the rows follow "
+            "graph.nodes, pass networkx.convert_node_labels_to_integers(graph)."
+        )
 
 
 def as_given(learned: Any, graph: Any, nodes: Nodes) -> Any:
@@ -97,7 +102,10 @@ def as_given(learned: Any, graph: Any, nodes: Nodes) -> Any:
         ends = (as_index(nodes.at(end)) for end in learned)
         columns = [*ends, learned.edge_weight.numpy(), learned.observed.numpy()]
         table = pd.DataFrame(dict(enumerate(columns)))
-        return table.set_axis([*graph.columns[:2], "weight", "observed"], axis=1)
+        places = 0, 1
+        with suppress(ValueError):  # The fit may have known which are the ends.
+            places = find_ends(graph, [Side("", [nodes.names])] * 2, "graph")
+        return table.set_axis([*graph.columns[[*places]], "weight", "observed"], axis=1)
     if not is_networkx(graph) or is_networkx(learned):
         return learned
     assert nodes.keys is not None
@@ -125,4 +133,12 @@ def weight_in(table: pd.DataFrame, weight: Any) -> Any:
         if len(lacking := table.index[~table.index.isin(weight.index)]):
             raise ValueError(f"edge_weight's index lacks {first(lacking)!r}, a row of graph.")
         weight = weight.loc[table.index]
+    weight = _as_numbers(weight, "graph")
     return weight if weight.dtype.kind in "biuf" else as_floats(weight, "edge_weight")
+
+
+def _as_numbers(weights: pd.Series, name: str) -> pd.Series:
+    """Weights that are numbers written as text are read, and any others are left alone."""
+    if weights.dtype.kind != "O" or quantity_in(weights) != "number":
+        return weights
+    return pd.Series(read_numbers(weights, "number", name)[0])

@@ -17,7 +17,17 @@ def as_data(values: Any, name: str) -> Tensor:
     """A tensor as it is, with any gradient; an array as a tensor; a SciPy matrix as CSR."""
     if isinstance(values, Tensor):
         return values
-    return from_scipy(values) if scipy.sparse.issparse(values) else as_tensor(values, name)
+    return from_scipy(widened(values)) if scipy.sparse.issparse(values) else as_tensor(values, name)
+
+
+def widened(matrix: Any) -> Any:
+    """A SciPy matrix whose repeated entries can be added up without overflow."""
+    if matrix.dtype.kind not in "iu":
+        return matrix
+    entries = matrix.tocoo()  # Its ``astype`` would add them up first.
+    return scipy.sparse.coo_array(
+        (entries.data.astype(float), (entries.row, entries.col)), matrix.shape
+    )
 
 
 def read_features(feat: Any, in_feats: int, like: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import narwhals as nw
+import numpy as np
 import pandas as pd
 
 
@@ -16,7 +17,7 @@ def as_pandas(value: Any) -> Any:
     """A table or a column of another library as a pandas object. Anything else is left alone."""
     found = _wrapped(value)
     if found is None:
-        return value
+        return _in_native_order(value) if isinstance(value, pd.DataFrame | pd.Series) else value
     if isinstance(found, nw.Series):
         return _column(found)
     table = found.collect() if isinstance(found, nw.LazyFrame) else found
@@ -32,6 +33,25 @@ def in_library(result: pd.Series | pd.DataFrame, library: Any) -> Any:
         for name, values in result.items()
     }
     return nw.from_dict(columns, backend=library).to_native()
+
+
+def native(values: Any) -> Any:
+    """An array, a column or an index in this machine's byte order, which FITS files lack."""
+    is_swapped = _is_swapped(getattr(values, "dtype", None))
+    return values.astype(values.dtype.newbyteorder()) if is_swapped else values
+
+
+def _is_swapped(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and not dtype.isnative
+
+
+def _in_native_order(table: Any) -> Any:
+    index = native(table.index)
+    table = table if index is table.index else table.set_axis(index)
+    if table.ndim == 1:
+        return native(table)
+    dtypes = {name: own.newbyteorder() for name, own in table.dtypes.items() if _is_swapped(own)}
+    return table.astype(dtypes) if dtypes else table
 
 
 def _wrapped(value: Any) -> Any:

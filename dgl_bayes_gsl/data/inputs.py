@@ -118,7 +118,11 @@ def _checked(listed: Listed, n_nodes: int | None, name: str, at_least: int) -> G
     bounds = [int(end) for ends in (src, dst) for end in ends.aminmax()] if len(src) else [0]
     n_nodes = n_nodes or listed.n_nodes or max(max(bounds) + 1, at_least)
     if unknown := [node for node in bounds if not 0 <= node < n_nodes]:
-        raise ValueError(f"{name} has an edge at node {unknown[0]}, but there are {n_nodes} nodes.")
+        count = int(((src.minimum(dst) < 0) | (src.maximum(dst) >= n_nodes)).sum())
+        raise ValueError(
+            f"{name} has an edge at node {unknown[0]}, but there are {n_nodes} nodes. {count} of "
+            f"its {len(src)} edges name none."
+        )
     ones = torch.ones((), device=src.device).expand(len(src))
     parts = None if listed.parts is None else listed.parts.to(src)
     return Graph(src, dst, ones, n_nodes, parts)

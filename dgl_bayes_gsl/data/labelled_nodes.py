@@ -8,10 +8,22 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from dgl_bayes_gsl.data import label_spellings
 from dgl_bayes_gsl.data import labels as labelling
+from dgl_bayes_gsl.data.cells import is_categorical
+from dgl_bayes_gsl.data.frames import as_pandas
 from dgl_bayes_gsl.data.graph_data import GraphData
 from dgl_bayes_gsl.data.labels import LabelEncoder
-from dgl_bayes_gsl.data.nodes import Nodes, as_column, as_floats, as_index, first, sorted_distinct
+from dgl_bayes_gsl.data.nodes import (
+    ByKey,
+    Nodes,
+    as_column,
+    as_floats,
+    as_index,
+    first,
+    sorted_distinct,
+)
+from dgl_bayes_gsl.data.sentinels import check_no_sentinel
 from dgl_bayes_gsl.data.targets import Labelled, Targets, as_split
 from dgl_bayes_gsl.data.weights import weighted
 
@@ -23,7 +35,15 @@ def read_targets(
     (train_mask, val_mask), (sample_weight, class_weight) = masks, weights
     name = "targets" if are_values else "labels"
     table = labelling.label_table(labels, nodes, name)
+    given = labels.table if isinstance(labels, ByKey) else as_pandas(labels)
+    are_declared = is_categorical(as_column(given))
+    if are_values:
+        table = label_spellings.with_numbers_read(table)
+    elif not are_declared:
+        table = label_spellings.with_one_spelling(table)
     if train_mask is None:
+        if not (are_values or are_declared):
+            label_spellings.check_no_placeholder(table)
         validation = None if val_mask is None else nodes.selected(val_mask, "val_mask")
         table = table if are_values else labelling.with_markers_understood(table)
         train = _labelled_rows(table, name, validation)
@@ -34,7 +54,11 @@ def read_targets(
 
     splits = [ids for ids in (train, validation) if ids is not None]
     known = _known(table, torch.cat(splits), nodes, name)
-    encoder = LabelEncoder.of_values(known) if are_values else LabelEncoder.of_classes(known)
+    encoder = (
+        LabelEncoder.of_values(known)
+        if are_values
+        else LabelEncoder.of_classes(known, are_declared)
+    )
     codes = encoder.encode(known).split([len(ids) for ids in splits])
     by_class = _by_class(class_weight, encoder.names)
     parts = [
@@ -42,7 +66,10 @@ def read_targets(
         for ids, own in zip(splits, codes, strict=True)
     ]
     # Only now, since a weight of 0 may hide an outlier, which must not set the unit.
-    encoder.likelihood.adapt(torch.cat([part.labels for part in parts]))
+    counted = torch.cat([part.labels for part in parts])
+    for column in counted.T if are_values else ():
+        check_no_sentinel(column.numpy(), has_mask=train_mask is not None)
+    encoder.likelihood.adapt(counted)
     return encoder, Targets(parts[0], None if validation is None else parts[1], nodes.count)
 
 
@@ -52,8 +79,11 @@ def read_scored(
     """The labels under ``mask``, or all that are known, as the fit coded its own."""
     name = "targets" if encoder.has_values else "labels"
     table = labelling.label_table(labels, nodes, name)
-    if not encoder.has_values:
+    if encoder.has_values:
+        table = label_spellings.with_numbers_read(table)
+    else:
         table = labelling.without_markers(table, encoder.names)
+        table = label_spellings.without_placeholders(table, encoder.names)
     ids = _labelled_rows(table, name) if mask is None else nodes.selected(mask, "mask")
     codes = encoder.encode(_known(table, ids, nodes, name))
     return _weighted(ids, codes, encoder, nodes, sample_weight, None)

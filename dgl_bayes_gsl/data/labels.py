@@ -9,14 +9,18 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from dgl_bayes_gsl.data.frames import native
 from dgl_bayes_gsl.data.nodes import Nodes, as_index, first, is_positional, sorted_distinct
+from dgl_bayes_gsl.data.spelling import folded, places_in
 from dgl_bayes_gsl.likelihoods import Checkable, Classes, Labels, WarpedValues
 
 # What says "no label" in scikit-learn; then in torch, and in labels that were turned into text.
 _NO_LABEL = -1
-_MARKERS = _NO_LABEL, -100, "-1", "nan", "<NA>"
+_MARKERS = _NO_LABEL, -99, -100, -999, -9999, "-1", "nan", "<NA>"
 # Fractions are classes, such as half stars, if they recur and there are no more than these.
 _MAX_FRACTIONS = 20
+# More classes than these must have two labels each, on average.
+_FEW_CLASSES = 20
 
 
 def label_table(labels: Any, nodes: Nodes, name: str) -> pd.DataFrame:
@@ -34,7 +38,8 @@ def label_table(labels: Any, nodes: Nodes, name: str) -> pd.DataFrame:
     if table.columns.has_duplicates:
         repeated = first(table.columns[table.columns.duplicated()])
         raise ValueError(f"{name} repeats the column {repeated!r}.")
-    if all(dtype.kind in "biuf" for dtype in table.dtypes):
+    # Arrow's floats tell NaN from null, which objects do not.
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in table.dtypes):
         return table
     table = table.astype(object)
     if not table.map(pd.api.types.is_hashable).all(axis=None):
@@ -49,10 +54,13 @@ def with_markers_understood(table: pd.DataFrame) -> pd.DataFrame:
     lowest = min((label for label in others if pd.api.types.is_number(label)), default=0)
     if not markers or lowest < 0 or found in ({-1, 1}, {"-1", "1"}):
         return table
-    if markers != [_NO_LABEL] or (others <= {0, 1} and table.shape[1] == 1):
+    # Gaps already mark the unlabelled nodes, so a -1 beside them may well mean something else.
+    has_gaps = table.isna().any(axis=None)
+    if markers != [_NO_LABEL] or has_gaps or (others <= {0, 1} and table.shape[1] == 1):
+        count = table.astype(object).isin(markers[-1:]).any(axis=1).sum()
         raise ValueError(
-            f"labels holds {markers[-1]!r}, which could be a class or stand for no label. Pass a "
-            "train_mask."
+            f"labels holds {markers[-1]!r} in {count} rows, which could be a class or stand for no "
+            "label. Pass a train_mask."
         )
     return without_markers(table, pd.Index([]))
 
@@ -86,7 +94,8 @@ class LabelEncoder:
     is_flat: bool
 
     @classmethod
-    def of_classes(cls, known: pd.DataFrame) -> Self:
+    def of_classes(cls, known: pd.DataFrame, are_declared: bool = False) -> Self:
+        """Classes that ``are_declared`` by their dtype may be as many as the labels."""
         if known.shape[1] > 1:
             if (_flags(known).sum(dim=1) == 1).all():
                 raise ValueError(
@@ -99,6 +108,12 @@ class LabelEncoder:
             raise ValueError(
                 f"labels holds {len(names)} numbers with fractions. Use NodeRegressor or, if they "
                 "are classes, turn them into text."
+            )
+        if len(names) > max(_FEW_CLASSES, len(known) / 2) and not are_declared:
+            raise ValueError(
+                f"labels holds {len(names)} classes among {len(known)} labels, as keys or amounts "
+                'do. Use NodeRegressor for amounts, or pass labels.astype("category") if they are '
+                "classes."
             )
         if len(names) < 2:
             raise ValueError(f"labels needs two classes or more, but has only {names.tolist()}.")
@@ -137,7 +152,9 @@ class LabelEncoder:
     def _class_numbers(self, labels: pd.Index) -> Tensor:
         # Python's equality, unlike an index's, knows that True is 1.
         number = {name: place for place, name in enumerate(self.names.tolist())}
-        numbers = torch.tensor([number.get(label, -1) for label in labels.tolist()])
+        found = np.array([number.get(label, -1) for label in labels.tolist()])
+        found[found < 0] = places_in(self.names, labels[found < 0], (folded,))
+        numbers = torch.tensor(found)
         if (numbers < 0).all():
             raise ValueError(
                 f"labels holds {first(labels)!r}, and none of the fit's classes, which begin with "
@@ -153,7 +170,7 @@ def _for_pandas(labels: Any) -> Any:
     if hasattr(labels, "toarray"):
         return labels.toarray()
     if not isinstance(labels, list | tuple):
-        return labels
+        return native(labels)
     rows = [row.tolist() if isinstance(row, Tensor | np.ndarray) else row for row in labels]
     if all(isinstance(row, list) for row in rows) and len({*map(len, rows)}) == 1:
         return rows

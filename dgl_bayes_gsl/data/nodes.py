@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.checks import as_tensor
-from dgl_bayes_gsl.data.frames import as_pandas, in_library, library_of_frame
+from dgl_bayes_gsl.data.frames import as_pandas, in_library, library_of_frame, native
+from dgl_bayes_gsl.data.keys import check_exact, rows_among
 from dgl_bayes_gsl.data.targets import as_node_ids, is_mask
 
 
@@ -30,6 +31,7 @@ class Nodes:
         aliases: A NetworkX graph's nodes, by which a Series or a dict may name the rows too.
         index: The table's own index, if a column holds the keys.
         library: The table's, unless that is pandas.
+        added: How many of the last nodes only the edges named.
     """
 
     count: int
@@ -37,6 +39,7 @@ class Nodes:
     aliases: pd.Index | None = None
     index: pd.Index | None = None
     library: str | None = None
+    added: int = 0
 
     @property
     def names(self) -> pd.Index:
@@ -67,13 +70,14 @@ class Nodes:
     def aligned(self, values: Any, name: str) -> Any:
         """A Series, DataFrame or dict in the rows' order, missing where it lacks a node."""
         if library_of_frame(values):  # It has no index, so it follows the rows.
-            return as_pandas(values)
+            return self._padded(as_pandas(values))
+        values = _from_view(as_pandas(values))
         is_dict = isinstance(values, Mapping | ByKey)
         if isinstance(values, Mapping):
             values = pd.Series(list(values.values()), as_index(values))
         values = as_column(values.table) if isinstance(values, ByKey) else values
         if not isinstance(values, pd.Series | pd.DataFrame):
-            return values
+            return self._padded(values)
         index, whose = values.index, f"{name}'s index"
         keys = self._keys_for(index)
         if not is_dict and self._is_own(index):
@@ -89,14 +93,18 @@ class Nodes:
                     f"{name}.to_numpy() if it is in the order of the rows."
                 )
         rows = rows_of(distinct(index, whose), keys, whose)
+        if len(rows.unique()) < len(rows):
+            raise ValueError(f"{whose} spells {len(rows) - len(rows.unique())} of its keys twice.")
         # Integers must not turn into floats beside the gaps.
         values = values if len(rows) == self.count else values.astype(object)
         return values.set_axis(rows.numpy()).reindex(range(self.count))
 
     def selected(self, mask: Any, name: str) -> Tensor:
         """The ascending rows under flags, or of the nodes that are listed."""
-        if np.ma.is_masked(mask) or (isinstance(mask, Tensor) and self.keys is None):
+        is_masked = isinstance(mask, np.ma.MaskedArray) and np.ma.is_masked(mask)
+        if is_masked or (isinstance(mask, Tensor) and self.keys is None):
             return as_node_ids(mask, self.count, name)
+        mask = list(mask) if isinstance(mask, Set) else mask  # NetworkX's nodes are a mapping too.
         mask = as_column(as_pandas(mask).to_numpy() if library_of_frame(mask) else mask)
         if isinstance(mask, Mapping) or (isinstance(mask, pd.Series) and _holds_flags(mask)):
             mask = as_floats(self.aligned(mask, name), name).fillna(0)
@@ -107,7 +115,7 @@ class Nodes:
     def _listed(self, mask: Any, name: str) -> Any:
         entries = as_index(mask.numpy(force=True) if isinstance(mask, Tensor) else mask)
         if entries.inferred_type == "boolean":
-            return entries.to_series().astype(float).fillna(0).to_numpy(bool)
+            return self._padded(entries.to_series()).astype(float).fillna(0).to_numpy(bool)
         if entries.dtype.kind in "iuf":
             numbers = as_tensor(entries.to_numpy(), name)
             if self.keys is None or is_mask(numbers, self.count):
@@ -116,6 +124,15 @@ class Nodes:
 
     def rows_named(self, keys: pd.Index, name: str) -> Tensor:
         return rows_of(keys, self._keys_for(keys), name)
+
+    def _padded(self, values: Any) -> Any:
+        """Values for the table's own rows, followed by gaps for the ``added`` nodes."""
+        if not (
+            self.added and hasattr(values, "__len__") and len(values) == self.count - self.added
+        ):
+            return values
+        table = pd.DataFrame(values.numpy(force=True) if isinstance(values, Tensor) else values)
+        return as_column(table.astype(object).reset_index(drop=True).reindex(range(self.count)))
 
     def _is_own(self, index: pd.Index) -> bool:
         """Whether ``index`` comes from the table's own, and not from its column of keys."""
@@ -133,6 +150,12 @@ class Nodes:
         return self.aliases if uses_aliases else keys
 
 
+def _from_view(values: Any) -> Any:
+    """NetworkX's ``G.nodes(data="club")`` and ``G.degree`` as dicts."""
+    is_view = type(values).__module__.startswith("networkx") and isinstance(values, Iterable)
+    return dict(values) if is_view else values
+
+
 def as_column(values: Any) -> Any:
     """A DataFrame of one column as a Series."""
     is_column = isinstance(values, pd.DataFrame) and values.shape[1] == 1
@@ -141,7 +164,7 @@ def as_column(values: Any) -> Any:
 
 def as_index(keys: Iterable[Any]) -> pd.Index:
     """In which a tuple is one key."""
-    listed: Any = keys if hasattr(keys, "dtype") else list(keys)
+    listed: Any = native(keys) if hasattr(keys, "dtype") else list(keys)
     if getattr(listed, "dtype", None) == np.float16:  # No index holds those.
         listed = listed.astype(float)
     return pd.Index(listed, tupleize_cols=False).to_flat_index().infer_objects()
@@ -156,23 +179,33 @@ def sorted_distinct(values: pd.Series) -> pd.Index:
         return as_index(sorted(found, key=lambda value: (type(value).__name__, str(value))))
 
 
-def rows_of(named: Any, keys: pd.Index, name: str) -> Tensor:
-    named = as_index(named)
-    rows = keys.to_flat_index().get_indexer(named)
+def rows_of(named: Any, keys: pd.Index, name: str, advice: str = "") -> Tensor:
+    rows = rows_or_gaps(named := as_index(named), keys, name)
     if (rows < 0).any():
         raise ValueError(
             f"{name} names {first(named[rows < 0])!r}, which is not among the {len(keys)} nodes "
             f"({int((rows < 0).sum())} of its {len(rows)} rows name none). They are named by "
-            f"feat's index if it has one, and begin with {keys[:3].tolist()}."
+            f"feat's index if it has one, and begin with {keys[:3].tolist()}.{advice}"
         )
     return torch.tensor(rows, dtype=torch.long)
+
+
+def rows_or_gaps(named: pd.Index, keys: pd.Index, name: str) -> np.ndarray:
+    """With -1 for a name that is no key."""
+    if named.dtype.kind != keys.dtype.kind:
+        check_exact(named, name)
+        check_exact(keys, "feat's index")
+    return rows_among(keys, named)
 
 
 def distinct(index: pd.Index, name: str) -> pd.Index:
     if index.to_flat_index().hasnans:
         raise ValueError(f"{name} has a missing key.")
-    if index.has_duplicates:
-        raise ValueError(f"{name} repeats the key {first(index[index.duplicated()])!r}.")
+    if len(repeats := index[index.duplicated()]):
+        check_exact(index, name)
+        raise ValueError(
+            f"{name} repeats the key {first(repeats)!r}: {len(repeats)} rows are repeats."
+        )
     return index
 
 

@@ -9,12 +9,13 @@ from torch import Tensor
 
 from dgl_bayes_gsl.data import edge_tables
 from dgl_bayes_gsl.data.adapters import OwnWeight, adapter_for, given_or_own, is_graph
+from dgl_bayes_gsl.data.features import widened
 from dgl_bayes_gsl.data.graph import Graph
 from dgl_bayes_gsl.data.graph_data import Relation
 from dgl_bayes_gsl.data.inputs import list_edges
 from dgl_bayes_gsl.data.linked import ByRow, columns_table
 from dgl_bayes_gsl.data.node_tables import check_columns
-from dgl_bayes_gsl.data.nodes import Nodes, rows_of
+from dgl_bayes_gsl.data.nodes import Nodes, as_index, rows_of, rows_or_gaps
 
 #: The column that holds the edges' strengths or, if some are negative, their signed values.
 WEIGHT = "weight"
@@ -25,6 +26,13 @@ class End(NamedTuple):
 
     nodes: Nodes
     start: int
+    drops_unknown: bool = False
+
+    def rows(self, keys: pd.Series, name: str) -> Tensor:
+        """With -1 for a key that names no node, unless that is refused."""
+        if self.drops_unknown:
+            return torch.tensor(rows_or_gaps(as_index(keys), self.nodes.names, name)).long()
+        return rows_of(keys, self.nodes.names, name, edge_tables.UNKNOWN_ADVICE)
 
 
 def read_graph_relation(
@@ -54,16 +62,21 @@ def read_table_relation(
         columns, index = graph.iloc[:, 2:], graph.index
         check_columns(columns, name)
         rows = [
-            rows_of(keys, end.nodes.names, f"{name}'s column {keys.name!r}")
-            for keys, end in zip(edge_tables.ends_of(graph, name), ends, strict=True)
+            end.rows(graph.iloc[:, place], f"{name}'s column {graph.columns[place]!r}")
+            for place, end in enumerate(ends)
         ]
     else:
         rows, columns = _by_row(graph, ends, name)
         index = None
     own = edge_tables.own_weight_in(columns, name) if weight is None and reads_own else None
-    listed = torch.stack([part + end.start for part, end in zip(rows, ends, strict=True)])
+    listed = torch.stack(
+        [part.clamp(min=0) + end.start for part, end in zip(rows, ends, strict=True)]
+    )
     table = graph if isinstance(graph, pd.DataFrame) else columns
     edges = list_edges(listed, n_nodes, own or edge_tables.weight_in(table, weight), name)
+    if not (is_kept := (rows[0] >= 0) & (rows[1] >= 0)).all():
+        edges, columns = edges.where(is_kept), columns[is_kept.numpy()]
+        index = None if index is None else columns.index
     return Relation(edges, _other_columns(columns, weight), index=index)
 
 
@@ -86,22 +99,22 @@ def with_signs_as_column(relation: Relation) -> Relation:
 def _by_row(graph: Any, ends: tuple[End, End], name: str) -> tuple[list[Tensor], pd.DataFrame]:
     """Between two tables, a matrix has a row for each source and a column for each target."""
     if hasattr(graph, "tocoo"):
-        entries = graph.tocoo(copy=True)
+        entries = widened(graph).tocoo(copy=True)
         entries.eliminate_zeros()
         weights = {WEIGHT: torch.tensor(entries.data.astype(float))}
         graph = ByRow(torch.stack([*map(torch.tensor, (entries.row, entries.col))]), weights)
     listed, columns = graph if isinstance(graph, ByRow) else (graph, {})
     edges = list_edges(listed, None, name=name).to(torch.device("cpu"))
     for rows, end in zip((edges.src, edges.dst), ends, strict=True):
-        if len(unknown := rows[rows >= end.nodes.count]):
+        if len(unknown := rows[rows >= end.nodes.count]) and not end.drops_unknown:
             raise ValueError(
                 f"{name} has {len(unknown)} edges at rows such as {int(unknown[0])}, but that "
                 f"table has {end.nodes.count} rows."
             )
     table = columns_table(columns)
-    return [edges.src, edges.dst], pd.DataFrame(
-        index=range(edges.n_edges)
-    ) if table is None else table
+    pairs = zip((edges.src, edges.dst), ends, strict=True)
+    found = [rows.where(rows < end.nodes.count, -1) for rows, end in pairs]
+    return found, pd.DataFrame(index=range(edges.n_edges)) if table is None else table
 
 
 def _other_columns(columns: pd.DataFrame | None, weight: Any) -> pd.DataFrame | None:

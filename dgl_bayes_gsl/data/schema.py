@@ -1,20 +1,25 @@
 """The one reader of a user's graph and tables, and what a fit remembers of how it read them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
 import pandas as pd
+import scipy
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.data import edge_tables
-from dgl_bayes_gsl.data.dates import dated
+from dgl_bayes_gsl.checks import check_choice
+from dgl_bayes_gsl.data import edge_tables, node_tables
+from dgl_bayes_gsl.data.dates import Notations, dated
+from dgl_bayes_gsl.data.edge_ends import Side, check_shape, ends_first, find_ends
 from dgl_bayes_gsl.data.frames import as_pandas
 from dgl_bayes_gsl.data.graph_data import EDGES, NODES, GraphData, NodeTable, Relation, spans_of
 from dgl_bayes_gsl.data.inputs import read_graph
+from dgl_bayes_gsl.data.keys import rows_among
+from dgl_bayes_gsl.data.labels import label_table
+from dgl_bayes_gsl.data.leaks import leaking_columns
 from dgl_bayes_gsl.data.linked import as_linked, check_names, for_relation, is_linked
-from dgl_bayes_gsl.data.node_tables import key_column, nodes_at_ends, read_nodes
 from dgl_bayes_gsl.data.nodes import ByKey, Nodes, as_index, is_positional
 from dgl_bayes_gsl.data.relations import (
     End,
@@ -25,7 +30,6 @@ from dgl_bayes_gsl.data.relations import (
     with_signs_as_column,
 )
 from dgl_bayes_gsl.data.typed import EdgeType, is_by_type
-from dgl_bayes_gsl.warn import warn
 
 #: The estimators compute in this dtype, on this device.
 CPU_FLOAT = torch.zeros(0, dtype=torch.float32, device="cpu")
@@ -48,6 +52,11 @@ class Schema:
         reads_edge_columns: Whether a graph of DGL, PyG or NetworkX is asked for its edges' data.
         is_weighted: Whether the edges differed in weight.
         time: The name of the column of dates, or a dict of such names.
+        time_notations: How those columns write their dates, if as text.
+        ends: The two columns that name each edge table's ends. Of any other, they are the first.
+        weight_names: The column or attribute that the user named as each relation's weights.
+        unknown_nodes: Whether to "refuse" edges to unknown nodes, "drop" them, or "add" the nodes.
+        left_out: The columns of the target's table that gave the labels away.
     """
 
     target: str | None = None
@@ -58,17 +67,38 @@ class Schema:
     reads_edge_columns: bool = True
     is_weighted: bool = False
     time: Any = None
+    time_notations: Notations = field(default_factory=dict)
+    ends: dict[EdgeType, tuple[Any, ...]] | None = None
+    weight_names: dict[EdgeType, str] = field(default_factory=dict)
+    unknown_nodes: str = "refuse"
+    left_out: list[Any] = field(default_factory=list)
 
     @classmethod
     def infer(
-        cls, graph: Any, feat: Any, labels: Any, edge_weight: Any, time: Any = None
+        cls,
+        graph: Any,
+        feat: Any,
+        labels: Any,
+        edge_weight: Any,
+        time: Any = None,
+        unknown_nodes: str = "refuse",
     ) -> tuple[Self, GraphData]:
         """The schema of a fit's input, and that input."""
+        check_choice("unknown_nodes", unknown_nodes, ("refuse", "drop", "add"))
         target = _target_of(labels) if is_linked(graph, feat) else None
-        schema = cls(target, signed=None if edge_weight is None else [], time=time)
+        schema = cls(
+            target, signed=None if edge_weight is None else [], unknown_nodes=unknown_nodes
+        )
         known = labelled_nodes(schema.labels_in(labels))
+        if feat is None and isinstance(known, int):
+            edge_tables.check_numbered_in_order(graph)
+        graphs = schema._graphs(graph, feat)[0].items()
+        ends = {k: tuple(g.columns[:2]) for k, g in graphs if isinstance(g, pd.DataFrame)}
+        schema = replace(schema, ends=ends)
         data = schema.read(graph, feat, edge_weight, known)
-        _check_rows_are_named(graph, data, known)
+        _check_rows_are_named(data, known)
+        data, time_notations = (data, {}) if time is None else dated(data, time, {})
+        weights = {key: schema._weight_of(key, edge_weight) for key in data.relations}
         relations = data.relations.items()
         return replace(
             schema,
@@ -80,7 +110,19 @@ class Schema:
             reads_own_weight=edge_weight is None or schema._has_weights(data, graph, feat, known),
             reads_edge_columns=any(part.columns is not None for _, part in relations),
             is_weighted=any(_differ(part.edges.weight) for _, part in relations),
+            time=time,
+            time_notations=time_notations,
+            weight_names={key: name for key, name in weights.items() if isinstance(name, str)},
         ), data
+
+    def without_leaks(self, data: GraphData, labels: Any, ids: Tensor) -> tuple[Self, GraphData]:
+        """Leave out the columns that give away the ``labels`` of the nodes ``ids``."""
+        name, table = next(iter(data.tables.items()))
+        known = label_table(labels, table.nodes, "labels")
+        if not (leaks := leaking_columns(table.columns, known, ids.numpy())):
+            return self, data
+        tables = data.tables | {name: table._replace(columns=table.columns.drop(columns=leaks))}
+        return replace(self, left_out=leaks), replace(data, tables=tables)
 
     def labels_in(self, values: Any) -> Any:
         """The target's entry, if labels, masks or weights are given by type of node."""
@@ -91,6 +133,34 @@ class Schema:
         self, graph: Any, feat: Any, edge_weight: Any, known: Known = 1, like: Tensor = CPU_FLOAT
     ) -> GraphData:
         """The checked input, with weights like ``like``. ``known`` concerns the target's table."""
+        graphs, feats = self._graphs(graph, feat)
+        if graph is None and edge_weight is not None:
+            raise ValueError("edge_weight needs a graph, but graph is None.")
+        if self.target is not None and edge_weight is not None:
+            if not isinstance(edge_weight, Mapping):
+                raise TypeError("edge_weight must be a dict by relation, as the tables are linked.")
+            check_names(edge_weight, list(graphs), "edge_weight")
+        weights = {key: self._weight_of(key, edge_weight, graphs[key]) for key in graphs}
+        tables = self._tables(graphs, feats, known)
+        if self.target is None and EDGES in graphs and not isinstance(graphs[EDGES], pd.DataFrame):
+            data = self._one_graph(graph, tables.get(NODES), weights[EDGES], known)
+        else:
+            data = self._edge_tables(graphs, tables, weights)
+        relations = {key: self._weighed(key, part, like) for key, part in data.relations.items()}
+        for key, part in relations.items():
+            if part.index is None and not edge_tables.is_networkx(graph):
+                for name in key[::2]:
+                    node_tables.check_in_row_order(data.tables[name], self.name_of("feat", name))
+        self._check_weights_are_given(graphs, relations)
+        data = replace(data, relations=relations)
+        return data if self.time is None else dated(data, self.time, self.time_notations)[0]
+
+    def name_of(self, argument: str, key: Any) -> str:
+        """What an error calls a table or a relation."""
+        return argument if self.target is None else f"{argument}[{key!r}]"
+
+    def _graphs(self, graph: Any, feat: Any) -> tuple[dict[EdgeType, Any], dict[str, Any]]:
+        """The relations, with each edge table's ends as its first columns, and the node tables."""
         if self.target is None and is_linked(graph, feat):
             raise ValueError(
                 "graph is heterogeneous, but this model reads one type of node. Convert it with "
@@ -98,23 +168,44 @@ class Schema:
             )
         graphs, feats = as_linked(graph, feat)
         graphs = {key: as_pandas(graphs[key]) for key in self._relations_in(graphs, graph, feat)}
-        if graph is None and edge_weight is not None:
-            raise ValueError("edge_weight needs a graph, but graph is None.")
-        tables = self._tables(graphs, feats, known)
-        if self.target is None and EDGES in graphs and not isinstance(graphs[EDGES], pd.DataFrame):
-            data = self._one_graph(graph, tables.get(NODES), edge_weight, known)
-        else:
-            data = self._edge_tables(graphs, tables, edge_weight)
-        relations = {key: self._weighed(key, part, like) for key, part in data.relations.items()}
-        edges = [part.edges for part in relations.values() if part.edges.n_edges]
-        if self.is_weighted and edges and not any(part.is_weighted for part in edges):
-            warn("The fit had weighted edges, and these all count alike. Pass edge_weight again.")
-        data = replace(data, relations=relations)
-        return data if self.time is None else dated(data, self.time)
+        for key, table in graphs.items():
+            if isinstance(table, pd.DataFrame):
+                graphs[key] = ends_first(table, self._ends_of(key, table, feats))
+        return graphs, feats
 
-    def name_of(self, argument: str, key: Any) -> str:
-        """What an error calls a table or a relation."""
-        return argument if self.target is None else f"{argument}[{key!r}]"
+    def _ends_of(
+        self, key: EdgeType, table: pd.DataFrame, feats: dict[str, Any]
+    ) -> tuple[int, ...]:
+        check_shape(table, name := self.name_of("graph", key))
+        if self.ends is not None:
+            if key not in self.ends:
+                return 0, 1
+            if table.columns.is_unique and {*self.ends[key]} <= {*table.columns}:
+                return tuple(map(table.columns.get_loc, self.ends[key]))
+        sides = {end: Side(end, node_tables.possible_keys(feats[end])) for end in {*key[::2]}}
+        return find_ends(table, [sides[end] for end in key[::2]], name)
+
+    def _weight_of(self, key: EdgeType, edge_weight: Any, graph: Any = None) -> Any:
+        """A relation's part of ``edge_weight``, or else the fit's name if ``graph`` has it."""
+        weight = edge_weight if self.target is None else for_relation(edge_weight or {}, key)
+        if weight is None and (name := self.weight_names.get(key)) is not None:
+            has_it = (
+                name in graph if isinstance(graph, pd.DataFrame) else edge_tables.is_networkx(graph)
+            )
+            return name if has_it else None
+        return weight
+
+    def _check_weights_are_given(
+        self, graphs: dict[EdgeType, Any], relations: dict[EdgeType, Relation]
+    ) -> None:
+        edges = [part.edges for part in relations.values() if part.edges.n_edges]
+        # A matrix of ones has weights, but does not show it.
+        has_values = any(map(scipy.sparse.issparse, graphs.values()))
+        if self.is_weighted and edges and not (has_values or any(p.is_weighted for p in edges)):
+            raise ValueError(
+                f"The fit had weighted edges, and graph's {sum(p.n_edges for p in edges)} have no "
+                "weights. Pass edge_weight again, or ones if they all count alike."
+            )
 
     def _relations_in(self, graphs: dict[EdgeType, Any], graph: Any, feat: Any) -> list[EdgeType]:
         if self.target is not None and not is_linked(graph, feat):
@@ -140,19 +231,33 @@ class Schema:
             ends, called = self._ends_at(name, graphs, feats), self.name_of("feat", name)
             if feats[name] is not None:
                 key = (
-                    key_column(as_pandas(feats[name]), ends, called)
+                    self._key_column(
+                        name, feats[name], graphs, ends, known if name == target else 0
+                    )
                     if self.key_columns is None
                     else self.key_columns[name]
                 )
-                tables[name] = read_nodes(feats[name], key, called)
+                tables[name] = node_tables.read_nodes(feats[name], key, called)
+                if self.unknown_nodes == "add" and (named := ends or _names_in(graphs)):
+                    tables[name] = node_tables.with_nodes_at(tables[name], named, called)
             elif ends:
                 own = known if name == target else pd.Index([])
-                tables[name] = NodeTable(nodes_at_ends(ends, own))
+                tables[name] = NodeTable(node_tables.nodes_at_ends(ends, own))
             elif self.target is not None:
                 raise ValueError(f"{called} is missing, and no edge table names those nodes.")
         if not (tables or graphs):
             raise ValueError("graph is None and feat has no column to learn from. Pass either.")
         return tables
+
+    def _key_column(
+        self, name: str, feat: Any, graphs: dict[EdgeType, Any], ends: list[pd.Series], known: Known
+    ) -> Any:
+        """Without an edge table, the keys show in NetworkX's nodes or in the labels' index."""
+        feat, ends = as_pandas(feat), ends or _names_in(graphs)
+        if not ends and isinstance(known, pd.Index) and not is_positional(known):
+            is_named = known.name is not None and known.name in getattr(feat, "columns", ())
+            ends = [known.to_series()] if is_named or known.dtype.kind == "O" else []
+        return node_tables.key_column(feat, ends, self.name_of("feat", name))
 
     def _ends_at(self, name: str, graphs: dict[EdgeType, Any], feats: dict) -> list[pd.Series]:
         """The columns of edge tables, and the foreign keys, that name this table's nodes."""
@@ -160,8 +265,7 @@ class Schema:
         for key, graph in graphs.items():
             called = self.name_of("graph", key)
             if isinstance(graph, pd.DataFrame):
-                pairs = zip(key[::2], edge_tables.ends_of(graph, called), strict=True)
-                ends += [end for node_type, end in pairs if node_type == name]
+                ends += [graph.iloc[:, at] for at, end in enumerate(key[::2]) if end == name]
             elif self._is_foreign_key(graph) and key[2] == name:
                 ends.append(edge_tables.foreign_keys(as_pandas(feats[key[0]]), graph, called))
         return ends
@@ -174,7 +278,16 @@ class Schema:
     ) -> GraphData:
         at_least = known if isinstance(known, int) else len(known)
         nodes = table and table.nodes
+        if nodes is not None and nodes.keys is None:
+            edge_tables.check_numbered_in_order(graph)
+        elif nodes is not None and self.unknown_nodes == "drop" and edge_tables.is_networkx(graph):
+            names = as_index(graph)
+            is_known = rows_among(nodes.names, names) >= 0
+            graph = graph.subgraph(names[is_known]) if 0 < is_known.mean() < 1 else graph
         relation = read_graph_relation(graph, nodes, edge_weight, self.reads_own_weight, at_least)
+        if nodes is None:
+            edges = relation.edges
+            node_tables.check_ids_are_rows(edges.n_nodes, at_least + 2 * edges.n_edges)
         if self.reads_edge_columns:
             relation = relation._replace(columns=edge_columns_of(graph, edge_weight))
         table = table or NodeTable(Nodes(relation.edges.n_nodes))
@@ -185,22 +298,19 @@ class Schema:
         return GraphData({NODES: table}, {EDGES: relation})
 
     def _edge_tables(
-        self, graphs: dict[EdgeType, Any], tables: dict[str, NodeTable], edge_weight: Any
+        self, graphs: dict[EdgeType, Any], tables: dict[str, NodeTable], weights: dict
     ) -> GraphData:
         spans, relations, given = spans_of(tables), {}, dict(tables)
         n_nodes = sum(table.nodes.count for table in tables.values())
-        if self.target is not None and edge_weight is not None:
-            if not isinstance(edge_weight, Mapping):
-                raise TypeError("edge_weight must be a dict by relation, as the tables are linked.")
-            check_names(edge_weight, list(graphs), "edge_weight")
+        drops = self.unknown_nodes != "refuse"  # An end that is missing cannot be added.
         for key, graph in graphs.items():
             name, (source, _, target) = self.name_of("graph", key), key
             if self._is_foreign_key(graph):
                 columns = tables[source].columns.drop(columns=graph, errors="ignore")
                 tables[source] = tables[source]._replace(columns=columns)
                 graph = edge_tables.from_foreign_key(given[source], graph)
-            weight = edge_weight if self.target is None else for_relation(edge_weight or {}, key)
-            ends = [End(tables[end].nodes, spans[end].start) for end in (source, target)]
+            weight = weights[key]
+            ends = [End(tables[end].nodes, spans[end].start, drops) for end in (source, target)]
             relations[key] = read_table_relation(
                 graph, (ends[0], ends[1]), n_nodes, as_pandas(weight), self.reads_own_weight, name
             )
@@ -242,8 +352,15 @@ def labelled_nodes(labels: Any) -> Known:
     return len(labels) if hasattr(labels, "__len__") else 1
 
 
-def _check_rows_are_named(graph: Any, data: GraphData, known: Known) -> None:
-    """Refuse or point out input whose labels or rows may belong to other nodes than it seems."""
+def _names_in(graphs: dict[EdgeType, Any]) -> list[pd.Series]:
+    """The nodes of a NetworkX graph, unless they only count the rows."""
+    if not edge_tables.is_networkx(graph := graphs.get(EDGES)):
+        return []
+    return [] if is_positional(names := as_index(graph)) else [names.to_series()]
+
+
+def _check_rows_are_named(data: GraphData, known: Known) -> None:
+    """Refuse labels that name none of the nodes that only the edges name."""
     keys, relations = data.target.nodes.keys, data.relations.values()
     if keys is None:
         return
@@ -255,13 +372,6 @@ def _check_rows_are_named(graph: Any, data: GraphData, known: Known) -> None:
                 "feat is None, so the labels must be a Series whose index names nodes of graph, "
                 f"such as {linked[:3].tolist()}."
             )
-    is_by_row = any(part.index is None for part in relations) and not edge_tables.is_networkx(graph)
-    is_shuffled = keys.dtype.kind in "iu" and is_positional(keys.sort_values())
-    if is_by_row and is_shuffled and not is_positional(keys):
-        warn(
-            "feat's index is a shuffle of its row numbers, and graph is read by row. If its nodes "
-            "are those of the index, pass feat.sort_index()."
-        )
 
 
 def _differ(weight: Tensor) -> bool:

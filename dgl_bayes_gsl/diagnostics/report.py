@@ -38,6 +38,8 @@ class Report:
         rare_class: The rarest of unbalanced classes, which has ``rare_share`` of the labels.
         top_precision: The share of that class among as many nodes that are ranked highest for it.
         rare_coverage: How often 90 % sets hold that class where it is the true one.
+        read_as: How each column was read. Those of other tables than the predicted one go by a
+            pair, such as ``("edges", "calls")``. A comma adds what was converted or left out.
     """
 
     score_name: str
@@ -56,12 +58,13 @@ class Report:
     rare_share: float | None = None
     top_precision: float | None = None
     rare_coverage: float | None = None
+    read_as: dict[Any, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
-        return "\n".join(self._sentences())
+        return "\n".join(self._sentences() + self._about_columns())
 
     def _repr_html_(self) -> str:
-        sentences = "".join(f"<p>{html.escape(sentence)}</p>" for sentence in self._sentences())
+        sentences = "".join(f"<p>{html.escape(line)}</p>" for line in repr(self).splitlines())
         rows = "".join(
             f"<tr><th>{html.escape(str(name))}</th><td>{self._figure(score)}</td></tr>"
             for name, score in self._weakest(_LISTED).items()
@@ -137,6 +140,15 @@ class Report:
                 *gain
             )
         return f"The graph {verdict}: it adds {added}.{scope}"
+
+    def _about_columns(self) -> list[str]:
+        lines = [
+            f"The column {name!r} was {'' if phrase.startswith('left') else 'read as '}{phrase}."
+            for name, phrase in self.read_as.items()
+            if "," in phrase
+        ]
+        more = len(lines) - _LISTED
+        return lines[:_LISTED] + [f"read_as lists {more} more such columns."] * (more > 0)
 
     def _weakest(self, count: int) -> dict[Any, float]:
         known = {name: -score for name, score in self.by_class.items() if not math.isnan(score)}

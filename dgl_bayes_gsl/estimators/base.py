@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -31,6 +32,7 @@ from dgl_bayes_gsl.ensemble.members.base import Task
 from dgl_bayes_gsl.ensemble.modes import default_modes
 from dgl_bayes_gsl.estimators import options, saving
 from dgl_bayes_gsl.features.encoder import FeatureEncoder, signature
+from dgl_bayes_gsl.features.read_as import read_as
 from dgl_bayes_gsl.io import damage
 from dgl_bayes_gsl.io.archive import FilePath
 from dgl_bayes_gsl.likelihoods.base import Uncertainty
@@ -72,12 +74,14 @@ class NodeEstimator(BaseEstimator):
         members: Sequence[Any] | None = None,
         *,
         cv: Any = None,
+        unknown_nodes: str = "refuse",
         random_state: Any = None,
         n_jobs: int | None = None,
         progress: bool = True,
     ) -> None:
         self.members = members
         self.cv = cv
+        self.unknown_nodes = unknown_nodes
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.progress = progress
@@ -101,7 +105,7 @@ class NodeEstimator(BaseEstimator):
         seed = options.seed_of(self.random_state)
 
         # Read the tables and the labels.
-        schema, data = Schema.infer(graph, feat, labels, edge_weight, time)
+        schema, data = Schema.infer(graph, feat, labels, edge_weight, time, self.unknown_nodes)
         nodes = data.target.nodes
         labels, *masks, sample_weight, groups = map(
             schema.labels_in, (labels, train_mask, val_mask, sample_weight, groups)
@@ -109,6 +113,7 @@ class NodeEstimator(BaseEstimator):
         weights = sample_weight, getattr(self, "class_weight", None)
         label_encoder, targets = read_targets(nodes, labels, masks, weights, self._predicts_values)
         likelihood = label_encoder.likelihood
+        schema, data = schema.without_leaks(data, labels, targets.known().ids)
 
         # Encode the columns and the relations, and plan the folds.
         groups = read_groups(nodes, groups, targets.train.ids)
@@ -130,7 +135,7 @@ class NodeEstimator(BaseEstimator):
             label_encoder_=label_encoder,
             feature_encoder_=feature_encoder,
             ensemble_=fitted.ensemble,
-            report_=report,
+            report_=replace(report, read_as=read_as(schema, feature_encoder)),
             _recent=recent,
         )
         return fitted

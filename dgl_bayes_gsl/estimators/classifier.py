@@ -37,6 +37,8 @@ class NodeClassifier(ClassifierMixin, NodeEstimator):
             splitter gets the training labels in the order of their rows.
         class_weight: A dict from labels to weights, a list in the order of ``classes_``, or
             ``"balanced"``. The probabilities are then those of the weighted classes.
+        unknown_nodes: What to do about edges whose keys ``feat`` lacks, in the fit and later:
+            ``"refuse"`` them, ``"drop"`` them, or ``"add"`` their nodes as empty rows.
         random_state: A whole number gives the same result every time.
         n_jobs: The processes that fit the members, as in joblib.
         progress: Whether to show a progress bar.
@@ -57,12 +59,18 @@ class NodeClassifier(ClassifierMixin, NodeEstimator):
         *,
         cv: Any = None,
         class_weight: Any = None,
+        unknown_nodes: str = "refuse",
         random_state: Any = None,
         n_jobs: int | None = None,
         progress: bool = True,
     ) -> None:
         super().__init__(
-            members, cv=cv, random_state=random_state, n_jobs=n_jobs, progress=progress
+            members,
+            cv=cv,
+            unknown_nodes=unknown_nodes,
+            random_state=random_state,
+            n_jobs=n_jobs,
+            progress=progress,
         )
         self.class_weight = class_weight
 
@@ -82,7 +90,7 @@ class NodeClassifier(ClassifierMixin, NodeEstimator):
         """Fit the members and weigh them. If it is interrupted, the estimator stays as it was.
 
         Args:
-            graph: An edge table, whose first two columns hold keys of ``feat`` and whose others
+            graph: An edge table, of which two columns hold keys of ``feat`` and the others
                 describe the edges; any other kind of graph; or None. For linked tables, a dict
                 from ``(source, relation, target)`` to an edge table or to a foreign key's column.
             feat: A table, which may hold categories, dates, text, lists and missing values; a
@@ -95,9 +103,9 @@ class NodeClassifier(ClassifierMixin, NodeEstimator):
                 None, an empty text, and -1 beside classes 0, 1, 2, … are missing. Where that is
                 ambiguous, as with one-hot rows beside rows of zeros, the error asks for a mask.
             val_mask: Nodes whose labels only weigh, calibrate and score the members.
-            edge_weight: One strength an edge, or the name of a column or attribute. Pass it to
-                later calls too. By default the graph's own weights are read, such as a column
-                named ``weight``.
+            edge_weight: One strength an edge, or the name of a column or attribute. A name is
+                remembered, and later calls need any other weights again. By default the graph's
+                own weights are read, such as a column named ``weight``.
             sample_weight: One weight a node, of which only the ratios matter.
             groups: One group a node. The labels of a group are held out together.
             time: The name of a column of dates, or a dict of such names by type and relation.

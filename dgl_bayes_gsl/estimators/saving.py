@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from dgl_bayes_gsl.data import Embedding, FeatureScaler, Labelled, Positions
 from dgl_bayes_gsl.data.labels import LabelEncoder
+from dgl_bayes_gsl.data.notation import Notation
 from dgl_bayes_gsl.data.schema import Schema
 from dgl_bayes_gsl.depth.gnn import DepthGNN
 from dgl_bayes_gsl.diagnostics.report import Estimate, Report
@@ -35,6 +36,7 @@ from dgl_bayes_gsl.features.dense import DenseEncoder
 from dgl_bayes_gsl.features.encoder import FeatureEncoder
 from dgl_bayes_gsl.features.fitted_nodes import FittedNodes
 from dgl_bayes_gsl.features.groups import Group
+from dgl_bayes_gsl.features.profiles import Profile
 from dgl_bayes_gsl.features.relations import RelationEncoder
 from dgl_bayes_gsl.features.tables import TableEncoder
 from dgl_bayes_gsl.gp.kernel import Kernel
@@ -69,8 +71,10 @@ _RECORDS: dict[str, Any] = {
     "label encoder": LabelEncoder,
     "labels": Labelled,
     "local noise": LocalNoise,
+    "notation": Notation,
     "posterior": Posterior,
     "process": GaussianProcess,
+    "profile": Profile,
     "relation encoder": RelationEncoder,
     "report": Report,
     "schema": Schema,

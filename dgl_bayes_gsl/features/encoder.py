@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from dgl_bayes_gsl.data.dates import time_column
 from dgl_bayes_gsl.data.graph_data import EDGES, GraphData, Relation
 from dgl_bayes_gsl.data.typed import EdgeType
 from dgl_bayes_gsl.features.blocks import BLOCKS, BlockOptions
@@ -38,9 +39,14 @@ class FeatureEncoder:
     def fit(cls, data: GraphData, labelled: Tensor, seed: int) -> tuple[Self, GraphData]:
         """The encoder, and ``data`` as ``encode`` gives it."""
         generator = torch.Generator().manual_seed(seed)
-        of_tables = {k: TableEncoder.fit(t.columns, _name(data, k)) for k, t in data.tables.items()}
+        of_tables = {
+            key: TableEncoder.fit(table.columns, _name(data, key), time_column(table))
+            for key, table in data.tables.items()
+        }
         of_relations = {
-            key: TableEncoder.fit(_varying(relation.columns), _name(data, key))
+            key: TableEncoder.fit(
+                _varying(relation.columns), _name(data, key), time_column(relation)
+            )
             for key, relation in data.relations.items()
         }
         if not (data.relations or any(table.width for table in of_tables.values())):

@@ -3,7 +3,7 @@
 import copy
 import functools
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
@@ -12,6 +12,8 @@ from torch import Tensor
 
 from dgl_bayes_gsl.checks import as_tensor, check_count
 from dgl_bayes_gsl.data import Graph, Inputs, Labelled, read_features
+from dgl_bayes_gsl.data.column_names import in_fitted_order, names_in
+from dgl_bayes_gsl.data.edge_tables import check_numbered_in_order
 from dgl_bayes_gsl.data.graph_data import GraphData
 from dgl_bayes_gsl.data.inputs import with_columns
 from dgl_bayes_gsl.data.known_rows import fingerprints
@@ -49,6 +51,9 @@ def full_precision(method: Method) -> Method:
 
 class Learner(Stored[OwnOptions]):
     """A model of nodes' targets that can be fitted, interrupted and resumed."""
+
+    # For ``feat`` and ``edge_feat``, the names of the fit's columns if they came as a table.
+    _column_names: Mapping[str, list[str]] = {}
 
     @property
     @abstractmethod
@@ -93,7 +98,14 @@ class Learner(Stored[OwnOptions]):
         return schema.read(graph, without_repeated_index(feat), edge_weight, n_known, like)
 
     def _inputs(self, data: GraphData, edge_feat: Any) -> Inputs:
-        like, feat = self._like, data.target.columns
+        given = {"feat": data.target.columns, "edge_feat": edge_feat}
+        tables = (
+            in_fitted_order(t, self._column_names.get(name), name) for name, t in given.items()
+        )
+        return self._checked(data, *tables)
+
+    def _checked(self, data: GraphData, feat: Any, edge_feat: Any) -> Inputs:
+        like = self._like
         if not data.relations and edge_feat is not None:
             raise ValueError("edge_feat needs a graph, but graph is None.")
         edges = data.edges.to(like.device)
@@ -198,13 +210,16 @@ class Learner(Stored[OwnOptions]):
         graph, feat, labels = (arguments[name] for name in ("graph", "feat", "labels"))
         known = labelled_nodes(labels)
         n_labels = known if isinstance(known, int) else len(known)
+        if feat is None and isinstance(known, int):
+            check_numbered_in_order(graph)
         path = arguments["checkpoint"]
         # A resumed fit must read its graph as it did at first.
         recipe = None if path is None else recipe_in(path, self._name, settings.distributed)
         reads_own = None if recipe is None else (self.options.earlier | recipe)["reads_own_weight"]
         edge_weight, edge_feat = arguments["edge_weight"], arguments.get("edge_feat")
         data = self._data(graph, feat, edge_weight, n_labels, reads_own)
-        listed, feat = self._inputs(data, edge_feat)
+        tables = self._for_refit({"feat": data.target.columns, "edge_feat": edge_feat})
+        listed, feat = self._checked(data, *tables.values())
         inputs = Inputs(self._edges(listed), feat)
         targets, name, likelihood = self._read_targets(arguments, data)
         file = None
@@ -221,6 +236,7 @@ class Learner(Stored[OwnOptions]):
         earlier_fit = before if self._is_fitted else None
         try:
             loop = Loop(self, file)
+            self._column_names = {k: names for k, t in tables.items() if (names := names_in(t))}
             if file is None or file.found is None:
                 self._adopt(name, likelihood)
                 if not self.options.in_feats:
@@ -248,6 +264,28 @@ class Learner(Stored[OwnOptions]):
         if settings.distributed:
             broadcast_parameters(self)
         return history
+
+    def _for_refit(self, tables: dict[str, Any]) -> dict[str, Any]:
+        """A further fit goes on from the weights, so the same columns keep their order."""
+        fitted = self._column_names
+        return {
+            name: in_fitted_order(table, fitted[name], name)
+            if name in fitted and {*fitted[name]} == {*(names_in(table) or ())}
+            else table
+            for name, table in tables.items()
+        }
+
+    def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(state, prefix, keep_vars)
+        if self._column_names:
+            own = recipes.from_tensor(state[key := f"{prefix}recipe"])
+            own["column_names"] = self._column_names
+            state[key] = recipes.to_tensor(own).to(state[key].device)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        own = recipes.from_tensor(state[key]) if (key := f"{prefix}recipe") in state else {}
+        super()._load_from_state_dict(state, prefix, *args)
+        self._column_names = own.get("column_names", {})
 
     def _describe(self, inputs: Inputs, targets: Targets, settings: Settings) -> Call:
         graph = inputs.graph

@@ -156,7 +156,7 @@ def test_an_estimator_that_was_given_other_weights_goes_on_ignoring_the_graphs(h
     model = fitted("NodeClassifier", graph, ONES)
     assert_close(predicted(model, graph), predicted(model, ENDS))
     graph = HOLDERS[holder](WEIGHT)
-    with pytest.warns(UserWarning, match="Pass edge_weight again"):
+    with pytest.raises(ValueError, match="Pass edge_weight again"):
         predicted(fitted("NodeClassifier", graph, WEIGHT.flip(0)), graph)
     model = fitted("NodeClassifier", graph, WEIGHT.double())
     assert_close(predicted(model, graph), by_hand("NodeClassifier")[1])

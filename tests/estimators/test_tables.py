@@ -82,7 +82,7 @@ def test_moved_rows_under_an_unmoved_edge_index_are_refused(tabular):
     for change in (0, 0.01):
         with pytest.raises(ValueError, match="rows have moved"):
             tabular.predict(EDGES, shuffled(TABLE) + change)
-    with pytest.warns(UserWarning, match="sort_index"):
+    with pytest.raises(ValueError, match="sort_index"):
         read(EDGES, shuffled(pd.DataFrame(FEAT)), CLASSES)
 
 
@@ -234,11 +234,12 @@ def test_edge_weights_by_name_and_by_index():
     assert read(links.assign(weight=2 + links.index))[0].weight.tolist() == [*2 + links.index]
 
 
-def test_forgotten_edge_weights_are_pointed_out():
+def test_the_name_of_the_edge_weights_is_remembered_and_other_weights_are_asked_for():
     links = LINKS.assign(strength=1 + np.arange(len(LINKS)))
-    schema, _ = Schema.infer(links, TABLE, NAMES, "strength")
-    with pytest.warns(UserWarning, match="Pass edge_weight again"):
-        schema.read(links, TABLE, None)
+    schema, data = Schema.infer(links, TABLE, NAMES, "strength")
+    assert schema.read(links, TABLE, None).edges.weight.equal(data.edges.weight)
+    with pytest.raises(ValueError, match="Pass edge_weight again"):
+        schema.read(LINKS, TABLE, None)
 
 
 def test_a_networkx_graph_is_matched_to_a_table_by_its_nodes():
@@ -304,15 +305,15 @@ def test_codes_survive_a_change_of_dtype():
     assert encoded(pd.Categorical([7, 7, 8, 8]), [8.0, np.nan, 7.0]) == [[0, 1], [0, 0], [1, 0]]
 
 
-def test_codes_that_lost_their_zeros_are_pointed_out():
-    with pytest.warns(UserWarning, match="'x' has none of the fit's categories, such as '08'"):
-        encoded(["07", "07", "08", "08"], [7, 7, 8, 8])
+def test_codes_that_lost_their_zeros_are_found():
+    codes = ["07", "07", "08", "08"]
+    assert encoded(codes, [7, 7, 8, 8]) == encoded(pd.Categorical(codes), [7, 7, 8, 8.0])
+    assert encoded(codes, [7, 7, 8, 8]) == encoded(codes) == [[1, 0], [1, 0], [0, 1], [0, 1]]
     assert encoded(["07", "07"], ["new", "new", "rare"]) == [[0]] * 3
 
 
-def test_a_column_of_unique_texts_is_left_out_with_a_warning():
-    with pytest.warns(UserWarning, match="'x' is left out"):
-        assert encoded(["Ann", "Bo", None, None]) == [[]] * 4
+def test_a_column_of_unique_texts_is_left_out():
+    assert encoded(["Ann", "Bo", None, None]) == [[]] * 4
 
 
 DAYS = pd.Series(pd.to_datetime(["1970-01-02", None, "1970-01-04", "1970-01-09"]))
@@ -367,7 +368,6 @@ REFUSED = {
     "feat's index has a missing key": {"feat": TABLE.rename({"n07": None})},
     "repeats the column 'a'": {"feat": TABLE.rename(columns={"b": "a"})},
     "infinite in column 'c'": {"feat": replaced(TABLE, 0, "c", np.inf)},
-    "number in column 'c'.*n/a": {"feat": replaced(TABLE, 0, "c", "n/a")},
     "in column 'c'. A cell": {"feat": TABLE.assign(c=[{"a": 1}] * N)},
     "feat has no rows": {"feat": TABLE[:0]},
     r"feat must have a row.*\(90,\)": {"feat": TABLE["a"]},
@@ -377,7 +377,7 @@ REFUSED = {
     r"graph has shape \(2, \d+\)": {"graph": pd.DataFrame(EDGES), "feat": FEAT},
     "Pass an adjacency as": {"graph": pd.DataFrame(np.eye(N, dtype=int)), "feat": FEAT},
     "graph names 'ghost'": {"graph": networkx_graph(["ghost", *KEYS[1:]])},
-    "graph names '89'": {
+    "graph lists its nodes in another order": {
         "graph": networkx_graph([*map(str, range(N))], REVERSED),
         "feat": pd.DataFrame(FEAT),
     },
@@ -397,7 +397,7 @@ REFUSED = {
         "feat": FEAT,
         "labels": shuffled(pd.Series(CLASSES)),
     },
-    r"Pass dict\(labels\)": {
+    "90 of them are listed out of order": {
         "graph": networkx_graph(range(N), REVERSED),
         "feat": FEAT,
         "labels": pd.Series(CLASSES),

@@ -14,7 +14,7 @@ from dgl_bayes_gsl.data.graph import Graph
 def read(graph: networkx.Graph, edge_weight: Any) -> Listed:
     """``edge_weight`` may also name an attribute, or follow an undirected graph's own ``edges``."""
     row = {node: number for number, node in enumerate(graph)}
-    edges = list(graph.to_directed(as_view=True).edges(data=True))
+    edges = list(_directed(graph).edges(data=True))
     ends = torch.tensor([(row[u], row[v]) for u, v, _ in edges], dtype=torch.long).view(-1, 2)
     if isinstance(edge_weight, str):
         if lacking := [(u, v) for u, v, attributes in edges if edge_weight not in attributes]:
@@ -47,13 +47,13 @@ def own_weight(graph: networkx.Graph) -> list[Any] | None:
     """An edge that lacks the attribute weighs 1, as in NetworkX."""
     if not any("weight" in attributes for *_, attributes in graph.edges(data=True)):
         return None
-    return [edge[2] for edge in graph.to_directed(as_view=True).edges(data="weight", default=1)]
+    return [edge[2] for edge in _directed(graph).edges(data="weight", default=1)]
 
 
 def edge_columns(graph: networkx.Graph) -> dict[str, list[Any]]:
     """Each attribute of the edges, with None where an edge lacks it."""
     names = dict.fromkeys(name for *_, attributes in graph.edges(data=True) for name in attributes)
-    edges = graph.to_directed(as_view=True).edges(data=True)
+    edges = _directed(graph).edges(data=True)
     return {name: [edge[2].get(name) for edge in edges] for name in names}
 
 
@@ -64,3 +64,7 @@ def weight_source(graph: networkx.Graph) -> str:
 def contents(graph: networkx.Graph) -> list[Any]:
     """A view's filter may hang on anything, so a view never counts as unchanged."""
     return [object() if networkx.is_frozen(graph) else graph]
+
+
+def _directed(graph: networkx.Graph) -> networkx.Graph:
+    return graph if graph.is_directed() else graph.to_directed(as_view=True)

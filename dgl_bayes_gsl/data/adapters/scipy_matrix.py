@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dgl_bayes_gsl.checks import as_tensor
 from dgl_bayes_gsl.data.adapters import Listed
+from dgl_bayes_gsl.data.features import widened
 from dgl_bayes_gsl.data.graph import Graph
 
 
@@ -18,7 +19,7 @@ def read(graph: Any, edge_weight: Any) -> Listed:
     """
     if graph.shape != (graph.shape[0],) * 2:
         raise ValueError(f"graph has shape {graph.shape}, but an adjacency is square.")
-    entries = graph.tocoo(copy=True)
+    entries = widened(graph).tocoo(copy=True)
     if (summed := entries.tocsr()).nnz < entries.nnz:
         entries = summed.tocoo()
     if np.shape(edge_weight)[:1] != (entries.nnz,):

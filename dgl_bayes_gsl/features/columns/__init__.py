@@ -8,8 +8,8 @@ from dgl_bayes_gsl.features.columns.text import Text
 
 #: By their names in a saved file. A column is of the first kind that accepts it.
 COLUMNS: dict[str, type[Column]] = {
-    "lists": Lists,
     "numbers": Numbers,
+    "lists": Lists,
     "text": Text,
     "categories": Categories,
 }

@@ -41,6 +41,11 @@ class Column(ABC):
         """The number of columns that it makes. With 0, later tables need not have it."""
 
     @property
+    def read_as(self) -> str:
+        """For the report, which prints it if a comma adds what was converted or left out."""
+        return type(self).__name__.lower()
+
+    @property
     def is_wide(self) -> bool:
         """Whether it forms a group of features of its own."""
         return self.width > FEW_TERMS

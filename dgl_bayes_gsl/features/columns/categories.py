@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from dgl_bayes_gsl.data.cells import as_texts, is_missing
+from dgl_bayes_gsl.data.cells import as_texts, is_categorical, is_missing
+from dgl_bayes_gsl.data.spelling import folded, places_in, unpadded, usual_spellings
 from dgl_bayes_gsl.features.columns.base import Column, recurring
-from dgl_bayes_gsl.warn import warn
 
 
 @dataclass(frozen=True)
@@ -17,9 +17,15 @@ class Categories(Column):
     """The ``categories`` are texts, of which the empty one stands for a missing value.
 
     Any other value has no flag. An empty column has no categories, and may be of any kind later.
+
+    Attributes:
+        is_tidied: Whether stray spaces and letter case make no other category.
+        n_merged: How many spellings the fit had of categories that are named by another.
     """
 
     categories: list[str]
+    is_tidied: bool = False
+    n_merged: int = 0
 
     @classmethod
     def fit(cls, values: pd.Series, table: str) -> Self:
@@ -32,30 +38,35 @@ class Categories(Column):
                 f"{table} has {kind} values in column {values.name!r}. A cell must hold one "
                 "number, date, category or text, or a list of such values."
             )
-        categories = recurring(as_texts(values))
-        if len(present) and not any(categories):
-            warn(
-                f"{table}'s column {values.name!r} is left out, since none of its texts recurs. "
-                "Drop it, or turn it into numbers or dates."
-            )
-        return cls(values.name, categories if any(categories) else [])
+        texts, is_tidied = as_texts(values), not is_categorical(values)
+        usual = usual_spellings(texts, folded if is_tidied else str)
+        categories = recurring(texts.map(usual))
+        n_merged = len(usual) - len({*usual.values()})
+        return cls(values.name, categories if any(categories) else [], is_tidied, n_merged)
 
     def encode(self, values: pd.Series, table: str) -> Any:
-        texts = as_texts(values)
-        self._warn_if_recoded(texts[texts != ""], table)
-        places = pd.Index(self.categories, dtype=object).get_indexer(texts)
+        places = self.places(values)
         (rows,) = (places >= 0).nonzero()
-        shape = len(texts), self.width
+        shape = len(values), self.width
         return scipy.sparse.csr_array((np.ones(len(rows)), (rows, places[rows])), shape)
+
+    def places(self, values: pd.Series) -> np.ndarray:
+        """Each cell's category, or -1. A code such as 007 may have been read as a number since."""
+        names, texts = (
+            pd.Index(part, dtype=object) for part in (self.categories, as_texts(values))
+        )
+        return places_in(names, texts, (folded, unpadded) if self.is_tidied else (_as_code,))
 
     @property
     def width(self) -> int:
         return len(self.categories)
 
-    def _warn_if_recoded(self, present: pd.Series, table: str) -> None:
-        """As when a file's codes, such as 007, are read as numbers the second time."""
-        if not present.isin(self.categories).any() and len(recurring(present)) > 1:
-            warn(
-                f"{table}'s column {self.name!r} has none of the fit's categories, such as "
-                f"{self.categories[-1]!r}, but others such as {present.iloc[0]!r}. It is ignored."
-            )
+    @property
+    def read_as(self) -> str:
+        if not self.width:
+            return "left out, as no value recurs"
+        return "categories" + f", with {self.n_merged} other spellings merged" * bool(self.n_merged)
+
+
+def _as_code(text: str) -> str:
+    return unpadded(text) if text.isdigit() else text

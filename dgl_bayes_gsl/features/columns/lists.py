@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from sklearn.feature_extraction.text import CountVectorizer
 
-from dgl_bayes_gsl.data.cells import as_text, is_missing
+from dgl_bayes_gsl.data.cells import is_missing
+from dgl_bayes_gsl.data.spelling import folded
 from dgl_bayes_gsl.features.columns.base import Column, recurring
 
 _SEPARATORS = "|;,"
@@ -63,6 +64,11 @@ class Lists(Column):
     def width(self) -> int:
         return self.length or len(self.items)
 
+    @property
+    def read_as(self) -> str:
+        kind = "vectors" if self.length else "lists"
+        return kind if self.width else "left out, as no item recurs"
+
     def _split(self, cell: Any) -> set[str]:
         return _items(cell, self.separator)
 
@@ -71,7 +77,7 @@ def _items(cell: Any, separator: str) -> set[str]:
     """A list that was written into a file keeps its brackets and quotes, which are dropped."""
     parts = cell.split(separator) if isinstance(cell, str) else cell
     parts = parts if isinstance(parts, _CONTAINERS) else [parts]
-    return {as_text(part).strip(" \t[]'\"") for part in parts} - {""}
+    return {folded(part).strip(" \t[]'\"") for part in parts} - {""}
 
 
 def _are_vectors(cells: list[Any]) -> bool:

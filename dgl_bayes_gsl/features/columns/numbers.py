@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from dgl_bayes_gsl.data.cells import Quantity, as_numbers, quantity_in
+from dgl_bayes_gsl.data.cells import is_missing, quantity_in, read_numbers
+from dgl_bayes_gsl.data.notation import Notation, Quantity
 from dgl_bayes_gsl.features.columns.base import Column
 
 _YEARS = range(1800, 2101)
@@ -16,27 +17,35 @@ _YEARS = range(1800, 2101)
 class Numbers(Column):
     """A missing number counts as the ``median``. If the fit had any, a flag marks them too.
 
-    ``is_year`` says that the numbers are years of the calendar.
+    Attributes:
+        is_year: Whether the numbers are years of the calendar.
+        notation: None unless the fit had them as text.
+        n_strays: The cells of the fit that held another text, and counted as missing.
     """
 
     quantity: Quantity
     median: float
     marks_gaps: bool
     is_year: bool = False
+    notation: Notation | None = None
+    n_strays: int = 0
 
     @classmethod
     def fit(cls, values: pd.Series, table: str) -> Self | None:
         if (quantity := quantity_in(values)) is None:
             return None
-        numbers = as_numbers(values, quantity, table)
+        numbers, notation = read_numbers(values, quantity, table)
         present = numbers[~np.isnan(numbers)]
-        is_year = quantity == "number" and bool(np.isin(present, _YEARS).all())
-        has_gaps = len(present) < len(numbers)
-        return cls(values.name, quantity, float(np.median(present)), has_gaps, is_year)
+        is_year, n_gaps = quantity == "number" and are_years(present), len(numbers) - len(present)
+        n_strays = n_gaps - int(is_missing(values).sum())
+        median = float(np.median(present))
+        return cls(values.name, quantity, median, n_gaps > 0, is_year, notation, n_strays)
+
+    def numbers(self, values: pd.Series, table: str) -> np.ndarray:
+        return read_numbers(values, self.quantity, table, self.notation)[0]
 
     def encode(self, values: pd.Series, table: str) -> np.ndarray:
-        numbers = as_numbers(values, self.quantity, table)
-        gaps = np.isnan(numbers)
+        gaps = np.isnan(numbers := self.numbers(values, table))
         return np.column_stack([np.where(gaps, self.median, numbers), gaps][: self.width])
 
     def in_years(self, numbers: Any) -> Any:
@@ -48,3 +57,21 @@ class Numbers(Column):
     @property
     def width(self) -> int:
         return 1 + self.marks_gaps
+
+    @property
+    def read_as(self) -> str:
+        if self.notation is None:
+            return f"{self.quantity}s"
+        first = {"dmy": "day", "mdy": "month", "ymd": "year"}.get(self.notation.order or "")
+        parts = {
+            f"{self.quantity}s, from text": True,
+            f" in {self.notation.unit!r}": self.notation.unit,
+            " with decimal commas": self.notation.decimal == ",",
+            f" with the {first} first": first,
+            f", of which {self.n_strays} held none and count as missing": self.n_strays,
+        }
+        return "".join(part for part, applies in parts.items() if applies)
+
+
+def are_years(numbers: np.ndarray) -> bool:
+    return bool(np.isin(numbers, _YEARS).all())

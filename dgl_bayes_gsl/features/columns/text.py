@@ -11,6 +11,7 @@ import pandas as pd
 from sklearn.feature_extraction.text import CountVectorizer
 
 from dgl_bayes_gsl.data.cells import as_texts, is_missing
+from dgl_bayes_gsl.data.spelling import folded
 from dgl_bayes_gsl.features.columns.base import FEW_TERMS, Column, recurring
 
 # A column is text if two of these hold: it has many values; they are long; and more than this
@@ -41,7 +42,7 @@ class Text(Column):
         present = values[~is_missing(values)]
         if pd.api.types.infer_dtype(present) != "string" or present.empty:
             return None
-        counts = present.value_counts()
+        counts = present.value_counts().groupby(folded).sum()
         by_words = bool(np.median([len(_words(text)) for text in counts.index]) >= _LONG_TEXT)
         is_varied = (counts == 1).sum() > _SINGLE_SHARE * len(present)
         is_many = len(counts) > FEW_TERMS

@@ -71,6 +71,11 @@ def estimator(state: Fields) -> Fields:
         "reads_own_weight": False,
         "reads_edge_columns": False,
         "is_weighted": layout["is_weighted"],
+        "time_notations": _pairs({}),
+        "ends": _pairs({}),
+        "weight_names": _pairs({}),
+        "unknown_nodes": "refuse",
+        "left_out": [],
     }
     return {
         "schema": {"schema": schema},
@@ -101,6 +106,8 @@ def _feature_encoder(layout: Fields, memory: Fields, labelled: Tensor) -> Fields
     table = {
         "width": width,
         "columns": columns and [_column(_fields(column)) for column in columns],
+        "profiles": _pairs({}),
+        "decodes_bytes": False,
     }
     group = {
         "suffix": "",
@@ -127,9 +134,11 @@ def _feature_encoder(layout: Fields, memory: Fields, labelled: Tensor) -> Fields
 
 def _column(column: Fields) -> Fields:
     if column["kind"] == "category":
-        return {"column of categories": {name: column[name] for name in ("name", "categories")}}
+        kept = {name: column[name] for name in ("name", "categories")}
+        return {"column of categories": kept | {"is_tidied": False, "n_merged": 0}}
     kept = {name: column[name] for name in ("name", "median", "marks_gaps")}
-    return {"column of numbers": kept | {"quantity": column["kind"], "is_year": False}}
+    unread = {"is_year": False, "notation": None, "n_strays": 0}
+    return {"column of numbers": kept | {"quantity": column["kind"]} | unread}
 
 
 def _calibrated(verdict: Fields, coding: Fields) -> Fields:

@@ -1,0 +1,105 @@
+"""What the fit saw of a column, by which a later one that is emptied or rescaled is refused."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from dgl_bayes_gsl.data.cells import is_missing
+from dgl_bayes_gsl.features.columns import Categories, Column, Numbers
+from dgl_bayes_gsl.features.columns.numbers import are_years
+
+# Fewer rows may be unusual by chance or by choice.
+_LEAST_ROWS = 20
+# A column is emptied if this share is left of the cells that the fit could use.
+_LEFT_SHARE = 0.1
+# Typical sizes that differ by this factor are in other units.
+_OTHER_UNIT = 8
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Any part of the fit's own rows passes, unless it was picked for being extreme or empty.
+
+    Attributes:
+        filled: The share of the cells that had a value.
+        known: The share of those values that the encoder knows.
+        ends: The 1st and the 99th percentile. It is empty unless those are numbers that differ.
+        sizes: The least, the 5th, 50th and 95th percentile, and the greatest size but 0.
+        has_zeros: Whether 0 was a usual value.
+    """
+
+    filled: float
+    known: float = 1.0
+    ends: tuple[float, ...] = ()
+    sizes: tuple[float, ...] = ()
+    has_zeros: bool = True
+
+    @classmethod
+    def of(cls, column: Column, values: pd.Series, table: str, is_time: bool) -> Self | None:
+        """Dates move on, as does a table's time in any form, so those keep no range."""
+        present = _present(column, values, table)
+        if len(present) < _LEAST_ROWS:
+            return None
+        filled = len(present) / len(values)
+        if isinstance(column, Categories):
+            return cls(filled, float((column.places(present) >= 0).mean()))
+        if not isinstance(column, Numbers) or column.quantity == "date" or is_time:
+            return cls(filled)
+        ends = np.quantile(present, [0.01, 0.99]).tolist()
+        if ends[0] == ends[1]:
+            return cls(filled)
+        sizes = np.quantile(present[present != 0].abs(), [0, 0.05, 0.5, 0.95, 1]).tolist()
+        return cls(filled, 1.0, tuple(ends), tuple(sizes), bool((present == 0).mean() > 0.01))
+
+    def check(self, column: Column, values: pd.Series, table: str) -> None:
+        if len(values) < _LEAST_ROWS:
+            return
+        present, fault = _present(column, values, table), None
+        if self.filled >= 0.5 and len(present) < _LEFT_SHARE * self.filled * len(values):
+            fault = f"is empty in {len(values) - len(present)} of {len(values)} rows, unlike"
+        elif len(present) >= _LEAST_ROWS and isinstance(column, Categories):
+            fault = self._recoded(column, present)
+        elif len(present) >= _LEAST_ROWS and self.ends:
+            fault = self._rescaled(present.to_numpy())
+        if fault:
+            raise ValueError(
+                f"{table}'s column {column.name!r} {fault} the fit's. Give it as the fit had it, "
+                "or fit again on such a table or without that column."
+            )
+
+    def _recoded(self, column: Categories, present: pd.Series) -> str | None:
+        others = present[column.places(present) < 0]
+        is_lost = len(present) - len(others) < _LEFT_SHARE * self.known * len(present)
+        # One new category may well fill a table, as a new shop or month does.
+        if self.known >= 0.5 and is_lost and (others.value_counts() > 1).sum() > 1:
+            return f"has {len(others)} rows of categories such as {others.tolist()[0]!r}, none of"
+        return None
+
+    def _rescaled(self, numbers: np.ndarray) -> str | None:
+        (low, high), (least, small, usual, large, greatest) = self.ends, self.sizes
+        if not numbers.any():
+            return None if self.has_zeros else f"is 0 in all {len(numbers)} rows, unlike"
+        start, end = np.quantile(numbers, [0.01, 0.99])
+        # Counters, such as serial numbers or Unix times, rise at their old pace.
+        is_counted = not (numbers % 1).any() and start >= low and end - start <= 1.5 * (high - low)
+        if is_counted or (are_years(numbers) and are_years(np.round(self.ends))):
+            return None
+        is_far = np.abs(numbers - (low + high) / 2) > high - low
+        lower, middle, upper = np.quantile(np.abs(numbers[numbers != 0]), [0.1, 0.5, 0.9])
+        has_grown = middle > max(_OTHER_UNIT * usual, large) and upper > greatest
+        has_shrunk = middle < min(usual / _OTHER_UNIT, small) and lower < least
+        is_rescaled = (has_grown or has_shrunk) and np.count_nonzero(numbers) >= _LEAST_ROWS
+        if is_far.mean() > 0.5 or is_rescaled:
+            return (
+                f"seems to be in another unit: its {len(numbers)} rows run from {start:.3g} to "
+                f"{end:.3g}, against {low:.3g} to {high:.3g} for"
+            )
+        return None
+
+
+def _present(column: Column, values: pd.Series, table: str) -> pd.Series:
+    if isinstance(column, Numbers):
+        return pd.Series(column.numbers(values, table)).dropna()
+    return values[~is_missing(values)]

@@ -47,6 +47,13 @@ def leaking_columns(feat: Any, labels: pd.DataFrame, ids: np.ndarray) -> list[An
     return [name for name, values in feat.items() if leaks(name, values)]
 
 
+def check_no_leak(feat: Any, labels: Any, ids: np.ndarray) -> None:
+    """For a learner, whose width is fixed, so that no column can be left out."""
+    if isinstance(labels, pd.Series | pd.DataFrame):
+        for name in leaking_columns(feat, pd.DataFrame(labels), ids):
+            raise ValueError(f"feat's column {name!r} gives the {len(ids)} labels away. Drop it.")
+
+
 def _spelled(values: pd.Series) -> list[str]:
     values = decoded(values).infer_objects()
     # One of the two may have passed through float32.

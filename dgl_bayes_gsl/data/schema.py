@@ -254,7 +254,7 @@ class Schema:
     ) -> Any:
         """Without an edge table, the keys show in NetworkX's nodes or in the labels' index."""
         feat, ends = as_pandas(feat), ends or _names_in(graphs)
-        if not ends and isinstance(known, pd.Index) and not is_positional(known):
+        if not ends and isinstance(known, pd.Index):
             is_named = known.name is not None and known.name in getattr(feat, "columns", ())
             ends = [known.to_series()] if is_named or known.dtype.kind == "O" else []
         return node_tables.key_column(feat, ends, self.name_of("feat", name))

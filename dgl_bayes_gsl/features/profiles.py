@@ -6,8 +6,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from dgl_bayes_gsl.data.cells import is_missing
+from dgl_bayes_gsl.data.cells import as_texts, is_missing
+from dgl_bayes_gsl.data.spelling import PLACEHOLDERS, folded
 from dgl_bayes_gsl.features.columns import Categories, Column, Numbers
+from dgl_bayes_gsl.features.columns.base import recurring
 from dgl_bayes_gsl.features.columns.numbers import are_years
 
 # Fewer rows may be unusual by chance or by choice.
@@ -73,7 +75,8 @@ class Profile:
         others = present[column.places(present) < 0]
         is_lost = len(present) - len(others) < _LEFT_SHARE * self.known * len(present)
         # One new category may well fill a table, as a new shop or month does.
-        if self.known >= 0.5 and is_lost and (others.value_counts() > 1).sum() > 1:
+        new = recurring(as_texts(others))
+        if self.known >= 0.5 and is_lost and (len(new) > 1 or PLACEHOLDERS & {*map(folded, new)}):
             return f"has {len(others)} rows of categories such as {others.tolist()[0]!r}, none of"
         return None
 

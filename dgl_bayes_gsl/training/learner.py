@@ -18,8 +18,10 @@ from dgl_bayes_gsl.data.graph_data import GraphData
 from dgl_bayes_gsl.data.inputs import with_columns
 from dgl_bayes_gsl.data.known_rows import fingerprints
 from dgl_bayes_gsl.data.labelled_nodes import by_row, nodes_of_learner, split_of
+from dgl_bayes_gsl.data.leaks import check_no_leak
 from dgl_bayes_gsl.data.node_tables import without_repeated_index
 from dgl_bayes_gsl.data.schema import Schema, labelled_nodes
+from dgl_bayes_gsl.data.sentinels import check_no_sentinel
 from dgl_bayes_gsl.data.targets import Targets, check_not_one_hot, read_labels
 from dgl_bayes_gsl.data.weights import weighted
 from dgl_bayes_gsl.distributed import broadcast_parameters, check_same
@@ -186,7 +188,11 @@ class Learner(Stored[OwnOptions]):
             )
 
         targets = Targets(read(masks[0]), None if masks[1] is None else read(masks[1]), n_nodes)
-        likelihood.adapt(targets.train.labels)
+        known = targets.train.labels
+        check_no_leak(data.target.columns, labels, targets.train.ids.numpy(force=True))
+        for column in known.reshape(len(known), -1).T if name == "regression" else ():
+            check_no_sentinel(column.numpy(force=True), has_mask=True)
+        likelihood.adapt(known)
         return targets, name, likelihood
 
     @full_precision

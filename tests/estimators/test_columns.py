@@ -177,6 +177,7 @@ CHANGED = {
     "unknown": (NORMAL, ["n/a"] * 200, "empty in 200 of 200 rows"),
     "zeros": (NORMAL, 0 * NORMAL, "0 in all 200 rows"),
     "no categories": (TOWNS, [""] * 200, "empty in 200 of 200 rows"),
+    "unknown categories": (TOWNS, ["N/A"] * 200, "200 rows of categories"),
     "recoded": (TOWNS, WHOLE % 3, "200 rows of categories"),
 }
 

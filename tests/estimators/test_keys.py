@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from dgl_bayes_gsl import LAG
 from dgl_bayes_gsl.data.labelled_nodes import read_scored, read_targets
 from dgl_bayes_gsl.data.nodes import Nodes
 from dgl_bayes_gsl.data.schema import Schema
@@ -158,7 +159,7 @@ def test_unknown_nodes_may_be_added(feat):
 
 @pytest.mark.parametrize("kind", [nx.Graph, nx.DiGraph, nx.MultiGraph, nx.MultiDiGraph])
 def test_networkx_views_are_read_as_their_copies_are(kind):
-    graph = kind([(u, v, {"weight": 1 + row}) for row, (u, v) in enumerate(LINKS.to_numpy())])
+    graph = kind([(u, v, {"weight": int(u[1:]) + int(v[1:])}) for u, v in LINKS.to_numpy()])
     views = [graph.subgraph(KEYS[:30]), graph.to_undirected(as_view=True)]
     views += [graph.to_directed(as_view=True), nx.restricted_view(graph, KEYS[:2], [])]
     for view in [*views, *([graph.reverse(copy=False)] if graph.is_directed() else [])]:
@@ -167,7 +168,7 @@ def test_networkx_views_are_read_as_their_copies_are(kind):
             found = Schema().read(view, feat, given).edges
             expected = Schema().read(view.copy(), feat, given).edges
             assert found.merged().keys.equal(expected.merged().keys)
-            assert found.weight.sum() == expected.weight.sum()
+            assert found.weight.unique().equal(expected.weight.unique())
 
 
 def test_networkx_views_of_nodes_are_labels_and_masks():
@@ -225,11 +226,21 @@ def test_real_targets_are_no_sentinels(values):
     assert len(targets(values, None, True)[1].train.ids) == N
 
 
+def test_a_learner_refuses_a_sentinel_and_the_target_among_the_features():
+    with pytest.raises(ValueError, match="holds -999 in 1 rows"):
+        LAG(5, 1, likelihood="regression").fit(EDGES, FEAT, np.append(-999, VALUES[1:]), TRAIN)
+    feat = ROWS.assign(y=CLASSES)
+    with pytest.raises(ValueError, match="feat's column 'y' gives"):
+        LAG(6, 3).fit(EDGES, feat, feat["y"], TRAIN)
+
+
 LEAKS = {
     "hidden": (NAMES.where(TRAIN), True),
     "recoded": (pd.Series(CLASSES, KEYS).where(TRAIN), True),
     "filled": (NAMES.where(TRAIN, "?"), True),
     "whole": (NAMES.rename("y"), True),
+    "nullable": (NAMES.where(TRAIN).astype("string"), True),
+    "nullable with gaps elsewhere": (NAMES.astype("string").where(np.arange(N) % 3 != 1), False),
     "another column that agrees": (NAMES, False),
     "gaps elsewhere": (NAMES.where(np.arange(N) % 3 > 0), False),
 }

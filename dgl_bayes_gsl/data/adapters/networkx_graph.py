@@ -21,9 +21,9 @@ def read(graph: networkx.Graph, edge_weight: Any) -> Listed:
             raise ValueError(f"edge_weight is {edge_weight!r}, which edge {lacking[0]} lacks.")
         edge_weight = [attributes[edge_weight] for *_, attributes in edges]
     elif edge_weight is not None and len(edge_weight) == graph.number_of_edges() < len(edges):
-        # Both directions of an edge share one dict of attributes.
-        place = {id(edge[2]): number for number, edge in enumerate(graph.edges(data=True))}
-        places = [place[id(attributes)] for *_, attributes in edges]
+        keys = {"keys": True} if graph.is_multigraph() else {}
+        place = {_either_way(edge): number for number, edge in enumerate(graph.edges(**keys))}
+        places = [place[_either_way(edge)] for edge in _directed(graph).edges(**keys)]
         edge_weight = as_data(edge_weight, "edge_weight")[places]
     return Listed(ends[:, 0], ends[:, 1], len(row), edge_weight)
 
@@ -64,6 +64,10 @@ def weight_source(graph: networkx.Graph) -> str:
 def contents(graph: networkx.Graph) -> list[Any]:
     """A view's filter may hang on anything, so a view never counts as unchanged."""
     return [object() if networkx.is_frozen(graph) else graph]
+
+
+def _either_way(edge: tuple[Any, ...]) -> tuple[Any, ...]:
+    return frozenset(edge[:2]), *edge[2:]
 
 
 def _directed(graph: networkx.Graph) -> networkx.Graph:

@@ -38,7 +38,7 @@ def dated(data: GraphData, time: Any, kept: Notations) -> tuple[GraphData, Notat
     for key, values in columns.items():
         numbers, notations[key] = read_numbers(values, quantity or "number", "time", kept.get(key))
         parts[key] = parts[key]._replace(time=torch.tensor(numbers))
-    tables, relations = ({k: parts[k] for k in own} for own in (data.tables, data.relations))
+    tables, relations = {k: parts[k] for k in data.tables}, {k: parts[k] for k in data.relations}
     return GraphData(tables, relations), notations
 
 

@@ -354,7 +354,7 @@ def labelled_nodes(labels: Any) -> Known:
 
 def _names_in(graphs: dict[EdgeType, Any]) -> list[pd.Series]:
     """The nodes of a NetworkX graph, unless they only count the rows."""
-    if not edge_tables.is_networkx(graph := graphs.get(EDGES)):
+    if not edge_tables.is_networkx(graph := graphs.get(EDGES, ())):
         return []
     return [] if is_positional(names := as_index(graph)) else [names.to_series()]
 

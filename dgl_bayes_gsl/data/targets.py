@@ -39,9 +39,14 @@ class Targets(NamedTuple):
     validation: Labelled | None
     n_nodes: int
 
+    def known(self) -> Labelled:
+        """Every label, the training labels first."""
+        parts = (part for part in (self.train, self.validation) if part is not None)
+        return Labelled(*map(torch.cat, zip(*parts, strict=True)))
+
     def unlabelled(self) -> Tensor:
         """The nodes under neither mask."""
-        known = torch.cat([part.ids for part in (self.train, self.validation) if part is not None])
+        known = self.known().ids
         everyone = torch.arange(self.n_nodes).to(known)
         return everyone[~torch.isin(everyone, known)]
 

@@ -59,8 +59,7 @@ def fit_ensemble(
 ) -> Fitted:
     """``chosen`` is None for all members that suit the task."""
     validation = task.train.where(slice(0)) if targets.validation is None else targets.validation
-    known = Labelled(*map(torch.cat, zip(task.train, validation, strict=True)))
-    folds, unlabelled = plan.folds, targets.unlabelled()
+    folds, known, unlabelled = plan.folds, targets.known(), targets.unlabelled()
     shift = _shift(task, plan, validation, unlabelled)
     chosen = {name: m for name, m in MEMBERS.items() if m.suits(task)} if chosen is None else chosen
     # Members that take the edges on trust do well on such labels, and only there.

@@ -26,6 +26,7 @@ from dgl_bayes_gsl.data.targets import Targets, check_not_one_hot, read_labels
 from dgl_bayes_gsl.data.weights import weighted
 from dgl_bayes_gsl.distributed import broadcast_parameters, check_same
 from dgl_bayes_gsl.io import damage
+from dgl_bayes_gsl.io import recipe as recipes
 from dgl_bayes_gsl.io.checkpoint import Call, Checkpoint, check_same_epoch, is_there, recipe_in
 from dgl_bayes_gsl.likelihoods import LIKELIHOODS, Likelihood
 from dgl_bayes_gsl.likelihoods.base import Uncertainty, joined

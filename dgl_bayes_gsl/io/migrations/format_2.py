@@ -29,6 +29,7 @@ _BLOCK_OPTIONS = {
 }
 _SAME_GRAPH = {"same_nodes": 0.5, "same_edges": 0.5, "same_features": 0.9, "position_reach": 4}
 _ANSWERS = {"n_draws": 32, "group_size": 2000, "picks_per_group": 200}
+_LATER_IN_REPORT: Fields = {name: {"pairs": []} for name in ("scope_by_relation", "read_as")}
 _EDGES = {
     "depth": "trusted",
     "trusted_process": "trusted",
@@ -71,6 +72,8 @@ def estimator(state: Fields) -> Fields:
         "reads_own_weight": False,
         "reads_edge_columns": False,
         "is_weighted": layout["is_weighted"],
+        "target": None,
+        "time": None,
         "time_notations": _pairs({}),
         "ends": _pairs({}),
         "weight_names": _pairs({}),
@@ -82,7 +85,7 @@ def estimator(state: Fields) -> Fields:
         "label_encoder": _label_encoder(coding),
         "feature_encoder": _feature_encoder(layout, memory, known["ids"]),
         "ensemble": {"ensemble": ensemble | _ANSWERS},
-        "report": {"report": _fields(state["report"]) | {"scope_by_relation": _pairs({})}},
+        "report": {"report": _fields(state["report"]) | _LATER_IN_REPORT},
     }
 
 

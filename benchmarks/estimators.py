@@ -5,7 +5,6 @@ python -m benchmarks.estimators DATA_DIR [--rows ...] [--seeds N]
 One fit gives the stack, each member alone, the stack without each, and the figures of its report.
 """
 
-import warnings
 from collections import defaultdict
 from dataclasses import replace
 from functools import partial
@@ -32,9 +31,7 @@ def fitted(data: Dataset, train: Tensor, seed: int, members: Any = None) -> tupl
     """The estimator, and all that its fit found."""
     cls = NodeRegressor if data.kind == "regression" else NodeClassifier
     model = cls(members, random_state=seed, progress=False)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The labelled nodes are unlike")
-        return model, model._fit(data.graph, data.feat, data.labels, train)
+    return model, model._fit(data.graph, data.feat, data.labels, train)
 
 
 def predictions(model: Any, data: Dataset) -> Tensor:

@@ -3,7 +3,6 @@
 python -m benchmarks.shifts DATA_DIR TABLES_DIR [--seeds N]
 """
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -132,7 +131,6 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=2, metavar="N")
     arguments = parser.parse_args()
     records = Records(arguments.results / "shifts.jsonl")
-    warnings.filterwarnings("ignore", "The labelled nodes are unlike")
     for seed in range(arguments.seeds):
         for (kind, row), run in trials(arguments.data, arguments.tables).items():
             records.ensure(

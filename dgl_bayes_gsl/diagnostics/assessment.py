@@ -71,7 +71,7 @@ def _graph_gain(fitted: Fitted) -> Estimate:
         )
 
     def merits(outputs: Tensor) -> Tensor:
-        held = Conformal(labels, outputs, found.variance.sqrt())
+        held = Conformal(labels, outputs, found.variance.sqrt(), found.worth)
         decisions = held.decide(outputs, held.scale, likelihood)
         return likelihood.merits(decisions, labels, torch.ones(len(labels)))
 

@@ -1,13 +1,14 @@
 """The score to expect at the unlabelled nodes, also when the labels are no random sample."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.diagnostics import scores
 from dgl_bayes_gsl.diagnostics.report import Estimate
-from dgl_bayes_gsl.ensemble.ensemble import Predictions
+from dgl_bayes_gsl.ensemble.ensemble import Ensemble, Predictions
 from dgl_bayes_gsl.ensemble.fitting import Fitted
 
 # Held-out errors share their training labels, so their mean varies more than if they did not.
@@ -36,7 +37,7 @@ def expected_score(fitted: Fitted, predictions: Predictions, decisions: Tensor) 
     # The nodes that will be scored are a sample too.
     inflation = _DEPENDENCE + count / max(len(others), count / 4)
     if fitted.is_representative:
-        return scores.estimate(merits + move, lowest, inflation)
+        return scores.estimate((merits + move)[held.importance == 1], lowest, inflation)
 
     # Each way in which the labels may mislead adds to the error.
     found, uncovered, value = (
@@ -55,11 +56,17 @@ def expected_score(fitted: Fitted, predictions: Predictions, decisions: Tensor) 
     return scores.estimate(merits + move - loss, lowest, inflation, math.hypot(*errors))
 
 
-def caution_for(fitted: Fitted, expected: Estimate) -> float:
-    """How many times as often as on the held-out labels the predictions may be wrong."""
-    held, likelihood = fitted.ensemble.transductive.conformal, fitted.out_of_fold.task.likelihood
+def made_cautious(fitted: Fitted, expected: Estimate) -> Ensemble:
+    """The ensemble, whose sets and intervals cover even at the low end of the expected score."""
+    ensemble, likelihood = fitted.ensemble, fitted.out_of_fold.task.likelihood
+    held = ensemble.transductive.conformal
     if fitted.is_representative or len(held.labels) < 2:
-        return 1.0
+        return ensemble
     decisions = held.decide(held.outputs, held.scale, likelihood)
     score = float(likelihood.merits(decisions, held.labels, torch.ones(len(decisions))).mean())
-    return max(1.0, (1 - expected.low) / max(1 - score, 1 / len(decisions)))
+    caution = max(1.0, (1 - expected.low) / max(1 - score, 1 / len(decisions)))
+    return replace(
+        ensemble,
+        transductive=ensemble.transductive.with_caution(caution),
+        inductive=ensemble.inductive.with_caution(caution),
+    )

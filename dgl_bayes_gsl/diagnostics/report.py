@@ -114,13 +114,13 @@ class Report:
         if self.rare_share is not None and self.top_precision is not None:
             share = f"{100 * self.rare_share:.2g} %"
             sentences.append(
-                f"The class {self.rare_class} has {share} of the labels, and {self._figure(self.top_precision)} "
-                f"of the {share} of the nodes that are ranked highest for it."
+                f"The class {self.rare_class} has {share} of the labels. Of the {share} of the "
+                f"nodes that rank highest for it, expect {self._figure(self.top_precision)} in it."
             )
         if self.rare_coverage is not None:
             sentences.append(
-                f"Where it is the true class, {self._figure(self.rare_coverage)} of the 90 % sets hold it. "
-                "With per_class=True, 90 % do."
+                f"Where it is the true class, {self._figure(self.rare_coverage)} of the 90 % sets "
+                "hold it. With per_class=True, 90 % do."
             )
         return sentences
 

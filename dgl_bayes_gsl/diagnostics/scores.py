@@ -19,7 +19,7 @@ _N_RESAMPLES = 200
 
 
 def estimate(merits: Tensor, lowest: float, inflation: float = 1, bias: float = 0) -> Estimate:
-    """The mean of ``merits``, which lies between ``lowest`` and 1 and may be off by about ``bias``."""
+    """The mean of ``merits``, which lies from ``lowest`` to 1 and may be off by about ``bias``."""
     if (count := len(merits)) < 2:
         return Estimate(math.nan, lowest, 1.0)
     # As if one more label had gone the other way: a few labels that all agree prove little.

@@ -1,7 +1,7 @@
 """A stack together with what turns its outputs into sets and intervals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -40,5 +40,8 @@ class CalibratedStack:
                 rows = folds == fold
                 factors[rows] = fitted_on(~rows)(task.features, found.ids[rows], outputs[rows])
             scale = scale * factors
-        conformal = Conformal(labels, outputs, scale, found.importance)
+        conformal = Conformal(labels, outputs, scale, found.worth)
         return cls(found.stack(names, is_inductive), conformal, noise)
+
+    def with_caution(self, caution: float) -> Self:
+        return replace(self, conformal=replace(self.conformal, caution=caution))

@@ -20,7 +20,10 @@ class Conformal:
 
     Attributes:
         scale: ``(n, 1)`` or ``(n, C)``, the size that each error was expected to have.
-        importance: How much each label stands for the nodes that are to be predicted.
+        importance: Under 1 for training labels that are less like the nodes to predict than the
+            validation labels are, or the other way round.
+        caution: How many times as large as on these labels the error may be at those nodes, if
+            the labels are no random sample of them.
         n_residuals: How many quantiles of the errors stand for them all in a mean.
     """
 
@@ -28,6 +31,7 @@ class Conformal:
     outputs: Tensor
     scale: Tensor
     importance: Tensor
+    caution: float = 1.0
     n_residuals: int = 128
 
     def decide(self, outputs: Tensor, scale: Tensor, likelihood: Checkable) -> Tensor:
@@ -43,12 +47,13 @@ class Conformal:
         is_true = likelihood.as_numbers(self.labels) > 0
         held, scores = (-likelihood.predict(part.double()) for part in (self.outputs, outputs))
         if classes is None:
-            limit = quantile(held.where(is_true, -1).amax(dim=1), self.importance, coverage)
+            worst = held.where(is_true, -1).amax(dim=1)
+            limit = quantile(worst, self.importance, coverage, self.caution)
         else:
             columns = zip(held.T, is_true.T, classes, strict=True)
             limit = torch.stack(
                 [
-                    quantile(s[own], self.importance[own], coverage, f" of {name!r}")
+                    quantile(s[own], self.importance[own], coverage, self.caution, f" of {name!r}")
                     for s, own, name in columns
                 ]
             )
@@ -59,10 +64,10 @@ class Conformal:
     ) -> tuple[Tensor, Tensor]:
         """The low and the high ends, in the targets' units."""
         columns = self._residuals(likelihood).abs().T
-        half = scale * torch.stack([quantile(part, self.importance, coverage) for part in columns])
-        return likelihood.in_target_units(outputs - half), likelihood.in_target_units(
-            outputs + half
-        )
+        limits = torch.stack([quantile(part, self.importance, coverage) for part in columns])
+        half = scale * limits * self.caution**0.5
+        low, high = (likelihood.in_target_units(outputs + side * half) for side in (-1, 1))
+        return low, high
 
     def moments(
         self, outputs: Tensor, scale: Tensor, likelihood: WarpedValues
@@ -70,6 +75,7 @@ class Conformal:
         """The means and the standard deviations, in the targets' units."""
         errors = self._residuals(likelihood), self.n_residuals
         means, deviations = likelihood.moments(outputs, scale, *errors)
+        deviations = deviations * self.caution**0.5
         if likelihood.origin.isnan().all() or len(self.labels) < 2:
             return means, deviations
         # The errors' shape varies with the prediction, so smearing has a bias to remove.
@@ -93,8 +99,13 @@ def likeliest(probs: Tensor, coverage: float) -> Tensor:
     )
 
 
-def quantile(scores: Tensor, importance: Tensor, coverage: float, whose: str = "") -> Tensor:
-    """What a new score of importance 1 stays within, with probability ``coverage``."""
+def quantile(
+    scores: Tensor, importance: Tensor, coverage: float, caution: float = 1, whose: str = ""
+) -> Tensor:
+    """What a new score of importance 1 stays within, with probability ``coverage``.
+
+    It does so even if it exceeds any limit ``caution`` times as often as these scores do.
+    """
     if isinstance(coverage, numbers.Real):
         coverage = round(float(coverage), 7)  # In float32, 0.8 is a little more than that.
     if not (isinstance(coverage, float) and 0 < coverage < 1):
@@ -107,5 +118,7 @@ def quantile(scores: Tensor, importance: Tensor, coverage: float, whose: str = "
         )
     ascending, order = scores.sort()
     reached = importance[order].double().cumsum(dim=0)
-    rank = torch.searchsorted(reached, (reached[-1] + 1) * coverage - _ROUNDING)
+    rank = torch.searchsorted(
+        reached, (reached[-1] + 1) * (1 - (1 - coverage) / caution) - _ROUNDING
+    )
     return ascending[rank.clamp(max=len(scores) - 1)]

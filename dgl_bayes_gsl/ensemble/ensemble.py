@@ -71,6 +71,12 @@ class Predictions:
         self._moments: dict[int, tuple[Tensor, Tensor | None]] = {}
         self._lock = threading.RLock()
 
+    def under(self, ensemble: Ensemble) -> "Predictions":
+        """Those of another ensemble of the same members, which need not run again."""
+        other = Predictions(ensemble, self.features, self.likelihood)
+        other._moments = dict(self._moments)
+        return other
+
     def of_member(self, name: str) -> Tensor:
         return self._moments_of(*self.ensemble.members[name])[0]
 
@@ -83,12 +89,9 @@ class Predictions:
             outputs = (
                 fallback.stack(self._of(fallback.stack)).expand_as(outputs).lerp(outputs, share)
             )
-            # A value is likelier to lie beyond the labels than at their mean, so only its scale grows.
-            outputs = (
-                outputs
-                if isinstance(self.likelihood, Values)
-                else stack.base.lerp(outputs, 1 / far)
-            )
+            # A far node's value is no likelier to be the mean, so there only the scale grows.
+            if not isinstance(self.likelihood, Values):
+                outputs = stack.base.lerp(outputs, 1 / far)
         if not outputs.isfinite().all():
             raise FloatingPointError("The predictions are not finite: feat is far from the fit's.")
         return outputs

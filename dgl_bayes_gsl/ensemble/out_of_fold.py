@@ -25,6 +25,7 @@ class OutOfFold:
         places: Those labels, among the training labels followed by the validation labels.
         ids: Their nodes.
         importance: How much each stands for the unlabelled nodes.
+        worth: The mean of that among the training or the validation labels, over the greater mean.
         outputs: Each member's.
         inductive: The same on another graph, of the members that work there.
         variance: ``(n, 1)``, what the reference expected of its errors.
@@ -35,6 +36,7 @@ class OutOfFold:
     ids: Tensor
     held_out: HeldOut
     importance: Tensor
+    worth: Tensor
     outputs: dict[str, Tensor]
     inductive: dict[str, Tensor]
     variance: Tensor
@@ -67,7 +69,8 @@ class OutOfFold:
         ids, labels, weight = known.where(places)
         # Under a shift the labels count as fewer, but alike: an attack also changes what they mean.
         held_out = HeldOut(labels, weight * worth[places], fold)
-        return cls(task, places, ids, held_out, importance[places], outputs, inductive, variance)
+        shares = importance[places], worth[places] / worth.max()
+        return cls(task, places, ids, held_out, *shares, outputs, inductive, variance)
 
     @property
     def base(self) -> Tensor:

@@ -23,6 +23,7 @@ from dgl_bayes_gsl.diagnostics import edges
 from dgl_bayes_gsl.diagnostics.acquisition import most_informative
 from dgl_bayes_gsl.diagnostics.assessment import assess
 from dgl_bayes_gsl.diagnostics.doubtful import DoubtfulLabels, doubtful_labels
+from dgl_bayes_gsl.diagnostics.expected import made_cautious
 from dgl_bayes_gsl.diagnostics.report import Report
 from dgl_bayes_gsl.diagnostics.uncertainty import uncertainty
 from dgl_bayes_gsl.ensemble.ensemble import Ensemble, Predictions
@@ -126,15 +127,16 @@ class NodeEstimator(BaseEstimator):
         fitted = fit_ensemble(task, targets, members, plan, self.n_jobs, self.progress)
         predictions = Predictions(fitted.ensemble, features, likelihood)
         report = assess(fitted, predictions, label_encoder.names.tolist())
+        ensemble = made_cautious(fitted, report.expected_score)
 
         recent: Memo[Predictions] = Memo()
-        recent.get(signature(data), lambda: predictions)
+        recent.get(signature(data), lambda: predictions.under(ensemble))
         # In one step, so that an interrupted fit changes nothing.
         self.__dict__.update(
             schema_=schema,
             label_encoder_=label_encoder,
             feature_encoder_=feature_encoder,
-            ensemble_=fitted.ensemble,
+            ensemble_=ensemble,
             report_=replace(report, read_as=read_as(schema, feature_encoder)),
             _recent=recent,
         )

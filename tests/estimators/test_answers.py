@@ -53,15 +53,14 @@ def test_random_edges_get_no_credit_and_unbalanced_classes_a_ranking():
     assert report.graph_gain.low <= 0
     assert "The graph helps" not in str(report)
     assert 0.8 < report.roc_auc <= 1
-    assert f"average precision {report.average_precision:.2f}" in str(report)
+    assert f"average precision of {report.average_precision:.2f}" in str(report)
     assert report.by_class[True] < report.by_class[False]
 
 
 def test_labels_unlike_the_rest_are_pointed_out():
-    with pytest.warns(UserWarning, match="unlike the rest"):
-        model = estimator().fit(EDGES, FEAT, CLASSES, FEAT[:, 4] > 0)
+    model = estimator().fit(EDGES, FEAT, CLASSES, FEAT[:, 4] > 0)
     assert model.report().labels_unlike_rest is True
-    assert "not to be trusted" in str(model.report())
+    assert "are unlike the rest" in str(model.report())
 
 
 def test_the_users_names_are_shown_as_they_are(plain):
@@ -153,8 +152,7 @@ def test_next_to_label_names_distinct_unlabelled_nodes(kind, fitted):
 def test_a_batch_spreads_over_the_regions_without_labels():
     regions = np.arange(60) // 10
     feat = np.eye(6)[regions]
-    with pytest.warns(UserWarning, match="unlike the rest"):
-        model = estimator().fit(None, feat, regions % 2, regions < 2)
+    model = estimator().fit(None, feat, regions % 2, regions < 2)
     assert sorted(regions[model.next_to_label(None, feat, 4)]) == [2, 3, 4, 5]
 
 

@@ -1,4 +1,4 @@
-"""Labels that are no random sample, time, rare classes, and later input that is unlike the fit's."""
+"""Labels that are no random sample, time, rare classes, and later input unlike the fit's."""
 
 import numpy as np
 import pandas as pd
@@ -64,7 +64,7 @@ def test_labels_from_one_period_are_judged_forward_in_time(time, random):
 
 
 def test_with_time_later_edges_and_later_labels_give_nothing_away(random):
-    """Each order's label shows in a later complaint, and in the label of the order that follows it up."""
+    """An order's label shows in a later complaint, and in the label of its follow-up order."""
     truth, day = random.integers(2, size=300), np.arange(300)
     feat = pd.DataFrame({"day": [*day, *day + 1000], "noise": random.normal(size=600)})
     follow_ups = pd.DataFrame({"src": day + 300, "dst": day, "day": day + 1000, "anger": truth})

@@ -84,6 +84,11 @@ def test_an_importance_counts_as_so_many_repeats(random):
     )
 
 
+def test_caution_divides_the_share_that_may_be_missed():
+    scores = torch.arange(99)
+    assert conformal.quantile(scores, torch.ones(99), 0.8, caution=2) == quantile(scores, 0.9)
+
+
 @pytest.mark.parametrize(("count", "percent"), [(9, 90), (19, 90), (20, 90), (24, 80), (1, 50)])
 def test_a_quantile_is_the_least_that_covers(count, percent, random):
     scores = torch.tensor(random.permutation(count) + 1)

@@ -29,7 +29,10 @@ _BLOCK_OPTIONS = {
 }
 _SAME_GRAPH = {"same_nodes": 0.5, "same_edges": 0.5, "same_features": 0.9, "position_reach": 4}
 _ANSWERS = {"n_draws": 32, "group_size": 2000, "picks_per_group": 200}
-_LATER_IN_REPORT: Fields = {name: {"pairs": []} for name in ("scope_by_relation", "read_as")}
+_LATER_IN_REPORT: Fields = {
+    **{name: {"pairs": []} for name in ("scope_by_relation", "read_as")},
+    **dict.fromkeys(["rare_class", "rare_share", "top_precision", "rare_coverage"]),
+}
 _EDGES = {
     "depth": "trusted",
     "trusted_process": "trusted",
@@ -72,8 +75,6 @@ def estimator(state: Fields) -> Fields:
         "reads_own_weight": False,
         "reads_edge_columns": False,
         "is_weighted": layout["is_weighted"],
-        "target": None,
-        "time": None,
         "time_notations": _pairs({}),
         "ends": _pairs({}),
         "weight_names": _pairs({}),
@@ -153,6 +154,7 @@ def _calibrated(verdict: Fields, coding: Fields) -> Fields:
         "outputs": verdict["outputs"],
         "scale": verdict["variance"].sqrt(),
         "importance": torch.ones(len(labels)),
+        "caution": 1.0,
         "n_residuals": 128,
     }
     stack = {"stack": _fields(verdict["pool"])}

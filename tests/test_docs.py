@@ -106,7 +106,7 @@ def test_the_new_kind_of_column_is_read_and_saved(clone, monkeypatch):
     model = saved_and_loaded(["process"], None, feat, is_noon)
     assert type(model.feature_encoder_.tables["nodes"].columns[0]) is kind
     assert model.predict(
-        None, pd.DataFrame({"at": [datetime.time(2), datetime.time(14)]})
+        None, pd.DataFrame({"at": [datetime.time(23, 30), datetime.time(12, 30)]})
     ).tolist() == [False, True]
 
 
@@ -166,7 +166,7 @@ def test_the_api_pages_have_every_export(module):
 
 
 def test_the_manual_names_every_member():
-    assert all(f"`{name}`" in text_of("classify.md") for name in MEMBERS)
+    assert all(f"`{name}`" in text_of("method.md") for name in MEMBERS)
 
 
 def test_the_architecture_names_every_module():

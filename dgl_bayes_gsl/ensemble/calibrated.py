@@ -25,7 +25,7 @@ class CalibratedStack:
     @classmethod
     def fit(cls, found: OutOfFold, names: Sequence[str], is_inductive: bool = False) -> Self:
         """Of these members, for the fitted graph or for any other."""
-        outputs, (labels, _, folds) = found.stacked(names, is_inductive), found.held_out
+        outputs, (labels, _, folds, _) = found.stacked(names, is_inductive), found.held_out
         task, scale, noise = found.task, found.variance.sqrt(), None
         if isinstance(task.likelihood, WarpedValues) and len(folds.unique()) > 1:
             residuals = (task.likelihood.as_numbers(labels).float() - outputs) / scale

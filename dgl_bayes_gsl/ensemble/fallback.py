@@ -36,18 +36,13 @@ class Fallback:
     @classmethod
     def fit(cls, found: OutOfFold, graph_free: list[str], stacked: Tensor) -> Self:
         """``stacked`` are the full stack's outputs for the held-out labels."""
-        stack, numbers = (
-            found.stack(graph_free),
-            found.task.likelihood.as_numbers(found.held_out.labels),
-        )
+        stack = found.stack(graph_free)
+        numbers = found.task.likelihood.as_numbers(found.held_out.labels)
         without, full = (
             (part - numbers).square().mean(dim=0) for part in (stack(found.outputs), stacked)
         )
-        return cls(
-            stack,
-            (without / full).nan_to_num(1, 1).clamp(min=1).float(),
-            _degrees(found.task.features),
-        )
+        error_ratio = (without / full).nan_to_num(1, 1).clamp(min=1).float()
+        return cls(stack, error_ratio, _degrees(found.task.features))
 
     def share_of_edges(self, features: Features) -> Tensor:
         """``(N, 1)``: how much of its usual neighbourhood each node has, up to 1."""

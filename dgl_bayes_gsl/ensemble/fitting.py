@@ -129,7 +129,7 @@ def _weigh_down_wrong_labels(run: CrossFitting, known: Labelled) -> None:
             found.stack(judges)(found.outputs).expand(len(found.ids), -1),
             len(task.train.ids),
         )
-        run.network_weight = reweighted(task.train, logits, found.base).weight
+        run.network_weight = reweighted(task.train, logits, task.base).weight
 
 
 def _race(run: CrossFitting, so_far: Callable[[int], OutOfFold], voters: list[str]) -> None:

@@ -1,7 +1,7 @@
 """The members' predictions for labels that they had not seen, and the stacks that follow."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -67,34 +67,31 @@ class OutOfFold:
         parts = importance.split([len(task.train.ids), len(validation)])
         worth = torch.cat([part.mean().expand_as(part) for part in parts])
         ids, labels, weight = known.where(places)
+        trains = [*(task.train.where(fold.train) for fold in run.folds), task.train]
+        bases = (replace(task, train=train).base for train in trains)
+        base = torch.cat([b.expand(len(test), -1) for test, b in zip(tests, bases, strict=False)])
         # Under a shift the labels count as fewer, but alike: an attack also changes what they mean.
-        held_out = HeldOut(labels, weight * worth[places], fold)
+        held_out = HeldOut(labels, weight * worth[places], fold, base)
         shares = importance[places], worth[places] / worth.max()
         return cls(task, places, ids, held_out, *shares, outputs, inductive, variance)
 
-    @property
-    def base(self) -> Tensor:
-        return self.task.likelihood.outputs_for(self.task.average)
-
     def stack(self, names: Iterable[str], is_inductive: bool = False) -> Stack:
         return Stack.fit(
-            self._of(names, is_inductive), self.held_out, self.base, self.task.likelihood
+            self._of(names, is_inductive), self.held_out, self.task.base, self.task.likelihood
         )
 
     def stacked(self, names: Iterable[str], is_inductive: bool = False) -> Tensor:
         """The outputs of stacks that have not seen these labels either."""
-        return cross_fitted(
-            self._of(names, is_inductive), self.held_out, self.base, self.task.likelihood
-        )
+        return cross_fitted(self._of(names, is_inductive), self.held_out, self.task.likelihood)
 
     def losers(self, names: Iterable[str]) -> list[str]:
         """Those of these members that, each at its own temperature, are clearly behind the best."""
-        outputs, (labels, weight, _) = self._of(names, False), self.held_out
+        outputs, (labels, weight, _, base) = self._of(names, False), self.held_out
         if len(outputs) < 2 or len(labels) < 2:
             return []
-        likelihood, base = self.task.likelihood, self.base
+        likelihood = self.task.likelihood
         evidence = torch.stack([*outputs.values()]) - base
-        factors = temperatures(evidence, self.held_out, base, likelihood).float()
+        factors = temperatures(evidence, self.held_out, likelihood).float()
         calibrated = base + factors[:, None, None] * evidence
         losses = torch.stack([weight * likelihood.losses(part, labels) for part in calibrated])
         gaps = losses - losses[losses.sum(dim=1).argmin()]

@@ -22,11 +22,17 @@ _MAX_ENTRIES = 2**17
 
 
 class HeldOut(NamedTuple):
-    """Labels that were held out, how much each counts, and the fold that it was in."""
+    """Labels that were held out, how much each counts, and the fold that it was in.
+
+    Attributes:
+        base: For each, the outputs of a model that knows only how common the labels outside its
+            fold are. Those of all labels would give away what a region or a period is like.
+    """
 
     labels: Tensor
     weight: Tensor
     fold: Tensor
+    base: Tensor
 
     def where(self, rows: Tensor | slice) -> "HeldOut":
         return HeldOut(*(part[rows] for part in self))
@@ -58,10 +64,10 @@ class Stack:
             return cls(
                 dict.fromkeys(names, 1 / max(count, 1)), dict.fromkeys(names, 1.0), base, 0 * base
             )
-        some = slice(None, None, 1 + len(held_out.labels) * len(base) // _MAX_ENTRIES)
-        held_out, centre = held_out.where(some), base.double()
+        some = slice(None, None, 1 + held_out.base.numel() // _MAX_ENTRIES)
+        held_out, centre = held_out.where(some), held_out.base[some].double()
         evidence = torch.stack([outputs[name][some].double() - centre for name in names])
-        factors = temperatures(evidence, held_out, base, likelihood)
+        factors = temperatures(evidence, held_out, likelihood)
         calibrated = factors[:, None, None] * evidence
 
         def loss(moves: Tensor) -> Tensor:
@@ -87,7 +93,7 @@ class Stack:
             {names[place]: float(effects[place] / effects[kept].sum()) for place in kept},
             {names[place]: float(effects.sum() / sizes[place]) for place in kept},
             base,
-            (found[-1] * centre).float(),
+            float(found[-1]) * base,
         )
 
     def __call__(self, outputs: Mapping[str, Tensor]) -> Tensor:
@@ -105,11 +111,9 @@ class Stack:
         return self.temperatures[name] * (outputs[name] - self.base)
 
 
-def temperatures(
-    evidence: Tensor, held_out: HeldOut, base: Tensor, likelihood: Checkable
-) -> Tensor:
-    """The most probable factor on each member's ``(n, C)`` outputs less the ``base``."""
-    (labels, weight, _), count = held_out, len(evidence)
+def temperatures(evidence: Tensor, held_out: HeldOut, likelihood: Checkable) -> Tensor:
+    """The most probable factor on each member's ``(n, C)`` outputs less the base."""
+    (labels, weight, _, base), count = held_out, len(evidence)
 
     def loss(logs: Tensor) -> Tensor:
         moves = (log.exp() * part.double() for log, part in zip(logs, evidence, strict=True))
@@ -119,15 +123,13 @@ def temperatures(
     return _minimum(loss, [0.0] * count, [(-5, 5)] * count).exp()
 
 
-def cross_fitted(
-    outputs: Mapping[str, Tensor], held_out: HeldOut, base: Tensor, likelihood: Checkable
-) -> Tensor:
+def cross_fitted(outputs: Mapping[str, Tensor], held_out: HeldOut, likelihood: Checkable) -> Tensor:
     """Each label's stacked outputs, from a stack that was fitted without its fold."""
-    stacked = base.repeat(len(held_out.labels), 1)
+    stacked = held_out.base.clone()
     for fold in held_out.fold.unique():
         inside, outside = held_out.fold == fold, held_out.fold != fold
         rest = {name: part[outside] for name, part in outputs.items()}
-        stack = Stack.fit(rest, held_out.where(outside), base, likelihood)
+        stack = Stack.fit(rest, held_out.where(outside), held_out.base[inside], likelihood)
         stacked[inside] = stack({name: part[inside] for name, part in outputs.items()})
     return stacked
 

@@ -113,7 +113,7 @@ class Likelihood(nn.Module, ABC):
 
     def as_numbers(self, labels: Tensor) -> Tensor:
         """``(n, C)`` numbers that a linear model can predict in place of these labels."""
-        return labels.view(len(labels), -1)
+        return labels.view(len(labels), self.n_outputs)
 
     def squared_errors(self, predicted: Tensor, numbers: Tensor) -> Tensor:
         """Each node's loss for a linear model's prediction of ``as_numbers``."""

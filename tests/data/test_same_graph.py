@@ -43,10 +43,11 @@ def test_candidates_in_another_order_are_refused(graph, candidates):
 
 
 def test_candidates_in_the_graphs_order_join_their_own_keys():
-    graph, candidates = (keyed(range(N)[::-1], edges) for edges in (GRAPH.T.tolist(), PAIRS))
+    pairs = np.add(PAIRS, 1).tolist()
+    graph, candidates = (keyed(range(N, 0, -1), e) for e in ((GRAPH.T + 1).tolist(), pairs))
     learned = fitted(LAG(3, 3, candidates=candidates), graph).learned_graph(graph, FEAT)
     added = {frozenset((u, v)) for u, v, old in learned.edges(data="observed") if not old}
-    assert added == set(map(frozenset, PAIRS)) | {frozenset([i]) for i in range(N)}
+    assert added == set(map(frozenset, pairs)) | {frozenset([i + 1]) for i in range(N)}
 
 
 def test_stored_zeros_are_no_candidates():

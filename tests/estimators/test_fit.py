@@ -302,7 +302,7 @@ def test_many_wrong_labels_are_down_weighted_and_sound_ones_left_alone():
 
     def weights(labels):
         """Those of the labels that a network gets, by node."""
-        with data.few_epochs(1), mock.patch.object(LagModel, "fit", wraps=LagModel.fit) as fit:
+        with data.few_epochs(2), mock.patch.object(LagModel, "fit", wraps=LagModel.fit) as fit:
             estimator(members=["trees", "lag"]).fit(edges, feat, labels)
         ids, _, weight = fit.call_args_list[0].args[0].train
         return weight[ids.argsort()]

@@ -24,6 +24,7 @@ INPUTS = EDGES, FEAT, CLASSES, TRAIN
 
 def test_options_are_kept_as_given_and_a_clone_is_unfitted(plain, tabular):
     options = {"members": ["trees"], "cv": 3, "random_state": 3, "n_jobs": 2, "progress": False}
+    options["unknown_nodes"] = "drop"
     assert clone(NodeRegressor(**options)).get_params() == options
     options["class_weight"] = {"a": 2}
     assert NodeClassifier().set_params(**options).get_params() == options
@@ -207,7 +208,9 @@ def misleading(self, features, nodes, likelihood):
 def test_a_member_without_weight_is_not_kept(monkeypatch):
     monkeypatch.setattr(Forest, "predict", misleading)
     model = estimator(members=["process", "trees"]).fit(*INPUTS)
-    assert (model.report().members, [*model.ensemble_.members]) == ({"process": 1}, ["process"])
+    assert model.report().members == {"process": 1}
+    # The second stands in for the first at nodes that have lost their edges.
+    assert [*model.ensemble_.members] == ["process", "process_no_graph"]
 
 
 def test_a_costly_member_that_clearly_loses_is_fitted_no_further_but_keeps_its_graph(monkeypatch):

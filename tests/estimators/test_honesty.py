@@ -122,7 +122,8 @@ def test_the_gain_in_average_precision_is_scikit_learns(random):
     expected = average_precision_score(flags, first + 3 * flags) - average_precision_score(
         flags, second
     )
-    assert low < value == pytest.approx(expected) < high < low + 0.3
+    assert value == pytest.approx(expected)
+    assert low < value < high < low + 0.3
 
 
 def test_an_r_squared_under_zero_is_reported(random):

@@ -21,9 +21,7 @@ from sklearn.model_selection import (
     cross_val_score,
 )
 
-from dgl_bayes_gsl.ensemble.folds import plan_folds
 from dgl_bayes_gsl.ensemble.members import boosting
-from dgl_bayes_gsl.likelihoods import Classes
 from tests.estimators.data import (
     CLASSES,
     EDGES,
@@ -44,8 +42,10 @@ from tests.estimators.data import (
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
-def folds_of(labels=CLASSES, cv=None, groups=None, time=None):
-    return plan_folds(cv, torch.tensor(labels), Classes(4), groups, time, seed=0)
+def folds_of(labels=CLASSES, cv=None, time=None):
+    feat = pd.DataFrame({"day": np.arange(len(labels)) if time is None else time.numpy()})
+    model = estimator(cv=cv)
+    return model._fit(None, feat, labels, time=None if time is None else "day").plan.folds
 
 
 def test_the_default_folds_share_each_class_evenly_and_keep_a_lone_label():

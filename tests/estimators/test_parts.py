@@ -40,7 +40,9 @@ def draw(random, n, shares=(1, 1, 1)):
 
 
 def held_out(labels, weight=1.0):
-    return HeldOut(labels, torch.full((len(labels),), weight), torch.arange(len(labels)) % 4)
+    count = len(labels)
+    folds = torch.arange(count) % 4
+    return HeldOut(labels, torch.full((count,), weight), folds, BASE.expand(count, -1))
 
 
 def test_the_stack_ignores_noise_and_undoes_overconfidence(random):
@@ -63,9 +65,7 @@ def test_no_label_moves_its_own_stacked_prediction(random):
     logits, labels = draw(random, 40)
     outputs = {"process": logits, "trees": draw(random, 40)[0]}
     changed = labels.index_fill(0, torch.tensor(0), (labels[0] + 1) % 3)
-    before, after = (
-        cross_fitted(outputs, held_out(part), BASE, CLASSES) for part in (labels, changed)
-    )
+    before, after = (cross_fitted(outputs, held_out(part), CLASSES) for part in (labels, changed))
     moves = (after - before).abs().amax(dim=1)
     assert moves[0] == 0 < moves.median()
 

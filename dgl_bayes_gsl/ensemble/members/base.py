@@ -52,6 +52,11 @@ class Task:
             self.train.weight.sum() + 1
         )
 
+    @property
+    def base(self) -> Tensor:
+        """The outputs of a model that knows only that."""
+        return self.likelihood.outputs_for(self.average)
+
     @cached_property
     def spread(self) -> float:
         weight = self.train.weight

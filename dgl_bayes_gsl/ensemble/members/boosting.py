@@ -65,7 +65,7 @@ class Boosting(Model):
             columns = torch.from_numpy(forest.feature_importances_).topk(_MAX_COLUMNS).indices
         has_values = isinstance(task.likelihood, Values)
         kind = HistGradientBoostingRegressor if has_values else HistGradientBoostingClassifier
-        start, trees, outputs = task.likelihood.outputs_for(task.average).clone(), [], []
+        start, trees, outputs = task.base.clone(), [], []
         for places, targets in problems_of(task, MAX_LABELS):
             model = kind(random_state=task.seed, **_OPTIONS)
             model.fit(

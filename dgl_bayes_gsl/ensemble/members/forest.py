@@ -44,7 +44,7 @@ class Forest(Model):
             table,
             Trees.of_forest(extra_trees(rows, numbers, weight, task.seed)),
             task.average,
-            DOUBT,
+            DOUBT + 1 / (len(ids) + 1),  # As if one more label had been the average.
         )
 
     def predict(self, features: Features, nodes: Tensor, likelihood: Checkable) -> Tensor:

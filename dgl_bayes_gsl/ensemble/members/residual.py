@@ -80,9 +80,7 @@ def _train(network: ResidualSage, relations: list[Neighbours], feat: Tensor, tas
         if epoch % _CHECK_EVERY:
             continue
         outputs = network.eval()(relations, feat)[held.ids]
-        factor = temperatures(
-            outputs[None], HeldOut(*held[1:], held.ids), 0 * outputs[0], likelihood
-        )
+        factor = temperatures(outputs[None], HeldOut(*held[1:], held.ids, 0 * outputs), likelihood)
         # The stack sets the temperature, so an epoch must not lose for being too sure.
         loss = float(held.weight @ likelihood.losses(outputs * float(factor), held.labels))
         if loss < best:

@@ -93,8 +93,12 @@ def _shift(task: Task, plan: Plan, validation: Labelled, unlabelled: Tensor) -> 
         for ids, own in parts
         if len(ids)
     ]
-    leading = max(shifts, key=lambda shift: float(shift.importance.sum()))
-    return leading._replace(importance=torch.cat([shift.importance for shift in shifts]))
+    covered = torch.tensor([1 - shift.uncovered for shift in shifts]).clamp(min=1e-6)
+    weights = [
+        s.importance * share / covered.max() for s, share in zip(shifts, covered, strict=True)
+    ]
+    leading = shifts[int(torch.stack([weight.sum() for weight in weights]).argmax())]
+    return leading._replace(importance=torch.cat(weights))
 
 
 def _with_helpers(chosen: dict[str, Member], task: Task) -> dict[str, Member]:

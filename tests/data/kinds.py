@@ -108,7 +108,7 @@ KINDS = {
     "flags and weights": lambda: listed(matrix(scipy.sparse.coo_array).graph != 0)._replace(
         edge_weight=[w for *_, w in sorted(EDGES)], edges=sorted(EDGES)
     ),
-    "DiGraph": lambda: networkx_graph(nx.DiGraph, list(range(N, 0, -1))),
+    "DiGraph": lambda: networkx_graph(nx.DiGraph, list(range(2 * N, N, -1))),
     "Graph": lambda: networkx_graph(nx.Graph),
     "Graph, weights both ways": lambda: networkx_graph(nx.Graph, weights="both ways"),
     "MultiGraph": lambda: networkx_graph(nx.MultiGraph, weights="one way"),

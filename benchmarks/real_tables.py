@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.model_selection import KFold
 
 from benchmarks import boosting, script
 from benchmarks.estimators import rounded
@@ -25,6 +26,8 @@ from dgl_bayes_gsl import NodeClassifier, NodeRegressor
 
 BASELINES = {"own columns": own_features, "boosting": linked_features}
 METHODS = *BASELINES, "estimator"
+# On a :time row, the estimator is also run with folds that ignore the time.
+RANDOM_FOLDS = "random folds"
 COVERAGE = 0.9
 
 
@@ -46,10 +49,12 @@ def run_baseline(
     )
 
 
-def run_estimator(data: TableSet, row: str, seed: int) -> dict[str, Any]:
+def run_estimator(data: TableSet, row: str, seed: int, cv: Any = None) -> dict[str, Any]:
     train, test = split(data, row, seed)
     inputs, is_regression = (data.graph, data.feat), data.task == "values"
-    model = (NodeRegressor if is_regression else NodeClassifier)(random_state=seed, progress=False)
+    model = (NodeRegressor if is_regression else NodeClassifier)(
+        cv=cv, random_state=seed, progress=False
+    )
 
     def labels_of(keys: pd.Index) -> pd.Series | dict[str, pd.Series]:
         labels = data.truth.loc[keys]
@@ -117,6 +122,26 @@ def report(records: Records) -> None:
     ]
     header = "Estimator less boosting", "CPU time, estimator over boosting"
     print_table(["", *map(str.capitalize, METHODS), *header], table)
+    _report_honesty(records)
+
+
+def _report_honesty(records: Records) -> None:
+    """What the estimator said of itself, beside what the test rows said."""
+
+    def errors(runs: list[dict[str, Any]]) -> str:
+        gaps = [100 * abs(run["expected_score"][0] - run["model_score"]) for run in runs]
+        return mean_and_error(gaps) if runs else ""
+
+    table = []
+    for row in ROWS:
+        if runs := records.select(row=row, method="estimator"):
+            fifths = np.mean([run.get("coverage_by_fifth", np.nan) for run in runs], axis=0)
+            covered = mean_and_error([100 * run["coverage"] for run in runs])
+            worst = "" if np.isnan(fifths).any() else f"{100 * fifths.min():.1f}"
+            rivals = records.select(row=row, method=RANDOM_FOLDS)
+            table.append([row, errors(runs), errors(rivals), covered, worst])
+    header = "Expected score's error", "With random folds", "% covered", "In the worst fifth"
+    print_table(["", *header], table)
 
 
 def main() -> None:
@@ -136,6 +161,9 @@ def main() -> None:
                 run = partial(run_baseline, timed_features=features)
             for seed in range(arguments.seeds):
                 records.ensure(partial(run, data, row, seed), row=row, method=method, seed=seed)
+                if method == "estimator" and row.endswith(":time"):
+                    work = partial(run, data, row, seed, KFold(shuffle=True, random_state=seed))
+                    records.ensure(work, row=row, method=RANDOM_FOLDS, seed=seed)
     report(records)
 
 

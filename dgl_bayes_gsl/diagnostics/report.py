@@ -72,6 +72,10 @@ class Report:
         # Without these classes, a notebook would typeset a name that has dollar signs.
         return f'<div class="tex2jax_ignore mathjax_ignore">{sentences}<table>{rows}</table></div>'
 
+    def to_html(self) -> str:
+        """Return one self-contained page."""
+        return f'<!DOCTYPE html><meta charset="utf-8">{self._repr_html_()}'
+
     def plot(self, axes: Any = None) -> Any:
         """The score, the gain and the classes, beside the members and the blocks, on three axes."""
         from dgl_bayes_gsl.diagnostics.report_plot import plot  # matplotlib is optional.

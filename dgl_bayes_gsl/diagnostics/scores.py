@@ -45,24 +45,21 @@ def ranking(held: Conformal, likelihood: Checkable) -> dict[str, Any]:
     """How well unbalanced classes are ranked, and how often sets hold them."""
     if (rare := rare_outputs(held.labels, likelihood)) is None:
         return {"roc_auc": None, "average_precision": None}
-    flags, probs = (
-        likelihood.as_numbers(held.labels)[:, rare],
-        likelihood.predict(held.outputs)[:, rare],
-    )
+    flags = likelihood.as_numbers(held.labels)[:, rare]
+    probs = likelihood.predict(held.outputs)[:, rare]
     rarest = int(flags.sum(dim=0).argmin())
-    is_rarest = flags[:, rarest] > 0
+    is_rarest, rare_class = flags[:, rarest] > 0, int(rare.nonzero()[rarest])
+    top = probs[:, rarest].topk(int(is_rarest.sum())).indices
     figures = {
         "roc_auc": float(roc_auc_score(flags.numpy(), probs.numpy())),
         "average_precision": float(average_precision_score(flags.numpy(), probs.numpy())),
+        "rare_class": rare_class,
         "rare_share": float(is_rarest.double().mean()),
-        "top_precision": float(
-            is_rarest[probs[:, rarest].topk(int(is_rarest.sum())).indices].double().mean()
-        ),
-        "rare_class": int(rare.nonzero()[rarest]),
+        "top_precision": float(is_rarest[top].double().mean()),
     }
     if len(flags) * (1 - LEVEL) > 1:
         sets = held.sets(held.outputs, likelihood, LEVEL, None)
-        figures["rare_coverage"] = float(sets[is_rarest, figures["rare_class"]].double().mean())
+        figures["rare_coverage"] = float(sets[is_rarest, rare_class].double().mean())
     return figures
 
 

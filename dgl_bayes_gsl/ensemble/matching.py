@@ -73,8 +73,9 @@ def by_region(
 def nearness(features: Features, labelled: Tensor, splits: list[Split]) -> tuple[Tensor, Tensor]:
     """Of each label to those that its fold trains on, or NaN; and of every node to all labels."""
     state = torch.zeros(features.graph.n_nodes, len(splits) + 1)
-    for column, train in zip(state.T, [*(train for train, _ in splits), slice(None)], strict=True):
-        column[labelled[train]] = 1 / len(labelled[train])
+    sources = [*(labelled[train] for train, _ in splits), labelled]
+    for column, ids in zip(state.T, sources, strict=True):
+        column[ids] = 1 / len(ids)
     walk = normalised(features.graph.with_self_loops(), "right")
     for _ in range(_STEPS):
         state = hop(walk, state)

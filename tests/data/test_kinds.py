@@ -300,7 +300,7 @@ def test_a_graph_that_is_changed_in_place_is_read_again(name):
     )
     before = model(graph, FEAT, edge_weight)
     if isinstance(graph, nx.Graph):
-        graph.add_edge(0, 1, strength=5)
+        graph.add_edge(*[*graph][-2:][::-1], strength=5)
     elif scipy.sparse.issparse(graph):
         graph.data[:5] = 0
     else:

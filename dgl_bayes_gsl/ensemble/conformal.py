@@ -73,7 +73,7 @@ class Conformal:
         self, outputs: Tensor, scale: Tensor, likelihood: WarpedValues
     ) -> tuple[Tensor, Tensor]:
         """The means and the standard deviations, in the targets' units."""
-        errors = self._residuals(likelihood), self.n_residuals
+        errors = self._residuals(likelihood), self.n_residuals, self.labels
         means, deviations = likelihood.moments(outputs, scale, *errors)
         deviations = deviations * self.caution**0.5
         if likelihood.origin.isnan().all() or len(self.labels) < 2:

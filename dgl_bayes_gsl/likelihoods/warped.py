@@ -55,11 +55,13 @@ class WarpedValues(Values):
         return values.clamp(self.low, self.high)
 
     def moments(
-        self, outputs: Tensor, scale: Tensor, residuals: Tensor, count: int
+        self, outputs: Tensor, scale: Tensor, residuals: Tensor, count: int, labels: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The values' means and deviations, if the errors are ``scale`` times such ``residuals``.
 
         Under a logarithm this is Duan's smearing estimate, over ``count`` of their quantiles.
+        Where the scale is large, its far tail would make up most of a mean. So there an error
+        counts only up to the greatest of the ``labels``.
         """
         # The model's own scale counts as one more residual.
         size = ((residuals.square().sum(dim=0) + 1) / (len(residuals) + 1)).sqrt()
@@ -69,12 +71,15 @@ class WarpedValues(Values):
             return mean, deviation
         unit = self.mean.exp()
         residuals = residuals.quantile((torch.arange(count).to(residuals) + 0.5) / count, dim=0)
-        total, squares = torch.zeros(2, *outputs.shape, dtype=torch.float64)
+        capped, total, squares = torch.zeros(3, *outputs.shape, dtype=torch.float64)
+        ceiling = mean.maximum(labels.amax(dim=0)) / unit
         for residual in residuals:
             draw = self.in_target_units(outputs + scale * residual) / unit
-            total, squares = total + draw / len(residuals), squares + draw**2 / len(residuals)
+            capped += draw.minimum(ceiling) / count
+            total += draw / count
+            squares += draw**2 / count
         spread = unit * (squares - total**2).clamp(min=0).sqrt()
-        return mean.where(is_plain, unit * total), deviation.where(is_plain, spread)
+        return mean.where(is_plain, unit * capped), deviation.where(is_plain, spread)
 
     def _warped(self, labels: Tensor) -> Tensor:
         return labels.where(self.origin.isnan(), (labels - self.origin).log())

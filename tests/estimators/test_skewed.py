@@ -68,6 +68,9 @@ def test_smearing_gives_a_lognormals_moments():
     likelihood = WarpedValues(1)
     likelihood.origin.fill_(2), likelihood.spread.fill_(1)
     residuals = torch.tensor(scipy.stats.norm.ppf((np.arange(9999) + 0.5) / 9999))[:, None]
-    found = likelihood.moments(torch.ones(1, 1), torch.tensor(0.4), residuals, 2000)
+    labels = torch.tensor([[3.0], [20.0]])
+    found = likelihood.moments(torch.ones(1, 1), torch.tensor(0.4), residuals, 2000, labels)
     expected = scipy.stats.lognorm(0.4, loc=2, scale=np.e)
     assert [*map(float, found)] == pytest.approx([expected.mean(), expected.std()], rel=5e-3)
+    # Doubt alone must not carry a mean beyond every label.
+    assert likelihood.moments(torch.ones(1, 1), torch.tensor(4.0), residuals, 2000, labels)[0] < 20

@@ -32,6 +32,10 @@ class NodeTable(NamedTuple):
     columns: Any = None
     time: Tensor | None = None
 
+    def where(self, rows: Tensor) -> "NodeTable":
+        """These rows, without keys. The columns must be a matrix."""
+        return NodeTable(Nodes(len(rows)), *_facts_at(self, rows))
+
 
 class Relation(NamedTuple):
     """The directed edges of one type, as the user listed them.
@@ -47,6 +51,10 @@ class Relation(NamedTuple):
     columns: Any = None
     time: Tensor | None = None
     index: Any = None
+
+    def where(self, ids: Tensor) -> "Relation":
+        """The edges with these ids, without an index. The columns must be a matrix."""
+        return Relation(self.edges.where(ids), *_facts_at(self, ids))
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,12 +112,8 @@ class GraphData:
         place, tables = order.argsort(), {}
         is_moved = bool((order.diff() < 0).any())
         for (name, table), span in zip(self.tables.items(), self.spans.values(), strict=True):
-            rows = order[span] - span.start
-            parts = [
-                take_rows(part, rows) if is_moved and part is not None else part
-                for part in table[1:]
-            ]
-            tables[name] = NodeTable(Nodes(table.nodes.count), *parts)
+            keyless = table._replace(nodes=Nodes(table.nodes.count))
+            tables[name] = table.where(order[span] - span.start) if is_moved else keyless
         relations = {}
         for key, (edges, columns, time, _) in self.relations.items():
             edges = edges.with_edges(place[edges.src], place[edges.dst], edges.weight)
@@ -126,6 +130,12 @@ class GraphData:
                 for key, part in self.relations.items()
             },
         )
+
+
+def _facts_at(part: NodeTable | Relation, rows: Tensor) -> list[Tensor | None]:
+    return [
+        None if facts is None else take_rows(facts, rows) for facts in (part.columns, part.time)
+    ]
 
 
 def _without_origin(graph: Graph) -> Graph:

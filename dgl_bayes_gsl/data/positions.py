@@ -45,18 +45,11 @@ class Positions(Resizing):
         """Place the nodes of this graph, and of all later ones by it."""
         graph = _both_ways(graph)
         self.coordinates = F.normalize(_eigenvectors(graph, self.coordinates.shape[1]))
-        deviation, mean = torch.std_mean(_roles(graph), dim=0, correction=0)
+        deviation, mean = torch.std_mean(roles(graph), dim=0, correction=0)
         self.role_moments = torch.stack([mean, deviation.clamp(min=0.1) / _ROLE_SCALE])
         self.smoothness = self._smoothness(graph)
 
-    def among(self, is_kept: Tensor) -> "Positions":
-        """For a graph that is known to begin with these of the fitted nodes."""
-        part = copy.deepcopy(self)
-        part.coordinates = self.coordinates[is_kept]
-        part.smoothness.fill_(-torch.inf)
-        return part
-
-    def forward(self, graph: Graph, reach: int = REACH) -> Tensor:
+    def forward(self, graph: Graph) -> Tensor:
         """``(N, width + N_ROLE_COLUMNS)``, with rows about 1 long."""
         if len(self.coordinates) == 0:  # Before any training, a graph is placed as it needs.
             trial = copy.deepcopy(self)
@@ -68,11 +61,17 @@ class Positions(Resizing):
                 "graph is not the one that this model was fitted on. Without feat it knows a node "
                 f"by its row, so those {n_known} nodes must come first, in the same order."
             )
-        placed = F.pad(self.coordinates, (0, 0, 0, graph.n_nodes - n_known))
-        for _ in range(reach if graph.n_nodes > n_known else 0):
-            placed[n_known:] = F.normalize(_sums(graph, placed)[n_known:])
+        origins = torch.arange(graph.n_nodes, device=graph.src.device)
+        return self.placed(graph, origins.where(origins < n_known, -1), roles(graph), REACH)
+
+    def placed(self, graph: Graph, origins: Tensor, role_columns: Tensor, reach: int) -> Tensor:
+        """The same, if each node's id among the fitted ones is known, or is -1 for a new one."""
+        is_new = origins < 0
+        placed = self.coordinates[origins].masked_fill_(is_new[:, None], 0)
+        for _ in range(reach if is_new.any() else 0):
+            placed[is_new] = F.normalize(_sums(graph, placed)[is_new])
         shift, scale = self.role_moments
-        return torch.cat([placed, (_roles(graph) - shift) / scale], dim=1)
+        return torch.cat([placed, (role_columns - shift) / scale], dim=1)
 
     def _smoothness(self, graph: Graph) -> Tensor:
         known = graph.where(graph.src.maximum(graph.dst) < len(self.coordinates))
@@ -82,12 +81,11 @@ class Positions(Resizing):
 
 def with_roles(graph: Graph, feat: Tensor) -> Tensor:
     """Dense or CSR ``feat``, followed by the columns that describe degrees."""
-    roles = _roles(_both_ways(graph)).to(feat.dtype)
+    columns = roles(_both_ways(graph)).to(feat.dtype)
     if not feat.is_sparse_csr:
-        return torch.cat([feat, roles], dim=1)
-    return from_scipy(scipy.sparse.hstack([to_scipy(feat), roles.numpy(force=True)])).to(
-        feat.device
-    )
+        return torch.cat([feat, columns], dim=1)
+    both = scipy.sparse.hstack([to_scipy(feat), columns.numpy(force=True)])
+    return from_scipy(both).to(feat.device)
 
 
 def _both_ways(graph: Graph) -> Graph:
@@ -102,8 +100,9 @@ def _degrees(graph: Graph) -> Tensor:
     return _sums(graph, graph.weight.new_ones(graph.n_nodes, 1))
 
 
-def _roles(graph: Graph) -> Tensor:
-    degree = _degrees(graph)
+def roles(graph: Graph, degree: Tensor | None = None) -> Tensor:
+    """The log ``degree``, by default that in ``graph``, and its means one and two steps away."""
+    degree = _degrees(graph) if degree is None else degree[:, None]
     columns = [degree.log1p()]
     while len(columns) < N_ROLE_COLUMNS:
         columns.append(_sums(graph, columns[-1]) / degree.where(degree > 0, 1))

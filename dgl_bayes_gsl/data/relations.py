@@ -22,16 +22,35 @@ WEIGHT = "weight"
 
 
 class End(NamedTuple):
-    """The table at one end of a relation, and the id of its first row."""
+    """The table at one end of a relation, and the id of its first row.
+
+    Attributes:
+        later: The keys of any rows that were added after the table's own.
+    """
 
     nodes: Nodes
     start: int
     drops_unknown: bool = False
+    later: pd.Index | None = None
 
-    def rows(self, keys: pd.Series, name: str) -> Tensor:
+    @property
+    def n_rows(self) -> int:
+        return self.nodes.count + (0 if self.later is None else len(self.later))
+
+    def rows(self, keys: Any, name: str) -> Tensor:
         """With -1 for a key that names no node, unless that is refused."""
+        keys = as_index(keys)
+        if self.later is None:
+            return self._own_rows(keys, name)
+        rows = torch.tensor(self.later.get_indexer(keys))
+        is_own = rows < 0
+        rows += self.nodes.count
+        rows[is_own] = self._own_rows(keys[is_own.numpy()], name)
+        return rows
+
+    def _own_rows(self, keys: pd.Index, name: str) -> Tensor:
         if self.drops_unknown:
-            return torch.tensor(rows_or_gaps(as_index(keys), self.nodes.names, name)).long()
+            return torch.tensor(rows_or_gaps(keys, self.nodes.names, name)).long()
         return rows_of(keys, self.nodes.names, name, edge_tables.UNKNOWN_ADVICE)
 
 
@@ -106,14 +125,14 @@ def _by_row(graph: Any, ends: tuple[End, End], name: str) -> tuple[list[Tensor],
     listed, columns = graph if isinstance(graph, ByRow) else (graph, {})
     edges = list_edges(listed, None, name=name).to(torch.device("cpu"))
     for rows, end in zip((edges.src, edges.dst), ends, strict=True):
-        if len(unknown := rows[rows >= end.nodes.count]) and not end.drops_unknown:
+        if len(unknown := rows[rows >= end.n_rows]) and not end.drops_unknown:
             raise ValueError(
                 f"{name} has {len(unknown)} edges at rows such as {int(unknown[0])}, but that "
-                f"table has {end.nodes.count} rows."
+                f"table has {end.n_rows} rows."
             )
     table = columns_table(columns)
     pairs = zip((edges.src, edges.dst), ends, strict=True)
-    found = [rows.where(rows < end.nodes.count, -1) for rows, end in pairs]
+    found = [rows.where(rows < end.n_rows, -1) for rows, end in pairs]
     return found, pd.DataFrame(index=range(edges.n_edges)) if table is None else table
 
 

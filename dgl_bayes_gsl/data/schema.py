@@ -98,7 +98,7 @@ class Schema:
         data = schema.read(graph, feat, edge_weight, known)
         _check_rows_are_named(data, known)
         data, time_notations = (data, {}) if time is None else dated(data, time, {})
-        weights = {key: schema._weight_of(key, edge_weight) for key in data.relations}
+        weights = {key: schema.weight_of(key, edge_weight) for key in data.relations}
         relations = data.relations.items()
         return replace(
             schema,
@@ -140,18 +140,18 @@ class Schema:
             if not isinstance(edge_weight, Mapping):
                 raise TypeError("edge_weight must be a dict by relation, as the tables are linked.")
             check_names(edge_weight, list(graphs), "edge_weight")
-        weights = {key: self._weight_of(key, edge_weight, graphs[key]) for key in graphs}
+        weights = {key: self.weight_of(key, edge_weight, graphs[key]) for key in graphs}
         tables = self._tables(graphs, feats, known)
         if self.target is None and EDGES in graphs and not isinstance(graphs[EDGES], pd.DataFrame):
             data = self._one_graph(graph, tables.get(NODES), weights[EDGES], known)
         else:
             data = self._edge_tables(graphs, tables, weights)
-        relations = {key: self._weighed(key, part, like) for key, part in data.relations.items()}
+        relations = {key: self.weighed(key, part, like) for key, part in data.relations.items()}
         for key, part in relations.items():
             if part.index is None and not edge_tables.is_networkx(graph):
                 for name in key[::2]:
                     node_tables.check_in_row_order(data.tables[name], self.name_of("feat", name))
-        self._check_weights_are_given(graphs, relations)
+        self.check_weights_are_given(graphs, relations)
         data = replace(data, relations=relations)
         return data if self.time is None else dated(data, self.time, self.time_notations)[0]
 
@@ -170,12 +170,10 @@ class Schema:
         graphs = {key: as_pandas(graphs[key]) for key in self._relations_in(graphs, graph, feat)}
         for key, table in graphs.items():
             if isinstance(table, pd.DataFrame):
-                graphs[key] = ends_first(table, self._ends_of(key, table, feats))
+                graphs[key] = ends_first(table, self.ends_of(key, table, feats))
         return graphs, feats
 
-    def _ends_of(
-        self, key: EdgeType, table: pd.DataFrame, feats: dict[str, Any]
-    ) -> tuple[int, ...]:
+    def ends_of(self, key: EdgeType, table: pd.DataFrame, feats: dict[str, Any]) -> tuple[int, ...]:
         check_shape(table, name := self.name_of("graph", key))
         if self.ends is not None:
             if key not in self.ends:
@@ -185,7 +183,7 @@ class Schema:
         sides = {end: Side(end, node_tables.possible_keys(feats[end])) for end in {*key[::2]}}
         return find_ends(table, [sides[end] for end in key[::2]], name)
 
-    def _weight_of(self, key: EdgeType, edge_weight: Any, graph: Any = None) -> Any:
+    def weight_of(self, key: EdgeType, edge_weight: Any, graph: Any = None) -> Any:
         """A relation's part of ``edge_weight``, or else the fit's name if ``graph`` has it."""
         weight = edge_weight if self.target is None else for_relation(edge_weight or {}, key)
         if weight is None and (name := self.weight_names.get(key)) is not None:
@@ -195,7 +193,7 @@ class Schema:
             return name if has_it else None
         return weight
 
-    def _check_weights_are_given(
+    def check_weights_are_given(
         self, graphs: dict[EdgeType, Any], relations: dict[EdgeType, Relation]
     ) -> None:
         edges = [part.edges for part in relations.values() if part.edges.n_edges]
@@ -266,11 +264,11 @@ class Schema:
             called = self.name_of("graph", key)
             if isinstance(graph, pd.DataFrame):
                 ends += [graph.iloc[:, at] for at, end in enumerate(key[::2]) if end == name]
-            elif self._is_foreign_key(graph) and key[2] == name:
+            elif self.is_foreign_key(graph) and key[2] == name:
                 ends.append(edge_tables.foreign_keys(as_pandas(feats[key[0]]), graph, called))
         return ends
 
-    def _is_foreign_key(self, graph: Any) -> bool:
+    def is_foreign_key(self, graph: Any) -> bool:
         return self.target is not None and isinstance(graph, str | int)
 
     def _one_graph(
@@ -305,7 +303,7 @@ class Schema:
         drops = self.unknown_nodes != "refuse"  # An end that is missing cannot be added.
         for key, graph in graphs.items():
             name, (source, _, target) = self.name_of("graph", key), key
-            if self._is_foreign_key(graph):
+            if self.is_foreign_key(graph):
                 columns = tables[source].columns.drop(columns=graph, errors="ignore")
                 tables[source] = tables[source]._replace(columns=columns)
                 graph = edge_tables.from_foreign_key(given[source], graph)
@@ -316,7 +314,7 @@ class Schema:
             )
         return GraphData(tables, relations)
 
-    def _weighed(self, key: EdgeType, relation: Relation, like: Tensor) -> Relation:
+    def weighed(self, key: EdgeType, relation: Relation, like: Tensor) -> Relation:
         if has_signs(relation.edges) if self.signed is None else key in self.signed:
             relation = with_signs_as_column(relation)
         return relation._replace(edges=read_graph(relation.edges, None, None, like))

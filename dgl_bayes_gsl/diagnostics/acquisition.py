@@ -14,8 +14,8 @@ def most_informative(predictions: Predictions, among: Tensor, k: int) -> Tensor:
     They are chosen within random groups, of which there are just enough for ``k`` picks.
     """
     ensemble, features = predictions.ensemble, predictions.features
-    if features.rows is not None:
-        among = among[~torch.isin(among, features.rows[ensemble.known.ids])]
+    if features.origins is not None:
+        among = among[~torch.isin(features.origins[among], ensemble.known.ids)]
     if k > len(among):
         raise ValueError(f"k is {k}, but only {len(among)} nodes have no label.")
     size, blocks = ensemble.group_size, features.blocks(ensemble.reference.labels)

@@ -17,7 +17,7 @@ from dgl_bayes_gsl.ensemble.members.base import GraphLearner, Model, Reference
 from dgl_bayes_gsl.ensemble.members.member import Edges, moments, reading
 from dgl_bayes_gsl.ensemble.stack import Stack
 from dgl_bayes_gsl.features.features import Features
-from dgl_bayes_gsl.likelihoods import Checkable, Values
+from dgl_bayes_gsl.likelihoods import Checkable, Values, WarpedValues
 
 
 class FittedMember(NamedTuple):
@@ -63,35 +63,44 @@ class Ensemble:
 
 
 class Predictions:
-    """The ensemble on one input. Rows are in the order of its ``Features``."""
+    """The ensemble on one input, at these ``nodes`` of its ``Features`` or else at all."""
 
-    def __init__(self, ensemble: Ensemble, features: Features, likelihood: Checkable) -> None:
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        features: Features,
+        likelihood: Checkable,
+        nodes: Tensor | None = None,
+    ) -> None:
         self.ensemble, self.features, self.likelihood = ensemble, features, likelihood
-        self.calibrated = ensemble.inductive if features.rows is None else ensemble.transductive
+        self.nodes = torch.arange(features.count) if nodes is None else nodes
+        self.calibrated = ensemble.inductive if features.origins is None else ensemble.transductive
         self._moments: dict[int, tuple[Tensor, Tensor | None]] = {}
         self._lock = threading.RLock()
 
     def under(self, ensemble: Ensemble) -> "Predictions":
         """Those of another ensemble of the same members, which need not run again."""
-        other = Predictions(ensemble, self.features, self.likelihood)
+        other = Predictions(ensemble, self.features, self.likelihood, self.nodes)
         other._moments = dict(self._moments)
         return other
 
     def of_member(self, name: str) -> Tensor:
         return self._moments_of(*self.ensemble.members[name])[0]
 
+    @property
+    def stacked(self) -> Tensor:
+        """The outputs before any allowance for unusual nodes."""
+        return self._by(self.calibrated.stack)
+
     @cached_property
     def outputs(self) -> Tensor:
-        stack, fallback = self.calibrated.stack, self.ensemble.fallback
-        outputs = stack(self._of(stack)).expand(self.features.count, -1)
+        outputs, fallback = self.stacked, self.ensemble.fallback
         if fallback is not None and self.is_unusual.any():
             share, far = self._departures
-            outputs = (
-                fallback.stack(self._of(fallback.stack)).expand_as(outputs).lerp(outputs, share)
-            )
+            outputs = self._by(fallback.stack).lerp(outputs, share)
             # A far node's value is no likelier to be the mean, so there only the scale grows.
             if not isinstance(self.likelihood, Values):
-                outputs = stack.base.lerp(outputs, 1 / far)
+                outputs = fallback.stack.base.lerp(outputs, 1 / far)
         if not outputs.isfinite().all():
             raise FloatingPointError("The predictions are not finite: feat is far from the fit's.")
         return outputs
@@ -117,14 +126,23 @@ class Predictions:
     @cached_property
     def scale(self) -> Tensor:
         """The size that each node's error is expected to have, up to a common factor."""
-        noise, nodes = self.calibrated.noise, torch.arange(self.features.count)
-        scale = self.variance.sqrt() * (
-            1 if noise is None else noise(self.features, nodes, self.outputs)
-        )
+        scale = self.variance.sqrt()
+        if (noise := self.calibrated.noise) is not None:
+            scale = scale * noise(self.features, self.nodes, self.outputs)
         if (fallback := self.ensemble.fallback) is None:
             return scale
         share, far = self._departures
         return scale * (share + (1 - share) * fallback.error_ratio).sqrt() * (1 + far.log())
+
+    @property
+    def probabilities(self) -> Tensor:
+        return self.likelihood.predict(self.outputs.double())
+
+    def intervals(self, coverage: float) -> tuple[Tensor, Tensor]:
+        assert isinstance(self.likelihood, WarpedValues)
+        return self.calibrated.conformal.intervals(
+            self.outputs, self.scale, self.likelihood, coverage
+        )
 
     def sets(self, coverage: float, classes: Sequence[Any] | None) -> Tensor:
         """No held-out label vouches for an unusual node, so its set holds that much probability."""
@@ -138,9 +156,13 @@ class Predictions:
     @cached_property
     def _departures(self) -> tuple[Tensor, Tensor]:
         """Each node's share of its usual edges, and how far its columns lie outside the fit's."""
-        if self.ensemble.fallback is None:
-            return torch.ones(self.features.count, 1), torch.ones(self.features.count, 1)
-        return self.ensemble.fallback.share_of_edges(self.features), novelty(self.features)
+        features, nodes, fallback = self.features, self.nodes, self.ensemble.fallback
+        if fallback is None:
+            return torch.ones(len(nodes), 1), torch.ones(len(nodes), 1)
+        return fallback.share_of_edges(features, nodes), novelty(features, nodes)
+
+    def _by(self, stack: Stack) -> Tensor:
+        return stack(self._of(stack)).expand(len(self.nodes), -1)
 
     def _of(self, stack: Stack) -> dict[str, Tensor]:
         return {name: self.of_member(name) for name in stack.weights}
@@ -150,6 +172,8 @@ class Predictions:
         with self._lock:
             if id(model) not in self._moments:
                 features = reading(edges, self.features, self.ensemble.graph_learner)
-                nodes = torch.arange(features.count)
-                self._moments[id(model)] = moments(model, features, nodes, self.likelihood)
+                self._moments[id(model)] = self._run(model, edges, features)
             return self._moments[id(model)]
+
+    def _run(self, model: Model, edges: Edges, features: Features) -> tuple[Tensor, Tensor | None]:
+        return moments(model, features, self.nodes, self.likelihood)

@@ -1,6 +1,7 @@
 """Make the answers as unsure as they should be, where a later input is unlike the fit's."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -10,6 +11,7 @@ from dgl_bayes_gsl.ensemble.out_of_fold import OutOfFold
 from dgl_bayes_gsl.ensemble.stack import Stack
 from dgl_bayes_gsl.features.dense import take_columns
 from dgl_bayes_gsl.features.features import Features
+from dgl_bayes_gsl.ops.sparse import take_rows
 
 
 @dataclass(frozen=True)
@@ -44,14 +46,13 @@ class Fallback:
         error_ratio = (without / full).nan_to_num(1, 1).clamp(min=1).float()
         return cls(stack, error_ratio, _degrees(found.task.features))
 
-    def share_of_edges(self, features: Features) -> Tensor:
-        """``(N, 1)``: how much of its usual neighbourhood each node has, up to 1."""
-        degrees, usual = _degrees(features).float(), self.degrees.sort().values
-        fitted = torch.full_like(degrees, torch.nan)
-        if features.rows is not None:
-            rows = features.rows[: len(usual)]
-            fitted[rows[rows >= 0]] = self.degrees[rows >= 0].float()
-        shares, is_new = degrees / fitted, fitted.isnan()
+    def share_of_edges(self, features: Features, nodes: Tensor) -> Tensor:
+        """``(n, 1)``: how much of its usual neighbourhood each of these nodes has, up to 1."""
+        degrees, usual = _degrees(features)[nodes].float(), self._ascending
+        origins = (
+            torch.full_like(nodes, -1) if features.origins is None else features.origins[nodes]
+        )
+        shares, is_new = degrees / self.degrees[origins], origins < 0
         if count := int(is_new.sum()):
             # The median of a few nodes may well be low by chance.
             levels = torch.tensor(
@@ -61,16 +62,21 @@ class Fallback:
             shares[is_new] = (degrees[is_new] / rare).fmin(degrees[is_new].median() / typical)
         return (shares.nan_to_num(1) / self.enough_edges).clamp(max=1)[:, None]
 
+    @cached_property
+    def _ascending(self) -> Tensor:
+        return self.degrees.sort().values
 
-def novelty(features: Features) -> Tensor:
-    """``(N, 1)``: by how many times its fitted range a node's wildest column exceeds it, from 1 up.
+
+def novelty(features: Features, nodes: Tensor) -> Tensor:
+    """``(n, 1)``: by how many times its fitted range a node's wildest column exceeds it, from 1 up.
 
     Ranks hide such values from the members, which would answer as if they knew them.
     """
-    excess = torch.ones(features.count, dtype=torch.float64)
+    excess = torch.ones(len(nodes), dtype=torch.float64)
+    rows = take_rows(features.data.target.columns, nodes)
     for group, _ in features.groups():
         quantiles, places = group.encoder.quantiles, group.places[group.encoder.measured]
-        columns = take_columns(features.data.target.columns, places).to_dense().T
+        columns = take_columns(rows, places).to_dense().T
         for column, (low, high) in zip(columns, quantiles[:, [0, -1]], strict=True):
             if high > low:
                 excess = excess.maximum((low - column).maximum(column - high) / (high - low))

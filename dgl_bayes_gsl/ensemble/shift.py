@@ -8,7 +8,6 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-from dgl_bayes_gsl.data.positions import with_roles
 from dgl_bayes_gsl.ensemble.folds import Plan
 from dgl_bayes_gsl.ensemble.matching import least_auc, nearness
 from dgl_bayes_gsl.features.features import Features
@@ -78,7 +77,7 @@ def _own(features: Features, directions: int) -> Tensor:
 
 def _surroundings(features: Features, ids: Tensor) -> Tensor:
     """The degrees, and the mean and the least of each of the edges' signals."""
-    graph, adjacency = features.graph, features.graph.adjacency()
+    adjacency = features.graph.adjacency()
     is_homogeneous = features.groups() and not features.data.is_linked
     own = _own(features, 128) if is_homogeneous else features.positions
     assert own is not None
@@ -89,7 +88,7 @@ def _surroundings(features: Features, ids: Tensor) -> Tensor:
         empty.scatter_reduce(0, rows.expand_as(signals), signals, how, include_self=False)
         for how in ("mean", "amin")
     )
-    return torch.cat([with_roles(graph, own[:, :0])[ids], *summaries], dim=1)
+    return torch.cat([features.roles[ids], *summaries], dim=1)
 
 
 def _differ(table: Tensor, count: int, seed: int) -> bool:

@@ -131,8 +131,7 @@ class NodeClassifier(ClassifierMixin, NodeEstimator):
     def predict_proba(self, graph: Any, feat: Any, edge_weight: Any = None) -> Any:
         """Return calibrated probabilities, with a row for each node and a column for each class."""
         with self._answer(graph, feat, edge_weight) as answer:
-            outputs = answer.predictions.outputs.double()
-            return self._by_class(answer, self.label_encoder_.likelihood.predict(outputs))
+            return self._by_class(answer, answer.predictions.probabilities)
 
     def predict_set(
         self,

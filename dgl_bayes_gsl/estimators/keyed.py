@@ -1,15 +1,27 @@
 """Estimators of node keys, to which scikit-learn's model selection applies."""
 
+import copy
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
 from dgl_bayes_gsl.data.frames import as_pandas
 from dgl_bayes_gsl.data.linked import labelled_type
 from dgl_bayes_gsl.data.nodes import ByKey, as_index, distinct
+from dgl_bayes_gsl.ensemble.ensemble import Predictions
+from dgl_bayes_gsl.ensemble.modes import default_modes
+from dgl_bayes_gsl.estimators.additions import GrowingInput
+from dgl_bayes_gsl.training.memo import Memo
+
+# An estimator cannot hold a lock, since it could then not be pickled.
+_ADDING = threading.RLock()
 
 
 class KeyedEstimator(BaseEstimator):
@@ -17,6 +29,10 @@ class KeyedEstimator(BaseEstimator):
 
     ``fit`` leaves ``model`` as it is, and keeps a fitted clone as ``model_``.
     """
+
+    # The arguments of each ``add``, and the input that they have made for the fitted model.
+    _additions: list[tuple[Any, Any, Any]]
+    _grown: Memo[list[GrowingInput]]
 
     def __init__(
         self,
@@ -36,6 +52,7 @@ class KeyedEstimator(BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to the labels ``y`` of the nodes ``X``. All other nodes count as unlabelled."""
+        self._check_nothing_was_added()
         keys = distinct(_keys(X), "X")
         schema = getattr(self.model, "schema_", None)
         target = labelled_type(self.graph, self.feat, self.target or (schema and schema.target))
@@ -48,10 +65,28 @@ class KeyedEstimator(BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._at(X, "predict")
+        with self._at(X) as (predictions, rows):
+            return self._fitted_model.label_encoder_.decode(predictions.decisions[rows])
+
+    @default_modes()
+    def add(self, new_edges: Any, new_rows: Any = None, *, edge_weight: Any = None) -> Self:
+        """Add edges and nodes in place, and return this estimator. Either may be None.
+
+        Both have the form that the fit had, and the edges may join any nodes, old or new. The first
+        call predicts the whole graph once. After that, the time to add and to predict depends on
+        the nodes' neighbourhoods alone. Your own tables stay as they are.
+        """
+        check_is_fitted(self)
+        arguments = copy.deepcopy((new_edges, new_rows, edge_weight))
+        with _ADDING:
+            latest = self._input()
+            latest[0] = latest[0].plus(*arguments)
+            vars(self).setdefault("_additions", []).append(arguments)
+        return self
 
     def __sklearn_clone__(self) -> Self:
         """It shares the graph and the tables, which nothing changes."""
+        self._check_nothing_was_added()
         schema, given = getattr(self.model, "schema_", None), self.get_params(deep=False)
         if schema is not None:  # The clone's model will not know what this one was fitted to.
             fitted = {"time": schema.time, "target": schema.target}
@@ -65,13 +100,41 @@ class KeyedEstimator(BaseEstimator):
     def _fitted_model(self) -> Any:
         return vars(self).get("model_", self.model)
 
-    def _at(self, X: Any, method: str, *arguments: Any) -> np.ndarray:
+    @contextmanager
+    def _at(self, X: Any) -> Iterator[tuple[Predictions, Tensor]]:
+        """Predictions that include the nodes ``X``, and their rows there."""
         check_is_fitted(self)
-        model, inputs = self._fitted_model, (self.graph, self.feat)
-        with model._answer(*inputs, self.edge_weight) as answer:
-            rows = answer.nodes.rows_named(_keys(X), "X").numpy()
-        found = getattr(model, method)(*inputs, *arguments, edge_weight=self.edge_weight)
-        return np.asarray(as_pandas(found))[rows]
+        if "_additions" in vars(self):
+            with default_modes():
+                yield self._input()[0].at(_keys(X))
+            return
+        with self._fitted_model._answer(self.graph, self.feat, self.edge_weight) as answer:
+            rows = answer.nodes.rows_named(_keys(X), "X")
+            yield answer.predictions, answer.predictions.features.places[rows]
+
+    def _input(self) -> list[GrowingInput]:
+        """In a list, so that it can be replaced. It is made anew after a refit or a pickle."""
+        model = self._fitted_model
+
+        def compute() -> list[GrowingInput]:
+            grown = GrowingInput.of(model, self.graph, self.feat, self.edge_weight)
+            for arguments in vars(self).get("_additions", []):
+                grown = grown.plus(*arguments)
+            return [grown]
+
+        def holds(latest: list[GrowingInput]) -> bool:
+            return latest[0].growing.whole.ensemble is model.ensemble_
+
+        with _ADDING:
+            key = [*map(id, (self.graph, self.feat, self.edge_weight))]
+            return vars(self).setdefault("_grown", Memo()).get(key, compute, holds)
+
+    def _check_nothing_was_added(self) -> None:
+        if "_additions" in vars(self):
+            raise ValueError(
+                "Nodes that were added can only be predicted. To fit with them, append them to "
+                "your tables and call on again."
+            )
 
 
 class KeyedClassifier(ClassifierMixin, KeyedEstimator):
@@ -82,17 +145,21 @@ class KeyedClassifier(ClassifierMixin, KeyedEstimator):
         return self._fitted_model.classes_
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self._at(X, "predict_proba")
+        with self._at(X) as (predictions, rows):
+            return predictions.probabilities[rows].numpy()
 
     def predict_set(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        return self._at(X, "predict_set", coverage)
+        with self._at(X) as (predictions, rows):
+            return predictions.sets(coverage, None)[rows].numpy()
 
 
 class KeyedRegressor(RegressorMixin, KeyedEstimator):
     """What ``NodeRegressor.on`` returns."""
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        return self._at(X, "predict_interval", coverage)
+        with self._at(X) as (predictions, rows):
+            decode = self._fitted_model.label_encoder_.decode
+            return np.stack([decode(end[rows]) for end in predictions.intervals(coverage)], axis=-1)
 
 
 def _keys(X: Any) -> pd.Index:

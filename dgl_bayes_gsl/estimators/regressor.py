@@ -74,10 +74,8 @@ class NodeRegressor(RegressorMixin, NodeEstimator):
         under each target's name if there are several.
         """
         with self._answer(graph, feat, edge_weight) as answer:
-            found, encoder, sides = answer.predictions, self.label_encoder_, ["low", "high"]
-            parts = found.calibrated.conformal.intervals(
-                found.outputs, found.scale, self._likelihood, coverage
-            )
+            encoder, sides = self.label_encoder_, ["low", "high"]
+            parts = answer.predictions.intervals(coverage)
             ends = np.stack([self._decoded(answer, part) for part in parts], axis=-1)
         if answer.nodes.keys is None or encoder.is_flat:
             return answer.nodes.named(ends, sides)

@@ -11,6 +11,7 @@ from dgl_bayes_gsl.data.dates import time_column
 from dgl_bayes_gsl.data.graph_data import EDGES, GraphData, Relation
 from dgl_bayes_gsl.data.typed import EdgeType
 from dgl_bayes_gsl.features.blocks import BLOCKS, BlockOptions
+from dgl_bayes_gsl.features.blocks.neighbours import choose_hops
 from dgl_bayes_gsl.features.blocks.paths import choose_paths
 from dgl_bayes_gsl.features.features import Features
 from dgl_bayes_gsl.features.fitted_nodes import FittedNodes, fitted_first
@@ -64,8 +65,8 @@ class FeatureEncoder:
             relations = {} if _is_plain(data.relations[EDGES], relations[EDGES]) else relations
         nodes, options = FittedNodes.of(data, labelled, generator), BlockOptions([*BLOCKS])
         encoder = cls(of_tables, groups, relations, nodes, options)
-        if relations:
-            encoder = replace(encoder, options=choose_paths(encoder.features(data)))
+        for choose in [choose_hops, choose_paths][: 2 if relations else 1]:
+            encoder = replace(encoder, options=choose(encoder.features(data)))
         return encoder, data.with_columns(
             _matrices(data), {k: data.relations[k].columns for k in relations}
         )
@@ -76,18 +77,20 @@ class FeatureEncoder:
 
     def features(self, data: GraphData) -> Features:
         """For encoded ``data``. Its rows are put in the fit's order, so no result shows theirs."""
-        rows, order = self.nodes.find(data), torch.arange(data.n_nodes)
+        rows, order, origins = self.nodes.find(data), torch.arange(data.n_nodes), None
         if rows is not None:
             order = fitted_first(rows, data.n_nodes)
             starts = torch.tensor([span.start for span in data.spans.values()])
             order = order[torch.bucketize(order, starts, right=True).argsort(stable=True)]
-            rows = order.argsort()[rows].where(rows >= 0, -1)
+            origins = torch.full_like(order, -1)
+            origins[rows[rows >= 0]] = (rows >= 0).nonzero()[:, 0]
+            origins = origins[order]
         relations = {
             key: self.relations[key].completed(relation) if key in self.relations else relation
             for key, relation in data.relations.items()
         }
         data = replace(data, relations=relations).in_order(order)
-        return Features(self, data, data.undirected, rows, order)
+        return Features(self, data, data.undirected, origins, order)
 
 
 def signature(data: GraphData) -> Any:

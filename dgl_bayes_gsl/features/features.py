@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import scipy
 import torch
@@ -11,15 +11,19 @@ from torch import Tensor
 
 from dgl_bayes_gsl.data import Graph
 from dgl_bayes_gsl.data.graph_data import GraphData
+from dgl_bayes_gsl.data.positions import roles
 from dgl_bayes_gsl.features.blocks import BLOCKS, FeatureBlock, KnownLabels
+from dgl_bayes_gsl.features.blocks.paths import table_blocks
 from dgl_bayes_gsl.features.dense import Dense
 from dgl_bayes_gsl.features.groups import Group
 from dgl_bayes_gsl.features.steps import Rows, Step
-from dgl_bayes_gsl.io.checkpoint import digest
-from dgl_bayes_gsl.ops.sparse import compress, from_scipy, take_rows, to_scipy
+from dgl_bayes_gsl.nn.hop import degrees_of, normalised
+from dgl_bayes_gsl.ops.sparse import as_scipy, compress, from_scipy, take_rows
 
 if TYPE_CHECKING:
     from dgl_bayes_gsl.features.encoder import FeatureEncoder
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,20 +33,24 @@ class Features:
     Attributes:
         data: With encoded columns.
         graph: Between the nodes of all tables, merged and without self-loops.
-        rows: Where each fitted node is, or -1. It is None if this is another graph.
+        origins: Each node's id in the fit, or -1. It is None if this is another graph.
         order: The user's row of each node, through all tables.
         reads_relations: Whether ``graph`` is the given one, and not a stand-in for it.
+        candidates: The edges that a graph learner may add, unless it is to look for them.
     """
 
     encoder: "FeatureEncoder"
     data: GraphData
     graph: Graph
-    rows: Tensor | None
+    origins: Tensor | None
     order: Tensor
     reads_relations: bool = True
+    candidates: Graph | None = None
     # What does not depend on the graph, and the blocks, which do.
     _shared: dict[Any, Any] = field(default_factory=dict)
     _blocks: dict[Any, list[FeatureBlock]] = field(default_factory=dict)
+    # What ``completed`` was given, if that is to be kept.
+    _states: dict[Any, Tensor] | None = None
 
     @property
     def count(self) -> int:
@@ -61,20 +69,29 @@ class Features:
     def is_dated(self) -> bool:
         return self.data.target.time is not None
 
+    @cached_property
+    def places(self) -> Tensor:
+        """The node in each of the user's rows, through all tables."""
+        return self.order.argsort()
+
     def in_users_order(self, values: Tensor) -> Tensor:
         """Rows for the nodes to predict, or for all nodes, as the user ordered those."""
-        return take_rows(values, self.order[: len(values)].argsort())
+        return take_rows(values, self.places[: len(values)])
 
     def on(self, graph: Graph) -> Self:
         """The same columns on another graph, which ties nothing to the fitted nodes."""
         _ = self.matrix  # It may hold positions, which need the fitted graph.
-        return replace(self, graph=graph, rows=None, reads_relations=False, _blocks={})
+        return replace(self, graph=graph, origins=None, reads_relations=False, _blocks={})
 
     def on_graph_of(self, learn: Callable[["Features"], Graph]) -> Self:
         """On the graph that ``learn`` makes of these. It runs once, as a fit has one such graph."""
-        if Graph not in self._shared:
-            self._shared[Graph] = self.on(learn(self))
-        return self._shared[Graph]
+        return self.shared(Graph, lambda: self.on(learn(self)))
+
+    def shared(self, key: Any, compute: Callable[[], Result]) -> Result:
+        """Something that is computed once for this input, whichever graph stands in for its own."""
+        if key not in self._shared:
+            self._shared[key] = compute()
+        return self._shared[key]
 
     @cached_property
     def without_graph(self) -> Self:
@@ -83,7 +100,7 @@ class Features:
     @cached_property
     def unrecognised(self) -> Self:
         """As if this were another graph than the fitted one."""
-        return replace(self, rows=None)
+        return replace(self, origins=None)
 
     def blocks(self, labels: KnownLabels | None = None) -> dict[str, FeatureBlock]:
         """By name, with any that are made from these ``labels`` of fitted nodes."""
@@ -91,7 +108,7 @@ class Features:
         for name in self.encoder.options.kinds:
             kind = BLOCKS[name]
             if kind.suits(self, labels):
-                key = name, kind.reads_labels and digest(labels)
+                key = name, kind.reads_labels and labels is not None and labels.digest
                 if key not in self._blocks:
                     self._blocks[key] = kind.blocks(self, labels)
                 found += self._blocks[key]
@@ -100,38 +117,84 @@ class Features:
     def groups(self, table: str | None = None) -> list[tuple[Group, Dense]]:
         """The dense features of a table, by default of the one to predict."""
         table = next(iter(self.data.tables)) if table is None else table
-        if table not in self._shared:
-            matrix = self.data.tables[table].columns
-            self._shared[table] = [(g, g.encode(matrix)) for g in self.encoder.groups[table]]
-        return self._shared[table]
+        matrix, groups = self.data.tables[table].columns, self.encoder.groups[table]
+        return self.shared(table, lambda: [(group, group.encode(matrix)) for group in groups])
+
+    def passed_on(self, table: str) -> list[FeatureBlock]:
+        """What each row of a table passes on along a path."""
+        return self.shared((table, Step), lambda: list(table_blocks(self, table)))
 
     @property
     def steps(self) -> list[Step]:
         """Along and against each relation and each type of edge."""
         if not self.reads_relations:
             return []
-        if Step not in self._shared:
-            self._shared[Step] = [
-                step for key in self.encoder.relations for step in self._steps(key)
-            ]
-        return self._shared[Step]
+        relations = self.encoder.relations
+        return self.shared(Step, lambda: [step for key in relations for step in self._steps(key)])
 
     @cached_property
     def positions(self) -> Tensor | None:
         """Every node's place in the fitted graph, followed by the columns for its degrees."""
         nodes = self.encoder.nodes
-        if self.rows is None or nodes.positions is None:
+        if self.origins is None or nodes.positions is None:
             return None
-        return nodes.placed(self.graph, self.rows)
+        return nodes.positions.placed(self.graph, self.origins, self.roles, nodes.position_reach)
+
+    @cached_property
+    def degrees(self) -> Tensor:
+        """``(2, N)``: the weights that leave each node of ``graph``, and those that reach it."""
+        return degrees_of(self.graph)
+
+    @cached_property
+    def unit(self) -> Tensor:
+        """The weight of a typical edge."""
+        return self.graph.weight.median().nan_to_num(1)
+
+    @cached_property
+    def roles(self) -> Tensor:
+        """The columns that describe every node's degree, and those of the nodes around it."""
+        graph = self.graph.with_weight(self.graph.weight / self.unit)
+        return roles(graph, self.degrees[1] / self.unit)
+
+    def walk(self, norm: str, is_lazy: bool = False) -> Graph:
+        """``graph`` with its weights divided by the degrees, and with self-loops if it is lazy."""
+        graph = self.graph.with_self_loops() if is_lazy else self.graph
+        return normalised(graph, norm, self.degrees + is_lazy)
+
+    def labelled(self, labels: KnownLabels) -> tuple[Tensor, Tensor]:
+        """The nodes that have one of these ``labels``, and its place among them."""
+        assert self.origins is not None
+        places = labels.places_of(self.origins[: self.count])
+        nodes = (places >= 0).nonzero()[:, 0]
+        return nodes, places[nodes]
+
+    def n_labelled(self, labels: KnownLabels) -> int:
+        return self.shared((int, labels.digest), lambda: len(self.labelled(labels)[0]))
+
+    def completed(self, name: Any, state: Tensor) -> Tensor:
+        """``state`` as it is. In an ``Excerpt``, it gets what has come from beyond the part's edge.
+
+        A block that walks far passes its state through this before its last step.
+        """
+        if self._states is not None:
+            self._states[name] = state
+        return state
+
+    @property
+    def whole(self) -> "Features":
+        """The input of which this is a part. It is all of it, unless this is an ``Excerpt``."""
+        return self
 
     @property
     def matrix(self) -> Tensor:
         """For networks: a row for each node of ``graph``, with its columns or else its position."""
-        if Tensor not in self._shared:
-            parts = [table.columns for table in self.data.tables.values()]
+
+        def compute() -> Tensor:
             matrix = None if self.has_columns else self.positions
-            self._shared[Tensor] = block_diagonal(parts) if matrix is None else matrix
-        return self._shared[Tensor]
+            parts = [table.columns for table in self.data.tables.values()]
+            return block_diagonal(parts) if matrix is None else matrix
+
+        return self.shared(Tensor, compute)
 
     @cached_property
     def edge_columns(self) -> tuple[Graph, Tensor] | None:
@@ -156,6 +219,5 @@ def block_diagonal(parts: list[Tensor]) -> Tensor:
     """Dense or CSR matrices as one, in which each keeps rows and columns of its own."""
     if len(parts) == 1:
         return parts[0]
-    blocks = [to_scipy(p) if p.is_sparse_csr else scipy.sparse.csr_array(p.numpy()) for p in parts]
-    matrix = scipy.sparse.block_diag(blocks, "csr")
+    matrix = scipy.sparse.block_diag([*map(as_scipy, parts)], "csr")
     return compress(from_scipy(matrix)) if matrix.shape[1] else torch.zeros(matrix.shape)

@@ -85,13 +85,6 @@ class FittedNodes:
             )
         return None
 
-    def placed(self, graph: Graph, rows: Tensor) -> Tensor:
-        """The positions and degrees of the nodes, in a graph with the fitted ones at ``rows``."""
-        assert self.positions is not None
-        place = fitted_first(rows, graph.n_nodes).argsort()
-        graph = graph.with_edges(place[graph.src], place[graph.dst], graph.weight)
-        return self.positions.among(rows >= 0)(graph, self.position_reach)[place]
-
     def _rows(self, data: GraphData, by_key: bool) -> Tensor:
         parts = []
         tables = zip(data.tables.values(), data.spans.values(), strict=True)

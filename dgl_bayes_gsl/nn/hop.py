@@ -23,21 +23,30 @@ def hop(graph: Graph, state: Tensor) -> Tensor:
     return weighted_sum(state, graph.weight, graph.src, graph.dst, graph.n_dst)
 
 
-def degree_scale(graph: Graph, weight: Tensor, norm: str = "both") -> Tensor:
-    """What normalising by weighted degree multiplies each edge by, as ``(E,)``.
+def degrees_of(graph: Graph) -> Tensor:
+    """``(2, N)``: the weights that leave each node, and those that reach it."""
+    zeros = graph.weight.new_zeros(graph.n_nodes)
+    return torch.stack([zeros.index_add(0, ends, graph.weight) for ends in (graph.src, graph.dst)])
+
+
+def degree_scale(
+    graph: Graph, weight: Tensor, norm: str = "both", degrees: Tensor | None = None
+) -> Tensor:
+    """What normalising by weighted degree, or by these ``degrees``, multiplies each edge by.
 
     A degree of zero counts as one, as it does in DGL's ``GraphConv``.
     """
-    factors = []
-    for ends, power in zip((graph.src, graph.dst), DEGREE_POWERS[norm], strict=True):
-        degree = weight.new_zeros(graph.n_nodes).index_add(0, ends, weight)
-        factors.append(degree.where(degree > 0, 1).pow(-power)[:, None])
-    return edge_products(factors[0], factors[1], graph.src, graph.dst)
+    degrees = degrees_of(graph.with_weight(weight)) if degrees is None else degrees
+    pairs = zip(degrees, DEGREE_POWERS[norm], strict=True)
+    leaving, reaching = (
+        degree.where(degree > 0, 1).pow(-power)[:, None] for degree, power in pairs
+    )
+    return edge_products(leaving, reaching, graph.src, graph.dst)
 
 
-def normalised(graph: Graph, norm: str) -> Graph:
-    """``graph`` with its weights divided by the weighted degrees."""
-    return graph.with_weight(graph.weight * degree_scale(graph, graph.weight, norm))
+def normalised(graph: Graph, norm: str, degrees: Tensor | None = None) -> Graph:
+    """``graph`` with its weights divided by the weighted ``degrees``, by default its own."""
+    return graph.with_weight(graph.weight * degree_scale(graph, graph.weight, norm, degrees))
 
 
 def first_rows(state: Tensor, count: int) -> Tensor:

@@ -67,6 +67,18 @@ def take_rows(feat: Tensor, ids: Tensor) -> Tensor:
     return feat.index_select(0, ids)
 
 
+def stack_rows(parts: list[Tensor]) -> Tensor:
+    """Dense or CSR matrices below each other, in the layout of the first."""
+    if not parts[0].is_sparse_csr:
+        return torch.cat([part.to_dense() for part in parts])
+    return from_scipy(scipy.sparse.vstack([as_scipy(part) for part in parts], "csr"))
+
+
+def as_scipy(feat: Tensor) -> Any:
+    """Dense or CSR ``feat`` as a CSR array."""
+    return to_scipy(feat) if feat.is_sparse_csr else scipy.sparse.csr_array(feat.numpy())
+
+
 def compress(feat: Tensor) -> Tensor:
     """``feat`` as a CSR tensor if it is mostly zeros, and else dense, whichever way it came.
 

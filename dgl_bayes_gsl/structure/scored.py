@@ -84,6 +84,14 @@ class ScoredGraph(Structure):
     def forward(self, given: Inputs) -> Inputs:
         return self.weigh(self._candidates(given, resolved(self._options.candidates, given)))
 
+    def among(self, given: Inputs, candidates: Graph) -> Inputs:
+        """The same, if only these edges may be added."""
+        return self.weigh(self._describe(given, candidates))
+
+    def embedded(self, feat: Tensor) -> Tensor:
+        """The rows whose cosines say which nodes are alike."""
+        return self.embedding(self.scaler(feat))
+
     def _candidates(self, given: Inputs, choice: Graph | int | str) -> Candidates:
         key = self._key(given, choice)
         candidates = self._recent.get(key, lambda: self._describe(given, choice))

@@ -253,7 +253,7 @@ def test_without_features_nodes_are_known_by_their_keys():
 
 def is_recognised(model, graph, feat):
     with model._answer(graph, feat, None) as answer:
-        return answer.predictions.features.rows is not None
+        return answer.predictions.features.origins is not None
 
 
 def test_a_grown_graph_keeps_what_was_known(fitted):

@@ -111,6 +111,10 @@ class GraphLearner(Model):
     def trusted(self, features: Features) -> Graph:
         """The edges that it keeps or adds, without self-loops."""
 
+    def partners(self, features: Features, rows: Tensor) -> Tensor:
+        """``(n, k)`` nodes to which it may add edges from new nodes with these ``rows`` of columns."""
+        return torch.zeros(len(rows), 0, dtype=torch.long)
+
 
 class Reference(Model):
     """The model whose posterior gives intervals their shape, and says what to label next."""
@@ -142,3 +146,8 @@ class Bag(Model):
     def predict(self, features: Features, nodes: Tensor, likelihood: Checkable) -> Tensor:
         outputs = [model.predict(features, nodes, likelihood) for model in self.models]
         return torch.stack(outputs).mean(dim=0)
+
+
+def is_network(model: Model) -> bool:
+    """Whether it reads the graph and the matrix, and no blocks."""
+    return not (model.models[0] if isinstance(model, Bag) else model).reads_blocks

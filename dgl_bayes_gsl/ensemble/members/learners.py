@@ -16,6 +16,7 @@ from dgl_bayes_gsl.nn.hop import normalised
 from dgl_bayes_gsl.randomness import seeded
 from dgl_bayes_gsl.structure.edge_columns import cleaned
 from dgl_bayes_gsl.structure.lag import LAG
+from dgl_bayes_gsl.structure.scored import ScoredGraph
 
 # The networks of all folds are averaged, so each needs only a short fit.
 _LAG_EPOCHS, _LAG_RATE, _DEPTH_EPOCHS, _DEPTH_HOPS = 90, 0.04, 50, 6
@@ -76,11 +77,26 @@ class LagModel(GraphLearner):
         learned = learned.where(learned.weight >= self.least_trust).merged()
         return replace(learned, origin=learned.src[:0].view(2, 0))
 
+    def partners(self, features: Features, rows: Tensor) -> Tensor:
+        count, embed = self.learner.options.candidates, self._structure.embedded
+        if not (count and features.has_columns):
+            return super().partners(features, rows)
+        known = features.shared(LagModel, lambda: embed(features.matrix))
+        # A node also gets edges from those whose nearest it is, which adds about half as many.
+        return (embed(rows) @ known.T).topk(min(count + count // 2, len(known))).indices
+
     def _learned(self, features: Features) -> Inputs:
         graph, columns = _edges(features)
         if columns is not None:
             graph = cleaned(replace(graph, columns=columns), symmetric=True).in_median_units()
-        return self.learner.structure(Inputs(graph, features.matrix))
+        if features.candidates is None:
+            return self._structure(Inputs(graph, features.matrix))
+        return self._structure.among(Inputs(graph, features.matrix), features.candidates)
+
+    @property
+    def _structure(self) -> ScoredGraph:
+        assert isinstance(self.learner.structure, ScoredGraph)
+        return self.learner.structure
 
 
 @dataclass(frozen=True)

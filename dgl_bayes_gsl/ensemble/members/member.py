@@ -84,7 +84,7 @@ class Member:
             return Predicted(none, none, none[:, :1])
         features = reading(self.edges, task.features, task.graph_learner)
         outputs, variance = moments(model, features, nodes, task.likelihood)
-        if self.model.reads_blocks and features.rows is not None and features.has_graph:
+        if self.model.reads_blocks and features.origins is not None and features.has_graph:
             return Predicted(
                 outputs, model.predict(features.unrecognised, nodes, task.likelihood), variance
             )

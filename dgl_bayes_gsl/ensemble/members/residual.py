@@ -10,7 +10,6 @@ from torch import Tensor
 from dgl_bayes_gsl.data import FeatureScaler
 from dgl_bayes_gsl.ensemble.members.base import MANY_NODES, Model, Task
 from dgl_bayes_gsl.ensemble.stack import HeldOut, temperatures
-from dgl_bayes_gsl.features.blocks.paths import table_blocks
 from dgl_bayes_gsl.features.features import Features
 from dgl_bayes_gsl.likelihoods import Checkable
 from dgl_bayes_gsl.nn.residual import Neighbours, ResidualSage
@@ -109,17 +108,11 @@ def _inputs(features: Features) -> tuple[list[Neighbours], Tensor]:
             step.dst + spans[step.target.name].start,
         )
         relations.append(Neighbours.of(graph.with_edges(src, dst, step.weight)))
-    tables = [
-        torch.cat(
-            [
-                torch.ones(span.stop - span.start, 1),
-                *(b.values for b in table_blocks(features, name)),
-            ],
-            dim=1,
-        )
-        for name, span in spans.items()
-    ]
+    tables = []
+    for name, span in spans.items():
+        columns = (block.values for block in features.passed_on(name))
+        tables.append(torch.cat([torch.ones(span.stop - span.start, 1), *columns], dim=1))
     feat = torch.block_diag(*tables)
-    return relations, feat if features.has_columns or features.is_dated else torch.cat(
-        [feat, features.matrix], dim=1
-    )
+    if not (features.has_columns or features.is_dated):
+        feat = torch.cat([feat, features.matrix], dim=1)
+    return relations, feat

@@ -5,7 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import torch
 from torch import Tensor
+
+from dgl_bayes_gsl.io.checkpoint import digest
 
 if TYPE_CHECKING:
     from dgl_bayes_gsl.features.features import Features
@@ -50,11 +53,26 @@ class FeatureBlock:
         return float((self.values - self.centre).norm()) / len(self.values) ** 0.5
 
 
-class KnownLabels(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class KnownLabels:
     """Fitted nodes in a random order, and their labels as centred numbers of variance 1."""
 
     ids: Tensor
     targets: Tensor
+
+    def places_of(self, origins: Tensor) -> Tensor:
+        """The place among these labels of each of those fitted nodes, or -1."""
+        return self._places[origins.clamp(max=len(self._places) - 1)]
+
+    @cached_property
+    def digest(self) -> str:
+        return digest([self.ids, self.targets])
+
+    @cached_property
+    def _places(self) -> Tensor:
+        """By id, and then a last -1 for all other ids, and for -1 itself."""
+        places = torch.full((int(self.ids.max()) + 2,), -1)
+        return places.index_copy(0, self.ids, torch.arange(len(self.ids)))
 
 
 @dataclass(frozen=True)
@@ -103,7 +121,7 @@ class BlockKind(NamedTuple):
     def suits(self, features: "Features", labels: KnownLabels | None) -> bool:
         return (
             (features.has_graph or not self.needs_graph)
-            and (features.rows is not None or not self.is_transductive)
+            and (features.origins is not None or not self.is_transductive)
             and (self.respects_time or not features.is_dated)
             and (not self.reads_labels or (labels is not None and len(labels.ids) > 0))
         )

@@ -14,7 +14,7 @@ from torch import Tensor
 from dgl_bayes_gsl.features.blocks.base import FeatureBlock, KnownLabels
 from dgl_bayes_gsl.features.blocks.edges import name_of, paths_of, relations_in
 from dgl_bayes_gsl.features.steps import mean_along
-from dgl_bayes_gsl.nn.hop import hop, normalised
+from dgl_bayes_gsl.nn.hop import hop
 
 if TYPE_CHECKING:
     from dgl_bayes_gsl.features.features import Features
@@ -24,10 +24,9 @@ class _Folds:
     """The labels that are present, with columns of their own for each fold."""
 
     def __init__(self, features: "Features", labels: KnownLabels) -> None:
-        assert features.rows is not None
         self._n_folds, self._count = features.encoder.options.label_folds, features.count
-        places = (features.rows[labels.ids] >= 0).nonzero()[:, 0]
-        self._ids, self._folds = features.rows[labels.ids[places]], places % self._n_folds
+        self._ids, places = features.labelled(labels)
+        self._folds, self._n_labels = places % self._n_folds, features.whole.n_labelled(labels)
         state = torch.zeros(self._count, self._n_folds, labels.targets.shape[1] + 1)
         state[self._ids, self._folds] = F.pad(labels.targets[places], (0, 1), value=1)
         #: ``(nodes, folds · (C + 1))``: each label, and a 1 that counts it.
@@ -41,18 +40,20 @@ class _Folds:
         is_other = self._folds[:, None] != torch.arange(self._n_folds)
         total[self._ids] = (sums[self._ids] * is_other[:, :, None]).sum(dim=1)
         # A mean of few labels is drawn towards 0.
-        return total[:, :-1] / (total[:, -1:] + max(len(self._ids), 1) / n_nodes / 2)
+        return total[:, :-1] / (total[:, -1:] + max(self._n_labels, 1) / n_nodes / 2)
 
 
 def nearby_labels(features: "Features", labels: KnownLabels) -> Iterator[FeatureBlock]:
     graph, folds, options = features.graph, _Folds(features, labels), features.encoder.options
-    walk, lazy_walk = normalised(graph, "right"), normalised(graph.with_self_loops(), "right")
+    walk, lazy_walk = features.walk("right"), features.walk("right", is_lazy=True)
     state = F.pad(folds.state, (0, 0, 0, graph.n_nodes - features.count))
     for hops in range(1, max(options.label_hops) + 1):
+        if hops in options.label_hops and hops > 2:
+            state = features.completed((labels.digest, hops), state)
         # The first steps never stay put, since neighbours may well differ from a node.
         state = hop(walk if hops <= 2 else lazy_walk, state)
         if hops in options.label_hops:
-            values = folds.means(state, graph.n_nodes)
+            values = folds.means(state, features.whole.graph.n_nodes)
             yield FeatureBlock(f"labels within {hops}", values, "labels", hops=hops)
 
 
@@ -61,7 +62,7 @@ def labels_along_paths(features: "Features", labels: KnownLabels) -> Iterator[Fe
     folds, reach = _Folds(features, labels), features.encoder.options.directed_hops
 
     def block(name: str, sums: Tensor, relations: tuple[str, ...]) -> FeatureBlock:
-        values = folds.means(sums, features.count)
+        values = folds.means(sums, features.whole.count)
         return FeatureBlock(name, values, "labels along paths", (), relations, len(relations))
 
     for path in paths:
@@ -72,5 +73,6 @@ def labels_along_paths(features: "Features", labels: KnownLabels) -> Iterator[Fe
             state = folds.state
             for _ in range(reach - 1):
                 state = folds.state + first.causal.mean(state)
+            state = features.completed((labels.digest, name_of(path)), state)
             sums = mean_along([first], state) / reach
             yield block(f"labels far {name_of(path)}", sums, relations * reach)

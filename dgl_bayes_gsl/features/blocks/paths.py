@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
 from itertools import product
 from typing import TYPE_CHECKING
 
@@ -43,19 +42,18 @@ def choose_paths(features: "Features") -> BlockOptions:
     least = _LEAST_REACH * features.count
     pairs = sorted((pair for pair in reach if reach[pair] > least), key=lambda pair: -reach[pair])
     paths = [[j] for j in lasts] + [[*pair] for pair in pairs[:_MAX_LONG_PATHS]]
-    n_sources = cache(lambda table: len(list(table_blocks(features, table))))
-    n_blocks = sum(n_sources(steps[path[0]].source.name) for path in paths)
+    n_blocks = sum(len(features.passed_on(steps[path[0]].source.name)) for path in paths)
     width = min(_MAX_COLUMNS, _MAX_ENTRIES // features.count) // max(n_blocks, 1)
     return replace(options, paths=paths, path_width=min(options.path_width, max(width, 1)))
 
 
 def path_blocks(features: "Features") -> Iterator[FeatureBlock]:
-    sources = cache(lambda table: list(table_blocks(features, table)))
     for path in paths_of(features):
+        sources = features.passed_on(path[0].source.name)
         windows: dict[str, int | None] = {"": None}
         if len(path) > 1 and path[0].source.time is not None:
             windows["recent "] = features.encoder.options.recent_rows
-        for source, (prefix, latest) in product(sources(path[0].source.name), windows.items()):
+        for source, (prefix, latest) in product(sources, windows.items()):
             yield replace(
                 source,
                 name=f"{prefix}{source.name} {name_of(path)}",
@@ -66,7 +64,7 @@ def path_blocks(features: "Features") -> Iterator[FeatureBlock]:
 
 
 def table_blocks(features: "Features", table: str) -> Iterator[FeatureBlock]:
-    """What each row of a table passes on: its columns, and what its own edges are like."""
+    """A table's columns, and what its rows' own edges are like."""
     width = features.encoder.options.path_width
     for group, dense in features.groups(table):
         ranks, directions = _folded(dense.ranks, width), dense.directions[:, :width]

@@ -1,0 +1,182 @@
+"""Versions of a small part of an input, whose features are made to match the whole's.
+
+A part lacks what lies beyond its edge. So its first version is left as it was in the whole, where
+the true features are known. What that version lacks at a node is added to all the others.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import scipy
+import torch
+from torch import Tensor
+
+from dgl_bayes_gsl.data import Graph
+from dgl_bayes_gsl.data.graph_data import GraphData, Relation
+from dgl_bayes_gsl.features.blocks import FeatureBlock, KnownLabels
+from dgl_bayes_gsl.features.features import Features
+from dgl_bayes_gsl.features.grown import Part, joined, stacked
+from dgl_bayes_gsl.nn.hop import degrees_of
+
+#: A part holds all that lies within so many hops of a new node.
+WHOLE_HOPS = 2
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Excerpt(Features):
+    """The versions side by side, as one graph. Only the rows of the ``asked`` nodes are right.
+
+    Attributes:
+        sources: Each node's id in the ``whole``, or -1 if it was added.
+        twins: Each node's id in the first version.
+    """
+
+    source: Features
+    sources: Tensor
+    twins: Tensor
+    asked: Tensor
+    _matched: dict[FeatureBlock, FeatureBlock] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, whole: Features, ids: Tensor, versions: list[Part], asked: Tensor) -> Self:
+        """The ``asked`` nodes of each version but the first. ``ids`` are all nodes' in the whole."""
+        first, count = versions[0].data, len(versions)
+        # Each table's rows stay together, so there one version follows the other.
+        places = torch.cat(
+            [
+                count * span.start + torch.arange(count * (span.stop - span.start)).view(count, -1)
+                for span in first.spans.values()
+            ],
+            dim=1,
+        )
+
+        def side_by_side(relations: list[Relation]) -> Relation:
+            moved = [
+                part._replace(
+                    edges=part.edges.with_edges(
+                        own[part.edges.src], own[part.edges.dst], part.edges.weight
+                    )
+                )
+                for part, own in zip(relations, places, strict=True)
+            ]
+            relation = joined(moved)
+            return relation._replace(edges=replace(relation.edges, n_nodes=places.numel()))
+
+        data = GraphData(
+            {name: stacked([part.data.tables[name] for part in versions]) for name in first.tables},
+            {
+                key: side_by_side([part.data.relations[key] for part in versions])
+                for key in first.relations
+            },
+        )
+        nodes = places.flatten().argsort() % len(ids)
+        sources, twins = ids.where(ids < whole.graph.n_nodes, -1)[nodes], places[0, nodes]
+        return cls(
+            whole.encoder,
+            data,
+            _in_units_of(whole, data.undirected, sources),
+            None if whole.origins is None else whole.origins[sources].where(sources >= 0, -1),
+            torch.arange(len(nodes)),
+            candidates=side_by_side([Relation(part.candidates) for part in versions]).edges,
+            source=whole,
+            sources=sources,
+            twins=twins,
+            asked=places[1:, asked].flatten(),
+        )
+
+    @property
+    def whole(self) -> Features:
+        return self.source
+
+    @cached_property
+    def unit(self) -> Tensor:
+        return self.whole.unit
+
+    @cached_property
+    def degrees(self) -> Tensor:
+        own = degrees_of(self.graph)
+        missing = self.whole.degrees[:, self.sources] - own[:, self.twins]
+        return own + missing.clamp(min=0) * (self.sources >= 0)
+
+    def on_graph_of(self, learn: Callable[[Features], Graph]) -> Self:
+        def compute() -> Self:
+            return replace(self.on(learn(self)), source=self.whole.on_graph_of(learn), _matched={})
+
+        return self.shared(Graph, compute)
+
+    def passed_on(self, table: str) -> list[FeatureBlock]:
+        """The rows at the part's edge have lost edges, which these blocks would show."""
+        span, start = self.data.spans[table], self.whole.data.spans[table].start
+        sources, twins, found = self.sources[span], self.twins[span] - span.start, []
+        rows = (sources - start).clamp(min=0)
+        present = (degrees_of(self.graph) / self.degrees)[1, span][twins].nan_to_num(1)
+        for own, known in zip(super().passed_on(table), self.whole.passed_on(table), strict=True):
+            # One more edge matters less among all of a row's edges than among those that are here.
+            values = known.values[rows] + (own.values - own.values[twins]) * present[:, None]
+            values = values.where((sources >= 0)[:, None], own.values)
+            found.append(replace(own, values=values) if own.hops else own)
+        return found
+
+    def blocks(self, labels: KnownLabels | None = None) -> dict[str, FeatureBlock]:
+        if not self.has_graph:
+            return super().blocks(labels)
+        known, own = self._recording.blocks(labels), super().blocks(labels)
+        for name, block in own.items():
+            if block not in self._matched and block.hops and name in known:
+                looks_far = (len(block.path) or block.hops) > WHOLE_HOPS
+                values = self.matched(block.values, known[name].values, looks_far)
+                self._matched[block] = replace(
+                    block, values=block.values.index_copy(0, self.asked, values)
+                )
+        return {name: self._matched.get(block, block) for name, block in own.items()}
+
+    def completed(self, name: Any, state: Tensor) -> Tensor:
+        assert self._recording._states is not None
+        sources, twins = self.sources[: len(state)], self.twins[: len(state)]
+        lacking = self._recording._states[name][sources] - state[twins]
+        return state + lacking * (sources >= 0)[:, None]
+
+    def matched(self, own: Tensor, known: Tensor, looks_far: bool = True) -> Tensor:
+        """The ``asked`` rows of ``own``, with what the first version lacks of the ``known`` ones.
+
+        A new node lacks what the nodes around it do, but only if ``own`` looks beyond the part.
+        """
+        anchors, shares = self._anchors
+        lacking = known[self.sources[anchors]] - own[self.twins[anchors]]
+        counts = (self.sources[self.asked] >= 0) | looks_far
+        return own[self.asked] + torch.from_numpy(shares @ lacking.numpy()) * counts[:, None]
+
+    @property
+    def _recording(self) -> Features:
+        """The whole, which keeps its states only once a part needs them."""
+        whole = self.whole
+        return whole.shared(
+            (Excerpt, whole.reads_relations), lambda: replace(whole, _blocks={}, _states={})
+        )
+
+    @cached_property
+    def _anchors(self) -> tuple[Tensor, Any]:
+        """Nodes that the whole predicts, and each one's share for each asked node.
+
+        An asked node's anchor is itself, or else its neighbours, or else theirs.
+        """
+        walk, size = self.walk("right"), self.graph.n_nodes
+        step = scipy.sparse.csr_array((walk.weight.numpy(), (walk.dst, walk.src)), (size, size))
+        is_known = ((self.sources >= 0) & (torch.arange(size) < self.count)).numpy()
+        reached = scipy.sparse.eye_array(size, dtype="float32", format="csr")[self.asked.numpy()]
+        shares = reached * is_known
+        for _ in range(WHOLE_HOPS):
+            reached = (reached * (shares.sum(axis=1) == 0)[:, None]) @ step
+            shares = shares + reached * is_known
+        shares = scipy.sparse.csr_array(shares / shares.sum(axis=1).clip(min=1e-30)[:, None])
+        anchors = torch.from_numpy(shares.indices).long().unique()
+        return anchors, shares[:, anchors.numpy()]
+
+
+def _in_units_of(whole: Features, graph: Graph, sources: Tensor) -> Graph:
+    """The part's edges are in units of their own median, which is seldom the whole's."""
+    rows = whole.shared(Excerpt, whole.graph.adjacency).take(sources[sources >= 0].unique())
+    weights = rows.value[torch.isin(rows.col, sources)]
+    return graph.with_weight(graph.weight * weights.median().nan_to_num(1))

@@ -1,41 +1,65 @@
 """From a fit's out-of-fold predictions to its report."""
 
 import math
+from collections import Counter
 from dataclasses import replace
-from itertools import permutations
+from itertools import compress, permutations
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from dgl_bayes_gsl.data.graph_data import GraphData
+from dgl_bayes_gsl.data.labels import LabelEncoder
+from dgl_bayes_gsl.data.nodes import Nodes
 from dgl_bayes_gsl.diagnostics import scores
+from dgl_bayes_gsl.diagnostics.doubtful import doubtful_labels
+from dgl_bayes_gsl.diagnostics.edges import can_judge_edges, suspicious_edges
 from dgl_bayes_gsl.diagnostics.expected import expected_score
+from dgl_bayes_gsl.diagnostics.importance import column_losses, relation_losses
+from dgl_bayes_gsl.diagnostics.phrases import number
 from dgl_bayes_gsl.diagnostics.report import Estimate, Report
 from dgl_bayes_gsl.diagnostics.scope import scopes
 from dgl_bayes_gsl.ensemble.conformal import Conformal
-from dgl_bayes_gsl.ensemble.ensemble import Predictions
+from dgl_bayes_gsl.ensemble.ensemble import Ensemble, Predictions
 from dgl_bayes_gsl.ensemble.fitting import Fitted
+from dgl_bayes_gsl.likelihoods import Classes, Values
+
+_N_CHECKED = 10
+# Odds of 20 to 1 against a class, or an error of three standard deviations.
+_LEAST_DOUBT = 3
 
 
-def assess(fitted: Fitted, predictions: Predictions, names: list[Any]) -> Report:
-    """``predictions`` are on the input of the fit, and ``names`` are the classes or targets."""
-    ensemble, task = fitted.ensemble, fitted.out_of_fold.task
-    likelihood, held = task.likelihood, ensemble.transductive.conformal
+def assess(
+    fitted: Fitted,
+    predictions: Predictions,
+    data: GraphData,
+    encoder: LabelEncoder,
+    read_as: dict[Any, str],
+) -> Report:
+    """``predictions`` are on ``data``, the encoded input of the fit."""
+    ensemble, names, likelihood = fitted.ensemble, encoder.names.tolist(), encoder.likelihood
+    held = ensemble.transductive.conformal
     decisions = held.decide(held.outputs, held.scale, likelihood)
-    by_class = {}
+    by_class, reliability, confusion = {}, [], []
     if len(held.labels) > 1:
         by_class = dict(
             zip(names, likelihood.scores_by_output(decisions, held.labels).tolist(), strict=True)
         )
+        reliability = scores.reliability(held, decisions, likelihood)
+    if isinstance(likelihood, Classes):
+        pairs = Counter(zip(held.labels.tolist(), decisions.tolist(), strict=True))
+        confusion = [(names[true], names[guess], n) for (true, guess), n in sorted(pairs.items())]
     ranking = scores.ranking(held, likelihood)
     if "rare_class" in ranking:
         ranking["rare_class"] = names[ranking["rare_class"]]
-    scope, scope_by_relation = scopes(ensemble.reference, task)
+    scope, scope_by_relation = scopes(fitted.ablation)
     return Report(
         score_name=likelihood.metric,
         expected_score=expected_score(fitted, predictions, decisions),
         graph_gain=_graph_gain(fitted),
-        labels_unlike_rest=not fitted.is_representative and not task.features.is_dated,
+        labels_unlike_rest=not fitted.is_representative and not predictions.features.is_dated,
         scope=scope,
         n_held_out=len(held.labels),
         by_class=by_class,
@@ -43,7 +67,40 @@ def assess(fitted: Fitted, predictions: Predictions, names: list[Any]) -> Report
         members=dict(ensemble.transductive.stack.weights),
         views=ensemble.reference.process.shares(),
         scope_by_relation=scope_by_relation,
+        read_as=read_as,
+        column_losses=column_losses(fitted.ablation),
+        relation_losses=relation_losses(fitted.ablation),
+        reliability=reliability,
+        confusion=confusion,
+        labels_to_check=_labels_to_check(ensemble, encoder, data.target.nodes),
+        edges_to_check=_edges_to_check(predictions, data),
     )
+
+
+def _labels_to_check(ensemble: Ensemble, encoder: LabelEncoder, nodes: Nodes) -> list[Any]:
+    found = doubtful_labels(ensemble, encoder, Nodes(nodes.count, nodes.keys), _N_CHECKED)
+
+    def text(label: Any) -> str:
+        if not isinstance(label, list):
+            return number(label)
+        if isinstance(encoder.likelihood, Values):
+            return ", ".join(map(number, label))
+        return ", ".join(map(str, compress(encoder.names, label))) or "none"
+
+    given, suggested, doubt = (np.asarray(part).tolist() for part in found[1:])
+    rows = zip(map(str, found.ids), map(text, given), map(text, suggested), strict=True)
+    return list(compress(rows, (figure > _LEAST_DOUBT for figure in doubt)))
+
+
+def _edges_to_check(predictions: Predictions, data: GraphData) -> list[Any]:
+    if not (can_judge_edges(predictions) and data.edges.n_edges):
+        return []
+    # An undirected edge may be listed in both directions.
+    _, *parts = suspicious_edges(predictions, data, 2 * _N_CHECKED)
+    edges: dict[frozenset, tuple] = {}
+    for src, dst, trust in zip(*(part.tolist() for part in parts), strict=True):
+        edges.setdefault(frozenset([src, dst]), (str(src), str(dst), trust))
+    return [*edges.values()][:_N_CHECKED]
 
 
 def _graph_gain(fitted: Fitted) -> Estimate:

@@ -1,7 +1,7 @@
 """The graph that an estimator learned and the edges that it distrusts, under the user's names."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,10 @@ from dgl_bayes_gsl.data.graph_data import GraphData
 from dgl_bayes_gsl.ensemble.ensemble import Predictions
 from dgl_bayes_gsl.structure.lag import LAG
 from dgl_bayes_gsl.structure.reports import SuspiciousEdges
+
+
+def can_judge_edges(predictions: Predictions) -> bool:
+    return isinstance(getattr(predictions.ensemble.graph_learner, "learner", None), LAG)
 
 
 def suspicious_edges(predictions: Predictions, data: GraphData, k: int | None) -> SuspiciousEdges:
@@ -78,12 +82,9 @@ def _arguments(
     predictions: Predictions, data: GraphData
 ) -> tuple[LAG, Graph, Tensor, Tensor | None]:
     """The fitted ``LAG``, and this input's edges, features and edge columns in the user's order."""
-    lag, features = (
-        getattr(predictions.ensemble.graph_learner, "learner", None),
-        predictions.features,
-    )
-    if not isinstance(lag, LAG):
+    if not can_judge_edges(predictions):
         raise ValueError('This needs the member "lag", which was left out or failed.')
+    lag, features = cast(Any, predictions.ensemble.graph_learner).learner, predictions.features
     if features.matrix.shape[1] == 0:
         raise ValueError("graph is not the fitted one, so its edges need feat to be judged.")
     edges, columns, order = data.edges, None, features.order

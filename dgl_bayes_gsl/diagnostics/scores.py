@@ -16,6 +16,8 @@ LEVEL = 0.9
 # Classes are unbalanced if one has under this share of an even split.
 _UNBALANCED = 0.5
 _N_RESAMPLES = 200
+# A reliability curve has up to so many points, each from about so many labels or more.
+_N_GROUPS, _GROUP_SIZE = 10, 25
 
 
 def estimate(merits: Tensor, lowest: float, inflation: float = 1, bias: float = 0) -> Estimate:
@@ -44,7 +46,7 @@ def rare_outputs(labels: Tensor, likelihood: Checkable) -> Tensor | None:
 def ranking(held: Conformal, likelihood: Checkable) -> dict[str, Any]:
     """How well unbalanced classes are ranked, and how often sets hold them."""
     if (rare := rare_outputs(held.labels, likelihood)) is None:
-        return {"roc_auc": None, "average_precision": None}
+        return {}
     flags = likelihood.as_numbers(held.labels)[:, rare]
     probs = likelihood.predict(held.outputs)[:, rare]
     rarest = int(flags.sum(dim=0).argmin())
@@ -61,6 +63,20 @@ def ranking(held: Conformal, likelihood: Checkable) -> dict[str, Any]:
         sets = held.sets(held.outputs, likelihood, LEVEL, None)
         figures["rare_coverage"] = float(sets[is_rarest, rare_class].double().mean())
     return figures
+
+
+def reliability(
+    held: Conformal, decisions: Tensor, likelihood: Checkable
+) -> list[tuple[float, float]]:
+    """The means of what was claimed and of what came true, in groups of similar claims."""
+    claimed, true = decisions, held.labels
+    if isinstance(likelihood, Values):
+        claimed, true = claimed[:, 0], true[:, 0]
+    else:
+        claimed = likelihood.certainty(held.outputs)
+        true = likelihood.merits(decisions, held.labels, torch.ones(len(decisions)))
+    groups = claimed.argsort().tensor_split(min(_N_GROUPS, 1 + len(claimed) // _GROUP_SIZE))
+    return [(float(claimed[rows].mean()), float(true[rows].mean())) for rows in groups]
 
 
 def gain_in_average_precision(first: Tensor, second: Tensor, flags: Tensor) -> Estimate:

@@ -121,4 +121,6 @@ def quantile(
     rank = torch.searchsorted(
         reached, (reached[-1] + 1) * (1 - (1 - coverage) / caution) - _ROUNDING
     )
+    if caution > 1 and rank == len(scores):  # Too few scores to say how large the rest may be.
+        return ascending.new_tensor(math.inf)
     return ascending[rank.clamp(max=len(scores) - 1)]

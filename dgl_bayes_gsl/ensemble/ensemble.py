@@ -12,7 +12,7 @@ from torch import Tensor
 from dgl_bayes_gsl.data import Labelled
 from dgl_bayes_gsl.ensemble.calibrated import CalibratedStack
 from dgl_bayes_gsl.ensemble.conformal import likeliest
-from dgl_bayes_gsl.ensemble.fallback import Fallback, novelty
+from dgl_bayes_gsl.ensemble.fallback import Fallback
 from dgl_bayes_gsl.ensemble.members.base import GraphLearner, Model, Reference
 from dgl_bayes_gsl.ensemble.members.member import Edges, moments, reading
 from dgl_bayes_gsl.ensemble.stack import Stack
@@ -96,11 +96,14 @@ class Predictions:
     def outputs(self) -> Tensor:
         outputs, fallback = self.stacked, self.ensemble.fallback
         if fallback is not None and self.is_unusual.any():
-            share, far = self._departures
-            outputs = self._by(fallback.stack).lerp(outputs, share)
+            share, trust, _ = self._departures
+            outputs, likelihood = self._by(fallback.stack).lerp(outputs, share), self.likelihood
             # A far node's value is no likelier to be the mean, so there only the scale grows.
-            if not isinstance(self.likelihood, Values):
-                outputs = fallback.stack.base.lerp(outputs, 1 / far)
+            if not isinstance(likelihood, Values):
+                mixed = likelihood.predict(fallback.stack.base).lerp(
+                    likelihood.predict(outputs), trust
+                )
+                outputs = likelihood.outputs_for(mixed).where(trust < 1, outputs)
         if not outputs.isfinite().all():
             raise FloatingPointError("The predictions are not finite: feat is far from the fit's.")
         return outputs
@@ -108,8 +111,8 @@ class Predictions:
     @property
     def is_unusual(self) -> Tensor:
         """``(N, 1)`` flags for the nodes that are unlike any held-out node."""
-        share, far = self._departures
-        return (share < 1) | (far > 1)
+        share, trust, _ = self._departures
+        return (share < 1) | (trust < 1)
 
     @property
     def disagreement(self) -> Tensor:
@@ -131,8 +134,9 @@ class Predictions:
             scale = scale * noise(self.features, self.nodes, self.outputs)
         if (fallback := self.ensemble.fallback) is None:
             return scale
-        share, far = self._departures
-        return scale * (share + (1 - share) * fallback.error_ratio).sqrt() * (1 + far.log())
+        share, trust, excess = self._departures
+        ratio = fallback.blind_ratio.lerp(share + (1 - share) * fallback.error_ratio, trust)
+        return scale * ratio.sqrt() * (1 + fallback.spreads_in_range * excess)
 
     @property
     def probabilities(self) -> Tensor:
@@ -145,21 +149,27 @@ class Predictions:
         )
 
     def sets(self, coverage: float, classes: Sequence[Any] | None) -> Tensor:
-        """No held-out label vouches for an unusual node, so its set holds that much probability."""
-        sets = self.calibrated.conformal.sets(self.outputs, self.likelihood, coverage, classes)
-        return sets | (self.is_unusual & likeliest(self.likelihood.predict(self.outputs), coverage))
+        """Where no held-out label vouches for a node, its set also holds that much probability."""
+        conformal, likelihood = self.calibrated.conformal, self.likelihood
+        sets = conformal.sets(self.outputs, likelihood, coverage, classes)
+        if self.ensemble.fallback is None:
+            return sets
+        least = likelihood.certainty(conformal.outputs).min()
+        is_unsure = likelihood.certainty(self.outputs)[:, None] < least
+        is_unvouched = self.is_unusual | is_unsure | (conformal.caution > 1)
+        return sets | (is_unvouched & likeliest(likelihood.predict(self.outputs), coverage))
 
     @cached_property
     def decisions(self) -> Tensor:
         return self.calibrated.conformal.decide(self.outputs, self.scale, self.likelihood)
 
     @cached_property
-    def _departures(self) -> tuple[Tensor, Tensor]:
-        """Each node's share of its usual edges, and how far its columns lie outside the fit's."""
+    def _departures(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Each node's share of its usual edges, and the ``Departures`` of its columns."""
         features, nodes, fallback = self.features, self.nodes, self.ensemble.fallback
         if fallback is None:
-            return torch.ones(len(nodes), 1), torch.ones(len(nodes), 1)
-        return fallback.share_of_edges(features, nodes), novelty(features, nodes)
+            return (ones := torch.ones(len(nodes), 1)), ones, 0 * ones
+        return fallback.share_of_edges(features, nodes), *fallback.drift.at(features, nodes)
 
     def _by(self, stack: Stack) -> Tensor:
         return stack(self._of(stack)).expand(len(self.nodes), -1)

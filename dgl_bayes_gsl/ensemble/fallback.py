@@ -1,4 +1,4 @@
-"""Make the answers as unsure as they should be, where a later input is unlike the fit's."""
+"""What a prediction falls back to, where a later input is unlike the fit's."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,11 +7,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from dgl_bayes_gsl.ensemble.drift import Drift
 from dgl_bayes_gsl.ensemble.out_of_fold import OutOfFold
 from dgl_bayes_gsl.ensemble.stack import Stack
-from dgl_bayes_gsl.features.dense import take_columns
 from dgl_bayes_gsl.features.features import Features
-from dgl_bayes_gsl.ops.sparse import take_rows
 
 
 @dataclass(frozen=True)
@@ -24,27 +23,33 @@ class Fallback:
     Attributes:
         stack: Of the members that read no graph.
         error_ratio: For each output, the mean square error of that stack over the full one's.
+        blind_ratio: The same for a model that knows only the labels' mean.
         degrees: Of the fitted nodes that are predicted.
         enough_edges: The share of its edges with which a node counts as whole.
         rare_degrees: The share of the fitted nodes whose degree is too low to be usual.
+        spreads_in_range: About how many half-widths of a blind interval the labels' range spans.
     """
 
     stack: Stack
     error_ratio: Tensor
+    blind_ratio: Tensor
     degrees: Tensor
+    drift: Drift
     enough_edges: float = 0.75
     rare_degrees: float = 0.03
+    spreads_in_range: float = 4.0
 
     @classmethod
-    def fit(cls, found: OutOfFold, graph_free: list[str], stacked: Tensor) -> Self:
+    def fit(cls, found: OutOfFold, graph_free: list[str], stacked: Tensor, drift: Drift) -> Self:
         """``stacked`` are the full stack's outputs for the held-out labels."""
         stack = found.stack(graph_free)
         numbers = found.task.likelihood.as_numbers(found.held_out.labels)
-        without, full = (
-            (part - numbers).square().mean(dim=0) for part in (stack(found.outputs), stacked)
+        *others, full = (
+            (part - numbers).square().mean(dim=0)
+            for part in (stack(found.outputs), stack.base, stacked)
         )
-        error_ratio = (without / full).nan_to_num(1, 1).clamp(min=1).float()
-        return cls(stack, error_ratio, _degrees(found.task.features))
+        without, blind = ((part / full).nan_to_num(1, 1).clamp(min=1).float() for part in others)
+        return cls(stack, without, blind, _degrees(found.task.features), drift)
 
     def share_of_edges(self, features: Features, nodes: Tensor) -> Tensor:
         """``(n, 1)``: how much of its usual neighbourhood each of these nodes has, up to 1."""
@@ -67,21 +72,10 @@ class Fallback:
         return self.degrees.sort().values
 
 
-def novelty(features: Features, nodes: Tensor) -> Tensor:
-    """``(n, 1)``: by how many times its fitted range a node's wildest column exceeds it, from 1 up.
-
-    Ranks hide such values from the members, which would answer as if they knew them.
-    """
-    excess = torch.ones(len(nodes), dtype=torch.float64)
-    rows = take_rows(features.data.target.columns, nodes)
-    for group, _ in features.groups():
-        quantiles, places = group.encoder.quantiles, group.places[group.encoder.measured]
-        columns = take_columns(rows, places).to_dense().T
-        for column, (low, high) in zip(columns, quantiles[:, [0, -1]], strict=True):
-            if high > low:
-                excess = excess.maximum((low - column).maximum(column - high) / (high - low))
-    return excess.float()[:, None]
-
-
 def _degrees(features: Features) -> Tensor:
+    """With dates, only the edges that a node has at its own date count."""
+    if features.is_dated:
+        target = next(iter(features.data.tables))
+        counts = (step.final.counts for step in features.steps if step.target.name == target)
+        return sum(counts, torch.zeros(features.count, dtype=torch.long))
     return features.graph.dst.bincount(minlength=features.graph.n_nodes)[: features.count]

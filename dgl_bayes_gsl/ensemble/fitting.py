@@ -2,21 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from dgl_bayes_gsl.data import Labelled, Targets
+from dgl_bayes_gsl.ensemble.ablation import Ablation
 from dgl_bayes_gsl.ensemble.calibrated import CalibratedStack
 from dgl_bayes_gsl.ensemble.cross_fitting import CrossFitting
+from dgl_bayes_gsl.ensemble.drift import Drift
 from dgl_bayes_gsl.ensemble.ensemble import Ensemble, FittedMember
 from dgl_bayes_gsl.ensemble.fallback import Fallback
 from dgl_bayes_gsl.ensemble.folds import Plan
 from dgl_bayes_gsl.ensemble.label_noise import reweighted
 from dgl_bayes_gsl.ensemble.members import MEMBERS, Member
-from dgl_bayes_gsl.ensemble.members.base import GraphLearner, Model, Task
+from dgl_bayes_gsl.ensemble.members.base import GraphLearner, Model, Reference, Task
 from dgl_bayes_gsl.ensemble.members.member import moments
 from dgl_bayes_gsl.ensemble.out_of_fold import OutOfFold
 from dgl_bayes_gsl.ensemble.shift import Shift
@@ -42,6 +44,7 @@ class Fitted(NamedTuple):
     plan: Plan
     shift: Shift
     unlabelled: Tensor
+    ablation: Ablation
 
     @property
     def is_representative(self) -> bool:
@@ -81,8 +84,10 @@ def fit_ensemble(
 
     found = OutOfFold.of(run, task, known, shift.importance, len(folds) + 1)
     found = _without_credit_for_more_labels(found, run.models[run.reference], unlabelled)
-    ensemble = _stacked(run, found, voters, known)
-    return Fitted(ensemble, found, run.members, run.models, voters, plan, shift, unlabelled)
+    ablation = Ablation(cast(Reference, run.models[run.reference]), task)
+    ensemble = _stacked(run, found, voters, known, Drift.fit(ablation))
+    parts = run.members, run.models, voters, plan, shift, unlabelled, ablation
+    return Fitted(ensemble, found, *parts)
 
 
 def _shift(task: Task, plan: Plan, validation: Labelled, unlabelled: Tensor) -> Shift:
@@ -167,7 +172,9 @@ def _without_credit_for_more_labels(
     )
 
 
-def _stacked(run: CrossFitting, found: OutOfFold, voters: list[str], known: Labelled) -> Ensemble:
+def _stacked(
+    run: CrossFitting, found: OutOfFold, voters: list[str], known: Labelled, drift: Drift
+) -> Ensemble:
     transductive = inductive = CalibratedStack.fit(found, voters)
     if any(
         found.inductive.get(name) is None or not found.inductive[name].equal(found.outputs[name])
@@ -176,7 +183,7 @@ def _stacked(run: CrossFitting, found: OutOfFold, voters: list[str], known: Labe
         carried = [name for name in voters if name in found.inductive] or [run.reference]
         inductive = CalibratedStack.fit(found, carried, is_inductive=True)
     graph_free = [name for name, member in run.members.items() if member.edges == "none"]
-    fallback = Fallback.fit(found, graph_free, transductive.conformal.outputs)
+    fallback = Fallback.fit(found, graph_free, transductive.conformal.outputs, drift)
     needed = {
         run.reference,
         *transductive.stack.weights,

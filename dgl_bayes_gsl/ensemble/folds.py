@@ -10,7 +10,12 @@ import torch
 from sklearn.model_selection import GroupKFold, StratifiedKFold, check_cv
 from torch import Tensor
 
-from dgl_bayes_gsl.ensemble.matching import by_region, separating_dates
+from dgl_bayes_gsl.ensemble.matching import (
+    by_region,
+    separating_categories,
+    separating_dates,
+    separating_numbers,
+)
 from dgl_bayes_gsl.ensemble.members.base import Task
 from dgl_bayes_gsl.likelihoods import Checkable
 
@@ -29,7 +34,7 @@ class Plan(NamedTuple):
     """The folds, and what they hold out together."""
 
     folds: list[Fold]
-    kind: Literal["random", "given", "period", "region"]
+    kind: Literal["random", "given", "period", "range", "category", "region"]
 
 
 def check_cv_option(cv: Any) -> None:
@@ -47,16 +52,26 @@ def plan_folds(cv: Any, task: Task, groups: np.ndarray | None, unlabelled: Tenso
     """
     features, (ids, labels, _) = task.features, task.train
     if cv is not None and not isinstance(cv, numbers.Integral):
-        rows = np.arange(len(labels))[:, None]
-        return Plan(
-            _folds(check_cv(cv).split(rows, labels.squeeze(-1).numpy(), groups), labels), "given"
-        )
-    n_folds, time = int(cv or N_FOLDS), features.data.target.time
-    if groups is not None:
+        rows, flat = np.arange(len(labels))[:, None], labels.squeeze(-1).numpy()
+        return Plan(_folds(check_cv(cv).split(rows, flat, groups), labels), "given")
+    n_folds, time, sides = (
+        int(cv or N_FOLDS),
+        features.data.target.time,
+        (features, ids, unlabelled),
+    )
+    if groups is not None and time is None:
         return Plan(_folds(_by_group(groups, n_folds), labels), "given")
-    dates = separating_dates(features, ids, unlabelled) if time is None else time[ids]
+    dates = separating_dates(*sides) if time is None else time[ids]
     if dates is not None and (forward := _forward(dates, n_folds)):
-        return Plan(_folds(forward, labels), "period")
+        return Plan(
+            _folds(forward if groups is None else _apart(forward, groups), labels), "period"
+        )
+    if (categories := separating_categories(*sides) if groups is None else groups) is not None:
+        return Plan(_folds(_by_group(categories, n_folds), labels), "category")
+    if (rising := separating_numbers(*sides)) is not None and (
+        forward := _forward(rising, n_folds)
+    ):
+        return Plan(_folds(forward, labels), "range")
     random = _stratified(labels, task.likelihood, n_folds, task.seed)
     regions = by_region(features, ids, unlabelled, random, task.seed)
     return Plan(_folds(regions or random, labels), "region" if regions else "random")
@@ -65,6 +80,8 @@ def plan_folds(cv: Any, task: Task, groups: np.ndarray | None, unlabelled: Tenso
 def _folds(splits: Iterable[Any], labels: Tensor) -> list[Fold]:
     folds, is_held_out = [], torch.zeros(len(labels), dtype=torch.bool)
     for parts in splits:
+        if max(np.max(part, initial=0) for part in parts) >= len(labels):
+            raise ValueError(f"cv must split the {len(labels)} training labels, and not all nodes.")
         train, test = (torch.tensor(np.arange(len(labels))[part]) for part in parts)
         if torch.isin(test, train).any():
             raise ValueError("cv has a fold that trains on labels that it also holds out.")
@@ -99,6 +116,16 @@ def _by_group(groups: np.ndarray, n_folds: int) -> Any:
     if (count := len(np.unique(groups))) < 2:
         raise ValueError("groups puts all labels in one group, so none can be held out.")
     return GroupKFold(min(n_folds, count)).split(groups, groups=groups)
+
+
+def _apart(splits: list[Any], groups: np.ndarray) -> list[Any]:
+    """No fold trains on a group that it holds out."""
+    splits = [(train[~np.isin(groups[train], groups[test])], test) for train, test in splits]
+    if not any(len(train) for train, _ in splits):
+        raise ValueError(
+            "Each of the groups has labels in every period, so pass groups or time, not both."
+        )
+    return splits
 
 
 def _forward(time: Tensor, n_folds: int) -> list[Any]:

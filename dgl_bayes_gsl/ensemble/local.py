@@ -10,12 +10,13 @@ from dgl_bayes_gsl.data.graph_data import GraphData
 from dgl_bayes_gsl.ensemble.ensemble import Predictions
 from dgl_bayes_gsl.ensemble.members.base import Model, is_network
 from dgl_bayes_gsl.ensemble.members.member import Edges, reading
-from dgl_bayes_gsl.features.excerpt import WHOLE_HOPS, Excerpt
+from dgl_bayes_gsl.features.excerpt import Excerpt
 from dgl_bayes_gsl.features.features import Features
 from dgl_bayes_gsl.features.grown import Grown
 
-# For each node that is asked, a part has this many others, or more if they are near.
-_SIZE, _LIMIT = 200, 20_000
+# For each node that is asked, a part holds up to the limit of those within two hops, and is then
+# filled up to the size.
+_HOPS, _LIMIT, _SIZE = 2, 20_000, 300
 # A part misses the additions beyond its edge, so the whole is predicted anew after this growth.
 _MAX_GROWTH = 0.02
 
@@ -33,7 +34,7 @@ class PartPredictions(Predictions):
             return super()._run(model, edges, features)
         assert isinstance(features, Excerpt)
         own = model.predict(features, torch.arange(features.count), self.likelihood)
-        return features.matched(own, self._whole._moments_of(model, edges)[0]), None
+        return features.matched(own, self._whole._moments_of(model, edges)[0])[self.nodes], None
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Growing:
         if self.grown.growth == 0:
             return self.whole, nodes
         nodes, rows = nodes.unique(return_inverse=True)
-        near = self.grown.around(nodes, WHOLE_HOPS, _SIZE * len(nodes), _LIMIT * len(nodes))
+        near = self.grown.around(nodes, _HOPS, _SIZE * len(nodes), _LIMIT * len(nodes))
         ids, before, after = self.grown.cut(near)
         ascending, order = ids.sort()
         asked = order[torch.searchsorted(ascending, nodes)]

@@ -1,4 +1,4 @@
-"""Hold labels out as the unlabelled nodes are held out: by period, or by region of the graph."""
+"""Hold labels out as the unlabelled nodes are held out: by period, range, category or region."""
 
 import numpy as np
 import torch
@@ -8,13 +8,16 @@ from sklearn.model_selection import GroupKFold
 from torch import Tensor
 
 from dgl_bayes_gsl.data import N_ROLE_COLUMNS
+from dgl_bayes_gsl.features.columns import Categories
+from dgl_bayes_gsl.features.dense import take_columns
 from dgl_bayes_gsl.features.features import Features
 from dgl_bayes_gsl.nn.hop import hop, normalised
+from dgl_bayes_gsl.ops.sparse import as_scipy
 
 #: Two sets of nodes differ if something tells them apart with this ROC AUC, and by this many
 #: standard errors.
 LEAST_AUC, STANDARD_ERRORS = 0.7, 3.5
-# A date separates them if it reaches this one.
+# A column separates them if it reaches this one.
 _SEPARATING_AUC = 0.9
 # How near a node is to the labels is their density after so many steps of a lazy random walk.
 _STEPS = 4
@@ -38,6 +41,38 @@ def separating_dates(features: Features, labelled: Tensor, unlabelled: Tensor) -
         auc = _auc(dates[unlabelled], dates[labelled])
         if max(auc, 1 - auc) > least:
             return dates[labelled].double() * (1 if auc > 0.5 else -1)
+    return None
+
+
+def separating_numbers(features: Features, labelled: Tensor, unlabelled: Tensor) -> Tensor | None:
+    """The same for any column of numbers, such as one that counts days."""
+    least = max(_SEPARATING_AUC, least_auc(len(labelled), len(unlabelled)))
+    for ranks in (dense.ranks for _, dense in features.groups()[:1] if least < 1):
+        # The gap between mean ranks is the ROC AUC less a half, but for the ranks' scale.
+        gaps = (ranks[unlabelled].mean(dim=0) - ranks[labelled].mean(dim=0)).nan_to_num()
+        for column in gaps.abs().argsort(descending=True)[:1]:
+            rising = ranks[:, column].double() * gaps[column].sign()
+            if _auc(rising[unlabelled], rising[labelled]) > least:
+                return rising[labelled]
+    return None
+
+
+def separating_categories(
+    features: Features, labelled: Tensor, unlabelled: Tensor
+) -> np.ndarray | None:
+    """The labelled nodes' categories in a column where most others have one that no label has."""
+    table, matrix = next(iter(features.encoder.tables.values())), features.data.target.columns
+    least = least_auc(len(labelled), len(unlabelled))
+    for column, places in zip(table.used, table.places, strict=True):
+        if isinstance(column, Categories) and least < 1:
+            flags = as_scipy(take_columns(matrix, torch.tensor(places)))
+            codes = (flags @ np.arange(1.0, len(places) + 1)).astype(int)
+            own, others = codes[labelled.numpy()], codes[unlabelled.numpy()]
+            counts = np.bincount(own, minlength=codes.max() + 1)
+            # A held-out label's category is unseen too, if no other label has it.
+            excess = (counts[others] == 0).mean() - (counts[own] == 1).mean()
+            if (1 + excess) / 2 > least and len(np.unique(own)) > 1:
+                return own
     return None
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -24,6 +23,7 @@ from dgl_bayes_gsl.diagnostics.acquisition import most_informative
 from dgl_bayes_gsl.diagnostics.assessment import assess
 from dgl_bayes_gsl.diagnostics.doubtful import DoubtfulLabels, doubtful_labels
 from dgl_bayes_gsl.diagnostics.expected import made_cautious
+from dgl_bayes_gsl.diagnostics.explanation import Explanation, explain
 from dgl_bayes_gsl.diagnostics.report import Report
 from dgl_bayes_gsl.diagnostics.uncertainty import uncertainty
 from dgl_bayes_gsl.ensemble.ensemble import Ensemble, Predictions
@@ -126,7 +126,7 @@ class NodeEstimator(BaseEstimator):
         # Fit the members, stack them, and judge the stack on the held-out labels.
         fitted = fit_ensemble(task, targets, members, plan, self.n_jobs, self.progress)
         predictions = Predictions(fitted.ensemble, features, likelihood)
-        report = assess(fitted, predictions, label_encoder.names.tolist())
+        report = assess(fitted, predictions, data, label_encoder, read_as(schema, feature_encoder))
         ensemble = made_cautious(fitted, report.expected_score)
 
         recent: Memo[Predictions] = Memo()
@@ -137,7 +137,7 @@ class NodeEstimator(BaseEstimator):
             label_encoder_=label_encoder,
             feature_encoder_=feature_encoder,
             ensemble_=ensemble,
-            report_=replace(report, read_as=read_as(schema, feature_encoder)),
+            report_=report,
             _recent=recent,
         )
         return fitted
@@ -189,6 +189,17 @@ class NodeEstimator(BaseEstimator):
                     )
                 ]
             return nodes.at(order[most_informative(answer.predictions, offered, int(k))])
+
+    def explain(
+        self, graph: Any, feat: Any, node: Any, *, output: Any = None, edge_weight: Any = None
+    ) -> Explanation:
+        """Return what speaks for and against the prediction at one ``node``, given by key or row.
+
+        ``output`` names the class, label or target to explain. By default it is the likeliest class
+        or label, or the first target.
+        """
+        with self._answer(graph, feat, edge_weight) as (data, predictions):
+            return explain(predictions, data, self.label_encoder_, node, output)
 
     def uncertainty(self, graph: Any, feat: Any, edge_weight: Any = None) -> Uncertainty:
         """Return each node's ``entropy``, and the ``mutual_information`` that labels would remove.

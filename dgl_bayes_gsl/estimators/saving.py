@@ -22,6 +22,7 @@ from dgl_bayes_gsl.depth.gnn import DepthGNN
 from dgl_bayes_gsl.diagnostics.report import Estimate, Report
 from dgl_bayes_gsl.ensemble.calibrated import CalibratedStack
 from dgl_bayes_gsl.ensemble.conformal import Conformal
+from dgl_bayes_gsl.ensemble.drift import Drift
 from dgl_bayes_gsl.ensemble.ensemble import Ensemble, FittedMember
 from dgl_bayes_gsl.ensemble.fallback import Fallback
 from dgl_bayes_gsl.ensemble.members import MEMBERS
@@ -59,6 +60,7 @@ _RECORDS: dict[str, Any] = {
     "calibrated stack": CalibratedStack,
     "conformal": Conformal,
     "dense encoder": DenseEncoder,
+    "drift": Drift,
     "ensemble": Ensemble,
     "estimate": Estimate,
     "fallback": Fallback,

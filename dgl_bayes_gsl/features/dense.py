@@ -80,6 +80,10 @@ class DenseEncoder:
         quantiles = take_columns(sample, measured).to_dense().sort(dim=0).values[places].T
         return cls(measured, quantiles.double(), scaler, embedding, plain)
 
+    @property
+    def n_directions(self) -> int:
+        return 0 if self.embedding is None else len(self.embedding.centre)
+
     def encode(self, feat: Tensor) -> Dense:
         scaled = feat if self.scaler is None else self.scaler(feat)
         directions, plain = (

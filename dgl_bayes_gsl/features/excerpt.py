@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-import scipy
 import torch
 from torch import Tensor
 
@@ -19,9 +18,6 @@ from dgl_bayes_gsl.features.blocks import FeatureBlock, KnownLabels
 from dgl_bayes_gsl.features.features import Features
 from dgl_bayes_gsl.features.grown import Part, joined, stacked
 from dgl_bayes_gsl.nn.hop import degrees_of
-
-#: A part holds all that lies within so many hops of a new node.
-WHOLE_HOPS = 2
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -96,9 +92,7 @@ class Excerpt(Features):
 
     @cached_property
     def degrees(self) -> Tensor:
-        own = degrees_of(self.graph)
-        missing = self.whole.degrees[:, self.sources] - own[:, self.twins]
-        return own + missing.clamp(min=0) * (self.sources >= 0)
+        return self.matched(degrees_of(self.graph).T, self.whole.degrees.T).T.clamp(min=0)
 
     def on_graph_of(self, learn: Callable[[Features], Graph]) -> Self:
         def compute() -> Self:
@@ -125,28 +119,18 @@ class Excerpt(Features):
         known, own = self._recording.blocks(labels), super().blocks(labels)
         for name, block in own.items():
             if block not in self._matched and block.hops and name in known:
-                looks_far = (len(block.path) or block.hops) > WHOLE_HOPS
-                values = self.matched(block.values, known[name].values, looks_far)
-                self._matched[block] = replace(
-                    block, values=block.values.index_copy(0, self.asked, values)
-                )
+                values = self.matched(block.values, known[name].values)
+                self._matched[block] = replace(block, values=values)
         return {name: self._matched.get(block, block) for name, block in own.items()}
 
     def completed(self, name: Any, state: Tensor) -> Tensor:
         assert self._recording._states is not None
-        sources, twins = self.sources[: len(state)], self.twins[: len(state)]
-        lacking = self._recording._states[name][sources] - state[twins]
-        return state + lacking * (sources >= 0)[:, None]
+        return self.matched(state, self._recording._states[name])
 
-    def matched(self, own: Tensor, known: Tensor, looks_far: bool = True) -> Tensor:
-        """The ``asked`` rows of ``own``, with what the first version lacks of the ``known`` ones.
-
-        A new node lacks what the nodes around it do, but only if ``own`` looks beyond the part.
-        """
-        anchors, shares = self._anchors
-        lacking = known[self.sources[anchors]] - own[self.twins[anchors]]
-        counts = (self.sources[self.asked] >= 0) | looks_far
-        return own[self.asked] + torch.from_numpy(shares @ lacking.numpy()) * counts[:, None]
+    def matched(self, own: Tensor, known: Tensor) -> Tensor:
+        """Rows for the first nodes, with what the first version lacks of the whole's ``known``."""
+        sources, twins = self.sources[: len(own)], self.twins[: len(own)]
+        return own + (known[sources] - own[twins]) * (sources >= 0)[:, None]
 
     @property
     def _recording(self) -> Features:
@@ -155,24 +139,6 @@ class Excerpt(Features):
         return whole.shared(
             (Excerpt, whole.reads_relations), lambda: replace(whole, _blocks={}, _states={})
         )
-
-    @cached_property
-    def _anchors(self) -> tuple[Tensor, Any]:
-        """Nodes that the whole predicts, and each one's share for each asked node.
-
-        An asked node's anchor is itself, or else its neighbours, or else theirs.
-        """
-        walk, size = self.walk("right"), self.graph.n_nodes
-        step = scipy.sparse.csr_array((walk.weight.numpy(), (walk.dst, walk.src)), (size, size))
-        is_known = ((self.sources >= 0) & (torch.arange(size) < self.count)).numpy()
-        reached = scipy.sparse.eye_array(size, dtype="float32", format="csr")[self.asked.numpy()]
-        shares = reached * is_known
-        for _ in range(WHOLE_HOPS):
-            reached = (reached * (shares.sum(axis=1) == 0)[:, None]) @ step
-            shares = shares + reached * is_known
-        shares = scipy.sparse.csr_array(shares / shares.sum(axis=1).clip(min=1e-30)[:, None])
-        anchors = torch.from_numpy(shares.indices).long().unique()
-        return anchors, shares[:, anchors.numpy()]
 
 
 def _in_units_of(whole: Features, graph: Graph, sources: Tensor) -> Graph:

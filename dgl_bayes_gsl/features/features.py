@@ -1,6 +1,6 @@
 """One input as the members read it: blocks of features, and a graph with a matrix for networks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -15,7 +15,7 @@ from dgl_bayes_gsl.data.positions import roles
 from dgl_bayes_gsl.features.blocks import BLOCKS, FeatureBlock, KnownLabels
 from dgl_bayes_gsl.features.blocks.paths import table_blocks
 from dgl_bayes_gsl.features.dense import Dense
-from dgl_bayes_gsl.features.groups import Group
+from dgl_bayes_gsl.features.groups import Group, paired
 from dgl_bayes_gsl.features.steps import Rows, Step
 from dgl_bayes_gsl.nn.hop import degrees_of, normalised
 from dgl_bayes_gsl.ops.sparse import as_scipy, compress, from_scipy, take_rows
@@ -120,6 +120,10 @@ class Features:
         matrix, groups = self.data.tables[table].columns, self.encoder.groups[table]
         return self.shared(table, lambda: [(group, group.encode(matrix)) for group in groups])
 
+    def names_in(self, table: str, names: Iterable[Any]) -> tuple[Any, ...]:
+        """What reports call these columns of a table."""
+        return paired(None if table == next(iter(self.data.tables)) else table, names)
+
     def passed_on(self, table: str) -> list[FeatureBlock]:
         """What each row of a table passes on along a path."""
         return self.shared((table, Step), lambda: list(table_blocks(self, table)))
@@ -212,7 +216,23 @@ class Features:
         rows = [Rows(name, tables[name].nodes.count, tables[name].time) for name in key[::2]]
         starts = [spans[name].start for name in key[::2]]
         encoder, relation = self.encoder.relations[key], self.data.relations[key]
-        return list(encoder.steps(relation, rows, starts, self.is_dated))
+        names = paired(
+            encoder.name,
+            (
+                n
+                for g in encoder.groups
+                for n in g.names(min(encoder.directions, g.encoder.n_directions))
+            ),
+        )
+        kinds = {} if self.data.is_linked else {f"{encoder.name} ({t})": t for t in encoder.types}
+        return [
+            replace(
+                step,
+                names=names[: step.columns.shape[1]],
+                kind=kinds.get(step.relation, encoder.name),
+            )
+            for step in encoder.steps(relation, rows, starts, self.is_dated)
+        ]
 
 
 def block_diagonal(parts: list[Tensor]) -> Tensor:

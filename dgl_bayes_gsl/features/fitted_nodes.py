@@ -66,9 +66,7 @@ class FittedNodes:
         is_present = rows[: self.counts[0]] >= 0
         if is_present.double().mean() < self.same_nodes:
             return None
-        probes = rows[self.labelled]
-        is_unchanged = _prints(feat, probes[probes >= 0]) == self.prints[probes >= 0]
-        has_same_features = is_unchanged.double().mean() >= self.same_features
+        has_same_features = self._are_unchanged(feat, rows[self.labelled])
         has_keys = data.target.nodes.keys is not None and isinstance(keys, pd.Index)
         if not (has_same_features or (has_keys and not is_positional(keys))):
             return None
@@ -84,6 +82,23 @@ class FittedNodes:
                 "Restore their order, or pass graph as a table of their keys."
             )
         return None
+
+    def has_same_rows(self, feat: Tensor, origins: Tensor | None) -> bool:
+        """Whether the fitted nodes are as they were, if each node's id in the fit is known."""
+        if origins is None:
+            return False
+        rows, present = (
+            torch.full((self.counts[0],), -1),
+            (origins[: len(feat)] >= 0).nonzero()[:, 0],
+        )
+        return self._are_unchanged(
+            feat, rows.index_copy(0, origins[present], present)[self.labelled]
+        )
+
+    def _are_unchanged(self, feat: Tensor, rows: Tensor) -> bool:
+        """Judging by the labelled nodes, which are at these ``rows`` or are missing."""
+        is_unchanged = _prints(feat, rows[rows >= 0]) == self.prints[rows >= 0]
+        return bool(is_unchanged.double().mean() >= self.same_features)
 
     def _rows(self, data: GraphData, by_key: bool) -> Tensor:
         parts = []

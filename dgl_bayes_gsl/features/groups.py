@@ -1,5 +1,6 @@
 """A table's columns in groups, each of which is reduced to dense features on its own."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,9 @@ from torch import Tensor
 
 from dgl_bayes_gsl.features.dense import Dense, DenseEncoder, take_columns
 from dgl_bayes_gsl.features.tables import TableEncoder
+
+#: In place of a column's name: a direction among all narrow columns, if those are very many.
+MIXED = ...
 
 
 @dataclass(frozen=True)
@@ -18,11 +22,13 @@ class Group:
         suffix: What it adds to the names of its blocks, which is nothing for the narrow columns.
         columns: The user's names for them, if they had any.
         places: Where they lie in the table's matrix.
+        ranked: The column behind each of its ranks.
     """
 
     suffix: str
     columns: list[Any]
     places: Tensor
+    ranked: list[Any]
     encoder: DenseEncoder
 
     @classmethod
@@ -32,10 +38,12 @@ class Group:
         def group(suffix: str, columns: list[Any], places: Any) -> "Group":
             places = torch.tensor(places, dtype=torch.long)
             encoder = DenseEncoder.fit(take_columns(matrix, places), generator, bool(suffix))
-            return cls(suffix, columns, places, encoder)
+            ranked = [owners[place] for place in places[encoder.measured].tolist()]
+            return cls(suffix, columns, places, ranked, encoder)
 
         if not matrix.numel():
             return []
+        owners = [name for name, places in places_by_column(table).items() for _ in places]
         if table.columns is None:
             return [group("", [], range(table.width))]
         spans = list(zip(table.used, table.places, strict=True))
@@ -48,3 +56,22 @@ class Group:
 
     def encode(self, matrix: Tensor) -> Dense:
         return self.encoder.encode(take_columns(matrix, self.places))
+
+    def names(self, n_directions: int, has_ranks: bool = True) -> tuple[Any, ...]:
+        """The column behind each of its ranks, and then behind so many directions."""
+        name = self.columns[0] if self.suffix else MIXED
+        return *self.ranked * has_ranks, *[name] * n_directions
+
+
+def places_by_column(table: TableEncoder) -> dict[Any, range]:
+    """Where each column's numbers lie in the matrix. A matrix's own columns go by their places."""
+    if table.columns is None:
+        return {place: range(place, place + 1) for place in range(table.width)}
+    return {column.name: places for column, places in zip(table.used, table.places, strict=True)}
+
+
+def paired(table: str | None, names: Iterable[Any]) -> tuple[Any, ...]:
+    """The names that reports give to another table's columns. None is the table to predict."""
+    return tuple(
+        name if table is None else None if name is MIXED else (table, name) for name in names
+    )

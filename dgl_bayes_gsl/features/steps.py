@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -36,6 +36,8 @@ class Step:
         columns: ``(E, k)``, the edges' columns with a variance of about 1.
         dates: ``(E, d)``, those of them that are dates, in years.
         known: The date from which an edge and its source exist. It is None without ``time``.
+        names: What reports call each of the ``columns``.
+        kind: What they call its relation or, in the only edge table, its type of edge.
     """
 
     name: str
@@ -48,6 +50,8 @@ class Step:
     columns: Tensor
     dates: Tensor
     known: Tensor | None
+    names: tuple[Any, ...] = ()
+    kind: str = ""
 
     def where(self, keep: Tensor) -> Self:
         parts = {

@@ -51,6 +51,10 @@ class Kernel:
         linear, inner = torch.tensordot(
             torch.stack([self.linear, self.closeness]).to(grams), grams, 1
         )
+        return self.of_products(linear, inner)
+
+    def of_products(self, linear: Tensor, inner: Tensor) -> Tensor:
+        """The same from the sums of those products, weighted by ``linear`` and by ``closeness``."""
         return self._combined(linear, inner, inner.diagonal(), inner.diagonal())
 
     def diagonal(self, rows: Blocks) -> Tensor:

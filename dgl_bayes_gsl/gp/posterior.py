@@ -78,6 +78,12 @@ def leave_one_out_errors(prior: Tensor, noise: Tensor, targets: Tensor) -> Tenso
     return (inverse @ targets.double() / inverse.diagonal()[:, None]).to(targets)
 
 
+def label_weights(kernel: Kernel, row: Blocks, labelled: Blocks, weight: Tensor) -> Tensor:
+    """The factor on each of a few labels in the exact prediction for one ``row``."""
+    prior = kernel(labelled, labelled).double() + torch.diag(kernel.noise / weight)
+    return torch.linalg.solve(prior, kernel(labelled, row).double())[:, 0].float()
+
+
 def at(blocks: Blocks, ids: Tensor | slice) -> Blocks:
     return {name: block[ids] for name, block in blocks.items()}
 

@@ -101,10 +101,17 @@ def _bounds(ascending: Tensor) -> tuple[float, float]:
     least, most = float(ascending[0]), float(ascending[-1])
     if least == most:
         return least, most
+    return -_end(-ascending.flip(0)), _end(ascending)
+
+
+def _end(ascending: Tensor) -> float:
+    """The upper bound, or infinity."""
+    least, most = float(ascending[0]), float(ascending[-1])
     piled = max(2, _TAIL * len(ascending))
-    low = least if (ascending == least).sum() > piled else 0 if least >= 0 else -math.inf
-    near = (end for end in _NATURAL_ENDS if least >= 0 and (1 - _TAIL) * end <= most <= end)
-    return low, most if (ascending == most).sum() > piled else next(near, math.inf)
+    if (ascending == most).sum() > piled:
+        return most
+    near = (end for end in _NATURAL_ENDS if -end <= least and (1 - _TAIL) * end <= most <= end)
+    return next(near, 0 if most <= 0 else math.inf)
 
 
 def _at(ascending: Tensor, quantile: float) -> Tensor:

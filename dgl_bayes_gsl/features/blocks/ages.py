@@ -36,7 +36,8 @@ def age_blocks(features: "Features") -> Iterator[FeatureBlock]:
         ages = (now - means / share).where(share > 0, 0)
         for name, column in zip(names, ages.split(1, dim=1), strict=False):
             block = f"age of {name!r} {name_of(path)}"
-            yield FeatureBlock(block, _compressed(column), "ages", (name,), *where[2:])
+            source = features.names_in(path[0].source.name, [name])
+            yield FeatureBlock(block, _compressed(column), "ages", source, *where[2:])
         if len(path) == 1:
             ages = (now - edge_statistics(last, last.dates)) * (last.counts > 0)[:, None]
             yield FeatureBlock(f"ages of edges {name_of(path)}", _compressed(ages), *where)

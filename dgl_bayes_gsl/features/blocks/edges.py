@@ -31,7 +31,8 @@ def edge_blocks(features: "Features") -> Iterator[FeatureBlock]:
         else:
             continue
         for what, values in parts.items():
-            yield FeatureBlock(f"{what} {name}", values, what, (), relations, len(path))
+            names = (3 * path[0].names)[: values.shape[1] * what.endswith("columns")]
+            yield FeatureBlock(f"{what} {name}", values, what, names, relations, len(path))
 
 
 def edge_counts(step: Step) -> Tensor:

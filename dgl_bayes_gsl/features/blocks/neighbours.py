@@ -26,7 +26,9 @@ def neighbour_blocks(features: "Features") -> Iterator[FeatureBlock]:
         state = own
         for hops in (1, 2):
             state = hop(averaging, state)
-            yield block_of(group, f"mean features at {hops}", state[:count], hops, width)
+            yield block_of(
+                group, f"mean features at {hops}", state[:count], hops, width, has_ranks=True
+            )
         state = own
         for hops in range(1, max(options.smoothing_hops) + 1):
             if hops in options.smoothing_hops and hops > 2:
@@ -34,7 +36,9 @@ def neighbour_blocks(features: "Features") -> Iterator[FeatureBlock]:
             state = hop(smoothing, state)
             if hops in options.smoothing_hops:  # Only the angle of an embedding has a meaning.
                 values = state[:count] if n_ranks else F.normalize(state[:count])
-                yield block_of(group, f"features smoothed over {hops}", values, hops, width)
+                yield block_of(
+                    group, f"features smoothed over {hops}", values, hops, width, has_ranks=True
+                )
             yield from topic_blocks(group, state[:count, n_ranks:], hops, options)
 
 

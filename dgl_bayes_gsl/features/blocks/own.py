@@ -18,7 +18,7 @@ def own_blocks(features: "Features") -> Iterator[FeatureBlock]:
     options = features.encoder.options
     for group, dense in features.groups():
         block, width = partial(block_of, group), dense.directions.shape[1]
-        yield block("own features", dense.leading(width), n_directions=width)
+        yield block("own features", dense.leading(width), n_directions=width, has_ranks=True)
         yield block("plain features", dense.plain, n_directions=dense.plain.shape[1])
         plain_topics = F.normalize(dense.plain[:, : options.plain_topics])
         yield block("plain topics", plain_topics, is_derived=True)
@@ -32,10 +32,11 @@ def block_of(
     hops: int = 0,
     n_directions: int = 0,
     is_derived: bool = False,
+    has_ranks: bool = False,
 ) -> FeatureBlock:
     """A block that was made from one ``group`` of the predicted table's columns."""
     family = ("neighbours" if hops else "own") + group.suffix
-    columns = tuple(group.columns)
+    columns = group.names(values.shape[1], has_ranks)[: values.shape[1]]
     return FeatureBlock(
         name + group.suffix, values, family, columns, (), hops, n_directions, is_derived
     )

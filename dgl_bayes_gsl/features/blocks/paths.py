@@ -69,7 +69,8 @@ def table_blocks(features: "Features", table: str) -> Iterator[FeatureBlock]:
     for group, dense in features.groups(table):
         ranks, directions = _folded(dense.ranks, width), dense.directions[:, :width]
         name, values = f"mean features{group.suffix}", torch.cat([ranks, directions], dim=1)
-        columns, n_directions = tuple(group.columns), directions.shape[1]
+        names, n_directions = group.names(directions.shape[1]), directions.shape[1]
+        columns = features.names_in(table, names) if len(names) == values.shape[1] else ()
         yield FeatureBlock(name, values, f"{name} in {table}", columns, n_directions=n_directions)
     steps = [step.causal for step in features.steps if step.target.name == table]
     summaries = {
@@ -79,7 +80,9 @@ def table_blocks(features: "Features", table: str) -> Iterator[FeatureBlock]:
     for name, parts in summaries.items():
         if any(part.shape[1] for part in parts):
             values = _folded(torch.cat(parts, dim=1), width)
-            yield FeatureBlock(name, values, f"{name} in {table}", hops=1)
+            names = [n for step in steps for n in 3 * step.names if name.endswith("columns")]
+            columns = tuple(names) if len(names) == values.shape[1] else ()
+            yield FeatureBlock(name, values, f"{name} in {table}", columns, hops=1)
 
 
 def _reach(first: Step, last: Step) -> int:

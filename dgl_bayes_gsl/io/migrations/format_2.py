@@ -31,6 +31,8 @@ _SAME_GRAPH = {"same_nodes": 0.5, "same_edges": 0.5, "same_features": 0.9, "posi
 _ANSWERS = {"n_draws": 32, "group_size": 2000, "picks_per_group": 200}
 _LATER_IN_REPORT: Fields = {
     **{name: {"pairs": []} for name in ("scope_by_relation", "read_as")},
+    **{name: {"pairs": []} for name in ("column_losses", "relation_losses")},
+    **{name: [] for name in ("reliability", "confusion", "labels_to_check", "edges_to_check")},
     **dict.fromkeys(["rare_class", "rare_share", "top_precision", "rare_coverage"]),
 }
 _EDGES = {
@@ -117,6 +119,7 @@ def _feature_encoder(layout: Fields, memory: Fields, labelled: Tensor) -> Fields
         "suffix": "",
         "columns": [_fields(column)["name"] for column in columns or []],
         "places": torch.arange(width),
+        "ranked": [],
         "encoder": {"dense encoder": _fields(memory["profile"])},
     }
     nodes = {

@@ -118,6 +118,11 @@ def _names(values: pd.Index, side: Side) -> bool:
     return not side.keys or any((rows_among(keys, values) >= 0).mean() > 0.5 for keys in side.keys)
 
 
+def named_side(column: Any) -> int | None:
+    """0 if a column is called like the edges' sources, and 1 if like their targets."""
+    return next((side for side, words in enumerate(_WORDS) if _is_called(column, words, "")), None)
+
+
 def _is_called(column: Any, words: set[str], node_type: str | None) -> bool:
     parts = {part.lower() for part in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", str(column))}
     return bool(parts & words) or str(node_type).lower().removesuffix("s") in parts

@@ -1,22 +1,19 @@
 """The container of every file: a NumPy archive with a JSON header."""
 
-import glob
 import json
 import math
 import os
-import shutil
-import uuid
 import zipfile
 import zlib
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from numpy.lib import format as npy
 from torch import Tensor
+
+from dgl_bayes_gsl.io.atomic import replacing, writable
 
 FORMAT = 3
 _LIBRARY = "dgl-bayes-gsl"
@@ -55,39 +52,8 @@ def write(path: FilePath, kind: str, options: Mapping[str, Any], state: Mapping[
         "state": _encode(state, arrays, "state"),
     }
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
-    _replace(path.resolve(), arrays)
-
-
-def _replace(path: Path, arrays: dict[str, Any]) -> None:
-    """Write a hidden draft, with the permissions of any file at ``path``, and rename it."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        with draft.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            np.savez(file, **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        try:
-            draft.replace(path)
-        except FileNotFoundError:  # A save to the same path has overtaken this one.
-            path.stat()
-    finally:
-        draft.unlink(missing_ok=True)
-    # A process that was killed could not remove its own.
-    for left_over in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 32}"):
-        with suppress(OSError):
-            left_over.unlink()
-
-
-def writable(path: FilePath) -> Path:
-    """``path``, unless no file could be written there."""
-    path = Path(path)
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder. Pass the name of a file.")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"The folder of {path} does not exist. Create it first.")
-    return path
+    with replacing(path) as file:
+        np.savez(file, **arrays)
 
 
 def read(path: FilePath, kind: str) -> Contents:

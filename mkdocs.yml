@@ -31,6 +31,7 @@ nav:
   - index.md
   - tutorial.md
   - Tasks:
+      - command.md
       - classify.md
       - regress.md
       - linked.md

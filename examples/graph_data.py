@@ -71,12 +71,6 @@ def read(source: str | None) -> dict:
     """The source's ``edges`` and ``label``, and its ``feat`` and masks where it has them."""
     if source is None:
         return corrupted_digits()
-    if Path(source).is_dir():
-        if not (find_spec("pandas") and find_spec("yaml")):
-            raise SystemExit('A CSV folder needs pandas and PyYAML: pip install ".[csv]"')
-        from csv_folder import read_folder
-
-        return read_folder(Path(source))
     return read_npz(source) if source.endswith(".npz") else read_dgl_dataset(source)
 
 
@@ -108,12 +102,22 @@ def read_npz(path: str) -> dict:
 
 def read_dgl_dataset(name: str) -> dict:
     if not find_spec("dgl"):
-        raise SystemExit(f"{name!r} is no folder or npz file, and DGL's datasets need DGL.")
+        raise SystemExit(f"{name!r} is no npz file, and DGL's datasets and folders need DGL.")
 
-    graph = dgl_dataset(name)()[0]
+    graph = read_folder(name) if Path(name).is_dir() else dgl_dataset(name)()[0]
     if not (graph.is_homogeneous and "label" in graph.ndata):
         raise SystemExit(f"{name} must be a homogeneous graph with node data 'label'.")
     return {**graph.ndata, "edges": torch.stack(graph.edges())}
+
+
+def read_folder(path: str):
+    """The folder's first graph. DGL would otherwise go on reading its cache of older files."""
+    if not (find_spec("pydantic") and find_spec("yaml")):
+        raise SystemExit('A CSVDataset folder needs pydantic and PyYAML: pip install ".[csv]"')
+    import dgl
+
+    first = dgl.data.CSVDataset(path, force_reload=True, verbose=False)[0]
+    return first[0] if isinstance(first, tuple) else first
 
 
 def dgl_dataset(name: str) -> type:

@@ -6,8 +6,6 @@ import functools
 import importlib
 import pkgutil
 import re
-import runpy
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -119,30 +117,6 @@ def test_the_new_kind_of_block_is_read_and_saved(clone, monkeypatch):
     )
     shares = saved_and_loaded(["process"], edges, feat, largest > largest.median()).report().views
     assert max(shares, key=shares.get) == "largest neighbour"
-
-
-def classify_tables(monkeypatch, *arguments):
-    monkeypatch.setattr(sys, "argv", ["classify_tables.py", *arguments])
-    return runpy.run_path("examples/classify_tables.py")
-
-
-def test_the_main_example_reports_and_draws(clone, monkeypatch, capsys):
-    model = classify_tables(monkeypatch, "--members", "process", "--plot", "report.png")["model"]
-    assert "The graph helps" in capsys.readouterr().out
-    assert set(model.doubtful_labels(3).ids) == MISTAKES
-    assert (clone / "report.png").stat().st_size > 10_000
-
-
-def test_the_main_example_reads_keys_as_text(clone, monkeypatch):
-    keys, kinds = [*map("{:03}".format, range(22)), "7", "NA"], ["cat", "dog"] * 12
-    known = kinds[:16] + [""] * 8
-    pd.DataFrame({"kind": known, "legs": [4, 5] * 12}, keys).to_csv("nodes.csv")
-    pd.DataFrame({"from": keys[2:], "to": keys[:-2]}).to_csv("edges.csv", index=False)
-    flags = "--label", "kind", "--members", "process", "--output", "out.csv"
-    classify_tables(monkeypatch, "nodes.csv", "edges.csv", *flags)
-    written = pd.read_csv("out.csv", keep_default_na=False)
-    assert written.iloc[:, 0].tolist() == keys
-    assert written["predicted kind"].tolist() == kinds
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

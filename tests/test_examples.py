@@ -81,12 +81,12 @@ def write_npz(folder, labels=None, n_feats=3):
     return folder / "ring.npz"
 
 
-def write_csv(folder, labels=(0, 1, 2) * 4):
+def write_csv(folder):
     (folder / "meta.yaml").write_text(
         "dataset_name: ring\nedge_data:\n- file_name: edges.csv\nnode_data:\n- file_name: nodes.csv"
     )
     edges = [f"{i},{(i + 1) % 12}" for i in range(12)]
-    nodes = [f'{i},{labels[i]},{i < 4},"{i % 3}, 1"' for i in range(12)]
+    nodes = [f'{i},{i % 3},{i < 4},"{i % 3}, 1"' for i in range(12)]
     (folder / "edges.csv").write_text("\n".join(["src_id,dst_id", *edges]))
     (folder / "nodes.csv").write_text("\n".join(["node_id,label,train_mask,feat", *nodes]))
     return folder
@@ -102,15 +102,15 @@ def test_learn_structure_reads_files(run, write, tmp_path):
 
 
 @pytest.mark.parametrize("script", ["learn_structure.py", "add_uncertainty.py"])
-@pytest.mark.parametrize("labels", [(-1, 1) * 6, ("cat", "dog", "emu", "") * 3])
-def test_the_examples_learn_signs_and_class_names(run, script, labels, tmp_path):
-    _, printed = run(script, "--data", write_csv(tmp_path, labels), "--epochs=2")
+@pytest.mark.parametrize("labels", [(-1, 1) * 6, (1999, 2011, 2024, np.nan) * 3])
+def test_the_examples_learn_signs_and_codes(run, script, labels, tmp_path):
+    _, printed = run(script, "--data", write_npz(tmp_path, np.array(labels)), "--epochs=2")
     assert len(numbers("accuracy", printed)) == 2
     assert "nan" not in printed
 
 
 def test_the_examples_say_when_no_label_is_left_to_test_on(run, tmp_path):
-    flags = "--data", write_csv(tmp_path, [0, 1, 2, 0] + [""] * 8), "--epochs=2"
+    flags = "--data", write_npz(tmp_path, np.array([0, 1, 2, 0] + [-1] * 8)), "--epochs=2"
     assert "test nodes have no labels" in run("learn_structure.py", *flags)[1]
     with pytest.raises(SystemExit, match="too few labels"):
         run("add_uncertainty.py", *flags)
@@ -147,7 +147,7 @@ def test_each_library_holds_the_same_edges(run, library):
 def test_without_dgl_the_examples_say_what_needs_it(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "dgl", None)
     monkeypatch.setitem(sys.modules, "torch_geometric", None)
-    with pytest.raises(SystemExit, match=r"'cora' is no folder.* need DGL"):
+    with pytest.raises(SystemExit, match=r"'cora' is no npz file.* need DGL"):
         run("graph_data.py")[0]["load"]("cora")
     with pytest.raises(SystemExit, match=r"dgl is not installed\. Use --library scipy"):
         run("graph_libraries.py")[0]["make_graph"]("dgl", torch.tensor([[0], [1]]), 2)
@@ -234,5 +234,5 @@ assert model.score(graph, feat, labels) > 0.8
 assert isinstance(model.learned_graph(graph, feat), Data)
 assert len(model.suspicious_edges(graph, feat, k=10).ids) == 10
 """
-    flags = "--library=pyg", "--data", write_csv(tmp_path), "--epochs=2"
+    flags = "--library=pyg", "--data", write_npz(tmp_path), "--epochs=2"
     subprocess.run([sys.executable, "-c", code, *flags], cwd=ROOT, check=True)

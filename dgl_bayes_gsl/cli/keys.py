@@ -19,7 +19,7 @@ _SAMPLED = 500
 _NEARLY_ALL = 0.9
 # Fewer codes are categories, and not the names of nodes.
 _MANY_CODES = 20
-_ID_WORDS = {"id", "key", "code", "no", "nr", "ref"}
+_ID_WORDS = "id key code number no nr ref"
 
 
 @dataclass(eq=False)
@@ -56,7 +56,9 @@ class Column:
     @property
     def stem(self) -> list[str]:
         """The words of its name, without such as "id"."""
-        return [word for word in self.words if word not in _ID_WORDS]
+        if self.words[:1] == ["id"]:
+            return self.words[1:]
+        return self.words[:-1] if {*self.words[-1:]} & {*words_in(_ID_WORDS)} else self.words
 
     @property
     def is_called_id(self) -> bool:
@@ -87,11 +89,8 @@ class Column:
     def is_called_after(self, name: str) -> bool:
         """Whether "user", "user_id", "userid" and "from_user" name the table "users"."""
         whole = "".join(words_in(name))
-        return bool(whole) and whole in (
-            *self.stem[-1:],
-            "".join(self.stem),
-            "".join(self.stem).removesuffix("id"),
-        )
+        joined = words_in(re.sub("id$", "", "".join(self.stem)))
+        return bool(whole) and whole in (*self.stem[-1:], "".join(self.stem), *joined)
 
     def is_called_like(self, key: "Column") -> bool:
         """Whether its name points to the table of this ``key``."""
@@ -109,10 +108,9 @@ class Column:
 
 
 def words_in(name: str) -> list[str]:
-    """In lower case and in the singular, without digits."""
+    """In lower case, without digits, and without the endings in which a plural differs."""
     words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
-    # "movies" and "companies" end alike, so their singulars are made to end alike too.
-    return [re.sub(r"(?<=\w\w)(ies|ie|y|es|e|s)$", "", word.casefold()) for word in words]
+    return [re.sub(r"(?<=\w\w)(ie|[sey])+$", "", word.casefold()) for word in words]
 
 
 def find_keys(

@@ -1,4 +1,7 @@
-"""Write customers.csv and calls.csv: 400 made-up customers, and who calls whom."""
+"""Write customers.csv and calls.csv: 400 made-up customers, and who calls whom.
+
+They are links to the files of the package's demo.
+"""
 
 from pathlib import Path
 

@@ -4,7 +4,7 @@
 ``messages`` import no torch, so that help and usage errors come at once. ``job`` runs the rest:
 
 - ``files`` reads each file's cells, and ``layout`` finds the ``table`` among them. ``typos``
-  points out doubtful cells.
+  points out doubtful cells, and ``decimals`` settles doubtful numbers.
 - ``keys`` and ``links`` work out the ``plan`` that joins the tables. A ``saved`` model has the
   plan of its fit.
 - ``target`` reads the labels, and ``results`` makes and writes the table of predictions.

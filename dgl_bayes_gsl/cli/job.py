@@ -11,6 +11,7 @@ import click
 import pandas as pd
 
 from dgl_bayes_gsl.cli import results, saved
+from dgl_bayes_gsl.cli.decimals import settle_decimals
 from dgl_bayes_gsl.cli.files import read_tables
 from dgl_bayes_gsl.cli.links import find_plan
 from dgl_bayes_gsl.cli.messages import counted
@@ -19,9 +20,7 @@ from dgl_bayes_gsl.cli.request import Request
 from dgl_bayes_gsl.cli.table import Table, columns_named
 from dgl_bayes_gsl.cli.target import read_target
 from dgl_bayes_gsl.cli.typos import note_typos
-from dgl_bayes_gsl.data.cells import quantity_in, read_numbers
 from dgl_bayes_gsl.data.graph_data import EDGES, NODES
-from dgl_bayes_gsl.data.notation import Notation
 from dgl_bayes_gsl.estimators.classifier import NodeClassifier
 from dgl_bayes_gsl.estimators.options import checked_members
 from dgl_bayes_gsl.estimators.regressor import NodeRegressor
@@ -46,7 +45,7 @@ def run(request: Request) -> None:
             del table.cells[column]
     for table in tables:
         note_typos(table)
-    outcome = _with_new_model(tables, request) if request.label else _with_saved(tables, request)
+    outcome = _with_saved(tables, request) if request.model else _with_new_model(tables, request)
     _write(outcome, request)  # First, so that a closed pipe cannot lose the fit.
     _show(outcome, request)
 
@@ -110,17 +109,10 @@ def _arguments(
     if request.decimal:
         for name, columns in feat.items():
             links = [column for key, column in plan.foreign_keys.items() if key[0] == name]
-            _read_numbers(columns, links, plan.nodes[name].source, request.decimal)
-        for key, (table, ends) in plan.edges.items():
-            _read_numbers(graph[key], [*ends], table.source, request.decimal)
+            settle_decimals(columns, links, request.decimal)
+        for key, (_, ends) in plan.edges.items():
+            settle_decimals(graph[key], [*ends], request.decimal)
     return graph, feat
-
-
-def _read_numbers(columns: pd.DataFrame, keys: list[str], source: str, decimal: str) -> None:
-    """The estimators would choose the decimal mark themselves."""
-    for name, values in columns.drop(columns=keys).items():
-        if quantity_in(values) == "number":
-            columns[name] = read_numbers(values, "number", source, Notation(decimal))[0]
 
 
 def _time(plan: Plan, request: Request) -> dict[Any, str] | None:

@@ -9,7 +9,7 @@ import pandas as pd
 from dgl_bayes_gsl.cli.messages import counted
 from dgl_bayes_gsl.cli.table import Table
 from dgl_bayes_gsl.data.cells import as_texts, is_missing, quantity_in
-from dgl_bayes_gsl.data.edge_ends import can_be_keys
+from dgl_bayes_gsl.data.edge_ends import can_be_keys, named_side
 from dgl_bayes_gsl.data.keys import check_exact, is_key_name, rows_among
 from dgl_bayes_gsl.data.spelling import PLACEHOLDERS, folded, trimmed
 
@@ -94,6 +94,11 @@ class Column:
 
     def is_called_like(self, key: "Column") -> bool:
         """Whether its name points to the table of this ``key``."""
+        words, side = words_in(self.table.name), named_side(self.name)
+        # So do "source" and "target" in a table such as "user_rated_movie".
+        is_end = len(words) > 1 and len(self.stem) == 1
+        if is_end and side is not None and [words[-side]] == words_in(key.table.name):
+            return True
         return self.is_called_after(key.table.name) or (
             not is_key_name(key.name) and self.is_called_after(" ".join(key.stem))
         )

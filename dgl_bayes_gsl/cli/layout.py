@@ -134,7 +134,8 @@ def _totals(cells: pd.DataFrame) -> list[int]:
     """Rows of numbers that are called a total, and a last row that adds up the others."""
     is_blank = (cells == "").to_numpy()
     firsts = pd.Series(cells.to_numpy()[range(len(cells)), is_blank.argmin(axis=1)], cells.index)
-    is_called = np.array([bool(_TOTAL.fullmatch(str(first))) for first in firsts])
+    names = [first for first in firsts.unique() if _TOTAL.fullmatch(str(first))]
+    is_called = firsts.isin(names).to_numpy()
     always_filled = ~is_blank[~is_called].any(axis=0)
     found = []
     for place in np.flatnonzero(is_called) if is_called.mean() <= 0.5 else ():

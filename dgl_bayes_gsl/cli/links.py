@@ -96,7 +96,9 @@ def _with_ends(
 
 def _numbered_ends(columns: list[Column], key: Column) -> list[Column]:
     """The two columns of an edge list whose numbers are such keys, though no name says so."""
-    fitting = {c.name: c for c in columns if c.matches(key)}
+    fitting = {
+        c.name: c for c in columns if not (c.is_called_key and c.is_unique) and c.matches(key)
+    }
     if len(fitting) < 2 or not key.is_quantity:
         return []
     table = columns[0].table

@@ -4,10 +4,12 @@ import re
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import pandas as pd
 
 from dgl_bayes_gsl.cli.saved import Model
 from dgl_bayes_gsl.estimators.regressor import NodeRegressor
+from dgl_bayes_gsl.warn import warn
 
 # A spreadsheet runs a cell that starts like this, unless it is a negative number.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@＝＋－＠]")
@@ -19,7 +21,11 @@ def predictions(model: Model, graph: Any, feat: Any, coverage: float) -> pd.Data
     """The prediction, then a value's interval and deviation or each class's probability."""
     if isinstance(model, NodeRegressor):
         values, deviations = model.predict(graph, feat, return_std=True)
-        rest = model.predict_interval(graph, feat, coverage).assign(std=deviations)
+        rest = pd.DataFrame({"low": np.nan, "high": np.nan, "std": deviations})
+        try:
+            rest[["low", "high"]] = model.predict_interval(graph, feat, coverage)
+        except ValueError as error:  # Too few labels for an interval must not cost the fit.
+            warn(f"The intervals are left empty, since {error}")
     else:
         values, probabilities = model.predict(graph, feat), model.predict_proba(graph, feat)
         rest = probabilities.round(_PROBABILITY_DIGITS).add_prefix("probability of ")

@@ -65,11 +65,12 @@ def _classes(cells: pd.Series, are_numbers: bool, request: Request) -> Target:
         if not is_categorical(cells):
             labels = with_one_spelling(labels.to_frame()).iloc[:, 0].set_axis(cells.index)
     counts = labels.value_counts()
+    may_be_values = are_numbers and len(counts) > 2 and request.task is None
     sentences = [
         f"Predicting {cells.name!r} as classes, from {counted(counts.sum(), 'label')}: "
         f"{listed([f'{name!r} ({count:,})' for name, count in counts.items()])}."
         + " Pass --task values if they are amounts."
-        * (are_numbers and request.task is None)
+        * may_be_values
     ]
     if request.task is None and not labels.hasnans:
         sentences += [

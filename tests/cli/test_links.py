@@ -61,7 +61,7 @@ def test_numbers_are_linked_by_their_names(names):
     ("edges", "ends"),
     [
         ({"a": SOME, "b": OTHERS}, ("a", "b")),
-        ({"number": range(1, 41), "x": SOME[:40], "y": OTHERS[:40]}, ("x", "y")),
+        ({"id": range(1, 41), "x": SOME[:40], "y": OTHERS[:40]}, ("x", "y")),
         ({"stars": STARS, "to_id": SOME, "from_id": OTHERS}, ("from_id", "to_id")),
         ({"child": IDS[1:], "parent": IDS[1:] // 2}, ("child", "parent")),
     ],
@@ -70,6 +70,12 @@ def test_an_edge_list_of_numbers_needs_no_names(edges, ends):
     plan = plan_of(people={"number": IDS, "age": IDS % 7}, edges=edges)
     assert relations(plan) == {("people", "edges", "people"): ends}
     assert not plan.is_linked
+
+
+def test_an_edge_table_s_name_says_what_its_source_and_target_are():
+    ends = {"dst": SOME, "src": OTHERS}
+    plan = plan_of(movies={"id": IDS}, users={"id": IDS}, user_rated_movie=ends)
+    assert relations(plan) == {("users", "user_rated_movie", "movies"): ("src", "dst")}
 
 
 def test_a_kind_of_node_needs_no_table():

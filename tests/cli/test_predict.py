@@ -132,6 +132,21 @@ def test_one_table_predicts_next_year_s_values(run):
     assert NodeRegressor.load("model.npz").schema_.time == {"nodes": "Year"}
 
 
+def test_a_model_remembers_the_decimal_mark_and_few_labels_leave_the_intervals_empty(run):
+    Path("parts.csv").write_text(
+        "part;size;price\n" + "".join(f"p{n};{n},250;{n},5\n" for n in range(1, 8)) + "new;4;\n"
+    )
+    printed = run(
+        f"predict parts.csv --label price --decimal , {QUICK} -o out.csv --save model.npz"
+    )
+    assert "Warning: The intervals are left empty, since coverage=0.9 needs 9" in printed
+    out = pd.read_csv("out.csv", index_col="part")
+    assert out["low"].isna().all()
+    assert out.loc["p3", "prediction"] < out.loc["new", "prediction"] < out.loc["p5", "prediction"]
+    run("predict parts.csv --model model.npz -o again.csv")
+    assert Path("again.csv").read_text() == Path("out.csv").read_text()
+
+
 def test_a_model_from_python_knows_its_numbered_nodes_and_its_foreign_key(run):
     towns = pd.DataFrame({"size": [1.5, 9.5, 2.5, 8.5]}, pd.Index(range(1, 5), name="id"))
     people = pd.DataFrame({"town_id": [1, 2, 3, 4] * 10}, pd.Index(range(100, 140), name="id"))

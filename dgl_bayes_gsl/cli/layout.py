@@ -168,7 +168,7 @@ def _is_sum(values: pd.Series) -> bool:
     except ValueError:  # The estimators will say why, if they need this column.
         return False
     rest = numbers[:-1]
-    return np.count_nonzero(rest) > 3 and bool(np.isclose(rest.sum(), numbers[-1], rtol=1e-4))
+    return bool(np.count_nonzero(rest) > 3 and np.isclose(rest.sum(), numbers[-1], rtol=1e-4))
 
 
 def _units(cells: pd.DataFrame) -> list[int]:

@@ -12,6 +12,7 @@ from dgl_bayes_gsl.cli.table import Table, columns_named
 from dgl_bayes_gsl.data.edge_ends import Side, find_ends, named_side
 from dgl_bayes_gsl.data.keys import rows_among
 from dgl_bayes_gsl.data.spelling import folded
+from dgl_bayes_gsl.data.typed import EdgeType
 
 
 class Link(NamedTuple):
@@ -153,7 +154,8 @@ def _note_possible_links(
 
 
 def _plan_of(tables: list[Table], links: list[Link], keys: dict[Table, Column]) -> Plan:
-    nodes, edges, foreign_keys = {}, {}, {}
+    nodes, edges = {}, {}
+    foreign_keys: dict[EdgeType, str] = {}
     for table in tables:
         own = [link for link in links if link.column.table is table]
         is_named = table is tables[0] or any(link.to == table.name for link in links)

@@ -42,7 +42,7 @@ def plan_of(model: Model, tables: list[Table]) -> Plan:
     for key in filter(ends.__contains__, relations):
         names = [*ends[key], *(column.name for column in encoder.relations[key].columns.used)]
         edges[key] = _take(left, key[1], names, ["weight"]), ends[key]
-    nodes = {}
+    nodes: dict[str, Table] = {}
     for name, fitted in encoder.tables.items():
         links = [key[1] for key in relations if key[0] == name and key not in ends]
         if fitted.columns is not None or links or not nodes:

@@ -47,7 +47,7 @@ def _read(path: Path, request: Request) -> list[Table]:
         return _read_workbook(path, request.sheet)
     if path.suffix.lower() in (".parquet", ".pq"):
         return [_read_parquet(path)]
-    return [table_in(_read_text(path, request), path.stem, str(path))]
+    return [table_in(_read_text(path, request), path.stem, path.name)]
 
 
 def _read_text(path: Path, request: Request) -> Rows:
@@ -106,8 +106,10 @@ def _read_workbook(path: Path, wanted: tuple[str, ...]) -> list[Table]:
         raise ValueError(f"Cannot read {path} as a workbook: {error}") from error
     chosen = [name for name in sheets if folded(name) in map(folded, wanted)]
     if len(sheets) <= 1 and not chosen:
-        return [table_in(next(iter(sheets.values()), {}), path.stem, str(path))]
-    return [table_in(sheets[name], name, f"{path} (sheet {name})") for name in chosen or sheets]
+        return [table_in(next(iter(sheets.values()), {}), path.stem, path.name)]
+    return [
+        table_in(sheets[name], name, f"{path.name} (sheet {name})") for name in chosen or sheets
+    ]
 
 
 def _sheets(path: Path) -> Iterator[tuple[str, Rows]]:
@@ -129,4 +131,4 @@ def _read_parquet(path: Path) -> Table:
     index = cells.index
     is_key = any(index.names) or not (is_positional(index) or index.dtype.kind in "iu")
     cells = cells.reset_index(drop=not is_key or index.name in cells).rename(columns=str)
-    return Table(path.stem, str(path), cells.set_axis(pd.RangeIndex(1, len(cells) + 1)))
+    return Table(path.stem, path.name, cells.set_axis(pd.RangeIndex(1, len(cells) + 1)))

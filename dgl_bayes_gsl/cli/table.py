@@ -15,7 +15,7 @@ class Table:
 
     Attributes:
         name: That of its file or sheet, by which options and the report name it.
-        source: What errors call it.
+        source: What messages call it.
         notes: Sentences about the lines that were left out.
     """
 

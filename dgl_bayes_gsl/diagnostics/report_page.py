@@ -20,7 +20,7 @@ def page(report: Report, is_whole: bool) -> str:
         report=report,
         is_whole=is_whole,
         sections=report_text.sections(report),
-        bars={title: [*part.items()][:_MAX_BARS] for title, part in bars.items() if part},
+        bars={title: [*part.items()][:_MAX_BARS] for title, part in bars.items() if len(part) > 1},
         confusion=_confusion(report),
         score=partial(report_text.score, report),
         change=partial(report_text.change, report),

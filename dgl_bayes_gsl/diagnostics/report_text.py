@@ -130,7 +130,7 @@ def _doubtful(report: Report) -> Iterator[str]:
     lines = [
         f"The column {called(name)} was {'' if phrase.startswith('left') else 'read as '}{phrase}."
         for name, phrase in report.read_as.items()
-        if "," in phrase
+        if "," in phrase.removesuffix(", from text")
     ]
     yield from lines[:_LISTED]
     if len(lines) > _LISTED:

@@ -49,7 +49,7 @@ class Positions(Resizing):
         self.role_moments = torch.stack([mean, deviation.clamp(min=0.1) / _ROLE_SCALE])
         self.smoothness = self._smoothness(graph)
 
-    def forward(self, graph: Graph) -> Tensor:
+    def forward(self, graph: Graph, reach: int = REACH) -> Tensor:
         """``(N, width + N_ROLE_COLUMNS)``, with rows about 1 long."""
         if len(self.coordinates) == 0:  # Before any training, a graph is placed as it needs.
             trial = copy.deepcopy(self)
@@ -62,7 +62,7 @@ class Positions(Resizing):
                 f"by its row, so those {n_known} nodes must come first, in the same order."
             )
         origins = torch.arange(graph.n_nodes, device=graph.src.device)
-        return self.placed(graph, origins.where(origins < n_known, -1), roles(graph), REACH)
+        return self.placed(graph, origins.where(origins < n_known, -1), roles(graph), reach)
 
     def placed(self, graph: Graph, origins: Tensor, role_columns: Tensor, reach: int) -> Tensor:
         """The same, if each node's id among the fitted ones is known, or is -1 for a new one."""

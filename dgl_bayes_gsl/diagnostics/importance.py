@@ -18,7 +18,8 @@ def column_losses(ablation: Ablation) -> dict[Any, float]:
 
 def relation_losses(ablation: Ablation) -> dict[Any, float]:
     """Blocks along any edge mix the relations, so several are compared without those."""
-    features, kinds = ablation.task.features, {}
+    features = ablation.task.features
+    kinds: dict[str, set[str]] = {}
     for step in features.steps:
         kinds.setdefault(step.kind, set()).add(step.relation)
     if len(kinds) < 2:

@@ -85,6 +85,8 @@ class Neighbourhood:
             differs[typical != 0] = (own[:, typical != 0].toarray() != typical[typical != 0]).any(
                 axis=0
             )
+            if key in encoder.relations and not data.is_linked:  # Its types count as relations.
+                differs[[*encoder.relations[key].types.values()]] = False
             for column, places in places_by_column(table).items():
                 if differs[places.start : places.stop].any():
                     yield Removal(
@@ -154,9 +156,8 @@ def _setting(
     def apply(part: Part) -> Part:
         holder = _holder(part.data, key)
         matrix = as_scipy(holder.columns)
-        is_row, is_place = (
-            np.isin(np.arange(n), own) for n, own in zip(matrix.shape, (rows, places), strict=True)
-        )
+        is_row = np.isin(np.arange(matrix.shape[0]), rows)
+        is_place = np.isin(np.arange(matrix.shape[1]), places)
         filled = scipy.sparse.csr_array(is_row[:, None]) @ scipy.sparse.csr_array(
             (typical * is_place)[None]
         )

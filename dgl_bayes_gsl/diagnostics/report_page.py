@@ -42,7 +42,7 @@ def _template() -> jinja2.Template:
 
 
 def _confusion(report: Report) -> dict[Any, list[tuple[int, float]]]:
-    """For each of the commonest classes, how many of its labels were taken for each, and what share."""
+    """For the commonest classes, the number and the share of labels that were taken for each."""
     counts = {(true, predicted): count for true, predicted, count in report.confusion}
     totals: Counter[Any] = Counter()
     for (true, _), count in counts.items():

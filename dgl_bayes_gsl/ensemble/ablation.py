@@ -79,7 +79,7 @@ class Ablation:
         places = places_by_column(features.encoder.tables[name])
         names = sorted(group.columns or places, key=lambda name: -merits[places[name]].sum())
         for name in names[:_MAX_MIXED]:
-            numbers = take_columns(rows, torch.tensor(places[name])).to_dense()
+            numbers = take_columns(rows, torch.tensor(places[name])).to_dense().float()
             yield name, numbers - numbers.mean(dim=0)
 
     def _products(self, places: Any, rows: Tensor | None = None) -> Tensor:

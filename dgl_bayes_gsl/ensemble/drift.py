@@ -18,7 +18,7 @@ class Departures(NamedTuple):
     """Each is ``(n, 1)``.
 
     Attributes:
-        trust: The chance that a node's prediction still stands.
+        trust: The chance that a node's prediction stands, though its columns have drifted.
         excess: By how many times their fitted ranges its columns exceed those.
     """
 
@@ -58,12 +58,13 @@ class Drift:
         values = _ranked_columns(group, features, nodes)
         beyond = ((low - values).maximum(values - high) / (high - low)).where(high > low, 0)
         excess = beyond.clamp(min=0).float() @ self.shares.clamp(min=self.least_share)
-        is_drifting, drift = whole.shared(Drift, partial(self._of_whole, whole))
-        if features.origins is not None and not is_drifting.all():
-            drift = drift * (features.origins[nodes] < 0)
+        is_later, chance = whole.shared(Drift, partial(self._of_whole, whole))
+        drift = torch.full((len(nodes),), chance)
+        if features.origins is not None and not is_later.all():
+            drift *= features.origins[nodes] < 0
         # A new node may well set a record by a little.
         excess = excess.where(excess > self.least_share, 0)
-        return Departures(((1 - drift) / (1 + excess))[:, None], excess[:, None])
+        return Departures(1 - drift[:, None], excess[:, None])
 
     def _of_whole(self, features: Features) -> tuple[Tensor, float]:
         """Which nodes are not as the fit had them, and the chance that their predictions fail.

@@ -96,13 +96,14 @@ class Predictions:
     def outputs(self) -> Tensor:
         outputs, fallback = self.stacked, self.ensemble.fallback
         if fallback is not None and self.is_unusual.any():
-            share, trust, _ = self._departures
-            outputs, likelihood = self._by(fallback.stack).lerp(outputs, share), self.likelihood
+            share, trust, excess = self._departures
+            outputs, base = self._by(fallback.stack).lerp(outputs, share), fallback.stack.base
             # A far node's value is no likelier to be the mean, so there only the scale grows.
-            if not isinstance(likelihood, Values):
-                mixed = likelihood.predict(fallback.stack.base).lerp(
-                    likelihood.predict(outputs), trust
-                )
+            if isinstance(likelihood := self.likelihood, Values):
+                outputs = base.lerp(outputs, trust)
+            else:
+                trust = trust / (1 + excess)
+                mixed = likelihood.predict(base).lerp(likelihood.predict(outputs), trust)
                 outputs = likelihood.outputs_for(mixed).where(trust < 1, outputs)
         if not outputs.isfinite().all():
             raise FloatingPointError("The predictions are not finite: feat is far from the fit's.")
@@ -111,8 +112,8 @@ class Predictions:
     @property
     def is_unusual(self) -> Tensor:
         """``(N, 1)`` flags for the nodes that are unlike any held-out node."""
-        share, trust, _ = self._departures
-        return (share < 1) | (trust < 1)
+        share, trust, excess = self._departures
+        return (share < 1) | (trust < 1) | (excess > 0)
 
     @property
     def disagreement(self) -> Tensor:
@@ -135,8 +136,10 @@ class Predictions:
         if (fallback := self.ensemble.fallback) is None:
             return scale
         share, trust, excess = self._departures
-        ratio = fallback.blind_ratio.lerp(share + (1 - share) * fallback.error_ratio, trust)
-        return scale * ratio.sqrt() * (1 + fallback.spreads_in_range * excess)
+        variance = scale.square() * (share + (1 - share) * fallback.error_ratio)
+        # Where the columns have drifted, the prediction either stands or says nothing.
+        doubt = 1 - trust + (fallback.spreads_in_range * excess).square()
+        return (trust * variance + doubt * fallback.blind_scale.square()).sqrt()
 
     @property
     def probabilities(self) -> Tensor:

@@ -7,10 +7,13 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from dgl_bayes_gsl.ensemble.conformal import Conformal
 from dgl_bayes_gsl.ensemble.drift import Drift
 from dgl_bayes_gsl.ensemble.out_of_fold import OutOfFold
 from dgl_bayes_gsl.ensemble.stack import Stack
 from dgl_bayes_gsl.features.features import Features
+
+_USUAL_COVERAGE = 0.9
 
 
 @dataclass(frozen=True)
@@ -23,16 +26,16 @@ class Fallback:
     Attributes:
         stack: Of the members that read no graph.
         error_ratio: For each output, the mean square error of that stack over the full one's.
-        blind_ratio: The same for a model that knows only the labels' mean.
+        blind_scale: The scale at which an interval around the labels' mean would cover them.
         degrees: Of the fitted nodes that are predicted.
         enough_edges: The share of its edges with which a node counts as whole.
         rare_degrees: The share of the fitted nodes whose degree is too low to be usual.
-        spreads_in_range: About how many half-widths of a blind interval the labels' range spans.
+        spreads_in_range: About how many half-widths of that interval the labels' range spans.
     """
 
     stack: Stack
     error_ratio: Tensor
-    blind_ratio: Tensor
+    blind_scale: Tensor
     degrees: Tensor
     drift: Drift
     enough_edges: float = 0.75
@@ -40,16 +43,22 @@ class Fallback:
     spreads_in_range: float = 4.0
 
     @classmethod
-    def fit(cls, found: OutOfFold, graph_free: list[str], stacked: Tensor, drift: Drift) -> Self:
-        """``stacked`` are the full stack's outputs for the held-out labels."""
+    def fit(cls, found: OutOfFold, graph_free: list[str], held: Conformal, drift: Drift) -> Self:
+        """``held`` has the full stack's outputs for the held-out labels."""
         stack = found.stack(graph_free)
         numbers = found.task.likelihood.as_numbers(found.held_out.labels)
-        *others, full = (
-            (part - numbers).square().mean(dim=0)
-            for part in (stack(found.outputs), stack.base, stacked)
+        without, full = (
+            (part - numbers).square().mean(dim=0) for part in (stack(found.outputs), held.outputs)
         )
-        without, blind = ((part / full).nan_to_num(1, 1).clamp(min=1).float() for part in others)
-        return cls(stack, without, blind, _degrees(found.task.features), drift)
+        error_ratio, blind_scale = (
+            (without / full).nan_to_num(1, 1).clamp(min=1).float(),
+            full.new_ones(len(full)),
+        )
+        if len(numbers):
+            errors = numbers - stack.base, (numbers - held.outputs) / held.scale
+            blind, own = (part.abs().float().quantile(_USUAL_COVERAGE, dim=0) for part in errors)
+            blind_scale = (blind / own).nan_to_num(1, 1)
+        return cls(stack, error_ratio, blind_scale.float(), _degrees(found.task.features), drift)
 
     def share_of_edges(self, features: Features, nodes: Tensor) -> Tensor:
         """``(n, 1)``: how much of its usual neighbourhood each of these nodes has, up to 1."""

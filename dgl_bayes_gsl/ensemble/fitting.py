@@ -63,7 +63,7 @@ def fit_ensemble(
     """``chosen`` is None for all members that suit the task."""
     validation = task.train.where(slice(0)) if targets.validation is None else targets.validation
     folds, known, unlabelled = plan.folds, targets.known(), targets.unlabelled()
-    shift = _shift(task, plan, validation, unlabelled)
+    shift, plan = _shift(task, plan, validation, unlabelled)
     chosen = {name: m for name, m in MEMBERS.items() if m.suits(task)} if chosen is None else chosen
     # Members that take the edges on trust do well on such labels, and only there.
     voters = [name for name, m in chosen.items() if not (shift.in_graph and m.trusts_edges)] or [
@@ -90,8 +90,8 @@ def fit_ensemble(
     return Fitted(ensemble, found, *parts)
 
 
-def _shift(task: Task, plan: Plan, validation: Labelled, unlabelled: Tensor) -> Shift:
-    """That of the training or the validation labels, whichever are worth more."""
+def _shift(task: Task, plan: Plan, validation: Labelled, unlabelled: Tensor) -> tuple[Shift, Plan]:
+    """That of the training or the validation labels, whichever are worth more, and their plan."""
     parts = [(task.train.ids, plan), (validation.ids, Plan([], "given"))]
     shifts = [
         Shift.between(task.features, ids, unlabelled, own, task.seed)
@@ -102,8 +102,9 @@ def _shift(task: Task, plan: Plan, validation: Labelled, unlabelled: Tensor) -> 
     weights = [
         s.importance * share / covered.max() for s, share in zip(shifts, covered, strict=True)
     ]
-    leading = shifts[int(torch.stack([weight.sum() for weight in weights]).argmax())]
-    return leading._replace(importance=torch.cat(weights))
+    leading = int(torch.stack([weight.sum() for weight in weights]).argmax())
+    plan = plan._replace(kind="given") if leading and plan.kind != "period" else plan
+    return shifts[leading]._replace(importance=torch.cat(weights)), plan
 
 
 def _with_helpers(chosen: dict[str, Member], task: Task) -> dict[str, Member]:
@@ -183,7 +184,7 @@ def _stacked(
         carried = [name for name in voters if name in found.inductive] or [run.reference]
         inductive = CalibratedStack.fit(found, carried, is_inductive=True)
     graph_free = [name for name, member in run.members.items() if member.edges == "none"]
-    fallback = Fallback.fit(found, graph_free, transductive.conformal.outputs, drift)
+    fallback = Fallback.fit(found, graph_free, transductive.conformal, drift)
     needed = {
         run.reference,
         *transductive.stack.weights,

@@ -29,7 +29,7 @@ class PartPredictions(Predictions):
         self._whole = whole
 
     def _run(self, model: Model, edges: Edges, features: Features) -> tuple[Tensor, Tensor | None]:
-        """The excerpt matches its blocks to the whole's, but a network's outputs are matched here."""
+        """An excerpt matches its blocks to the whole's. A network's outputs are matched here."""
         if not is_network(model):
             return super()._run(model, edges, features)
         assert isinstance(features, Excerpt)

@@ -81,7 +81,7 @@ class KeyedEstimator(BaseEstimator):
         with _ADDING:
             latest = self._input()
             latest[0] = latest[0].plus(*arguments)
-            vars(self).setdefault("_additions", []).append(arguments)
+            self.__dict__.setdefault("_additions", []).append(arguments)
         return self
 
     def __sklearn_clone__(self) -> Self:
@@ -127,7 +127,7 @@ class KeyedEstimator(BaseEstimator):
 
         with _ADDING:
             key = [*map(id, (self.graph, self.feat, self.edge_weight))]
-            return vars(self).setdefault("_grown", Memo()).get(key, compute, holds)
+            return self.__dict__.setdefault("_grown", Memo()).get(key, compute, holds)
 
     def _check_nothing_was_added(self) -> None:
         if "_additions" in vars(self):

@@ -37,7 +37,7 @@ class Excerpt(Features):
 
     @classmethod
     def of(cls, whole: Features, ids: Tensor, versions: list[Part], asked: Tensor) -> Self:
-        """The ``asked`` nodes of each version but the first. ``ids`` are all nodes' in the whole."""
+        """``asked`` counts in each version but the first. ``ids`` are the nodes' in the whole."""
         first, count = versions[0].data, len(versions)
         # Each table's rows stay together, so there one version follows the other.
         places = torch.cat(
@@ -95,7 +95,7 @@ class Excerpt(Features):
         return self.matched(degrees_of(self.graph).T, self.whole.degrees.T).T.clamp(min=0)
 
     def on_graph_of(self, learn: Callable[[Features], Graph]) -> Self:
-        def compute() -> Self:
+        def compute() -> Any:
             return replace(self.on(learn(self)), source=self.whole.on_graph_of(learn), _matched={})
 
         return self.shared(Graph, compute)

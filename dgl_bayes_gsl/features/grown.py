@@ -151,7 +151,7 @@ class Grown:
             room = (max(limit, size) if step < hops else size) + len(nodes) - len(chosen)
             if room <= 0 or not len(frontier):
                 break
-            # Edges that are only candidates weigh little, so they are followed from the start alone.
+            # Candidates weigh little beside edges, so they are followed from the start alone.
             kinds = [self.neighbours, self.candidates][
                 : 2 if step == 0 or not self.whole.has_graph else 1
             ]
@@ -163,7 +163,7 @@ class Grown:
         return chosen
 
     def cut(self, nodes: Tensor) -> tuple[Tensor, Part, Part]:
-        """The ids of a part's nodes in its order, and that part without and with the later edges."""
+        """A part's nodes in its own order, and that part without and with the later edges."""
         whole, tables, ids = self.whole.data, {}, []
         nodes = nodes.sort().values
         for (name, table), span in zip(whole.tables.items(), whole.spans.values(), strict=True):

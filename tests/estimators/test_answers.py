@@ -65,16 +65,24 @@ def test_labels_unlike_the_rest_are_pointed_out():
 
 def test_the_users_names_are_shown_as_they_are(plain):
     names = ["<script>alert(1)</script>", "$\\broken{$", "R&D"]
-    report = dataclasses.replace(plain.report(), by_class=dict.fromkeys(names, 0.5))
-    assert "<script>" not in report._repr_html_()
-    assert "<th>R&amp;D</th><td>50 %</td>" in report._repr_html_()
+    everywhere = {
+        "by_class": dict.fromkeys(names, 0.5),
+        "column_losses": dict.fromkeys(names, 0.1),
+        "confusion": [(name, name, 3) for name in names],
+        "labels_to_check": [tuple(names)],
+        "edges_to_check": [(*names[:2], 0.1)],
+    }
+    report = dataclasses.replace(plain.report(), **everywhere)
+    for page in (report._repr_html_(), report.to_html()):
+        assert "<script" not in page
+        assert '<th scope="row">R&amp;D</th>' in page
     figure = Figure(dpi=20)
-    scores, members, _ = report.plot(figure.subplots(1, 3))
+    scores, columns, _ = report.plot(figure.subplots(1, 3))
     figure.draw_without_rendering()
     assert [label.get_text() for label in scores.get_yticklabels()][2:] == names
     widths = [report.expected_score.value, report.graph_gain.value, 0.5, 0.5, 0.5]
     assert [bar.get_width() for bar in scores.patches] == widths
-    assert [bar.get_width() for bar in members.patches] == [1]
+    assert [bar.get_width() for bar in columns.patches] == [0.1] * 3
     with pytest.raises(ValueError, match="axes must hold 3 axes, not 1"):
         report.plot(scores)
 
@@ -87,7 +95,7 @@ def test_a_long_name_leaves_room_for_the_bars(plain):
 
 def test_a_class_without_mistakes_is_not_called_hard(plain):
     report = dataclasses.replace(plain.report(), by_class={"ant": 1.0, "bee": 0.5})
-    assert str(report).endswith("The hardest to predict is bee (50 %).")
+    assert "The hardest to predict is bee, which is found 50 % of the time" in str(report)
     assert "hardest" not in str(dataclasses.replace(report, by_class={"ant": 1.0, "bee": 1.0}))
 
 

@@ -164,7 +164,7 @@ def test_validation_labels_stand_in_for_training_labels_that_are_unlike_the_rest
     model = estimator().fit(edges, feat, classes, ~validation & (feat[:, 4] > 0.8), validation)
     assert (model.report().labels_unlike_rest, model.report().n_held_out) == (
         False,
-        len(model.doubtful_labels().ids),
+        np.isfinite(model.held_out_predictions()[:, 0]).sum(),
     )
     importance = model.ensemble_.transductive.conformal.importance
     assert (importance[-60:] == 1).all()

@@ -1,5 +1,7 @@
 """Labels that are no random sample, time, rare classes, and later input unlike the fit's."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -79,6 +81,47 @@ def test_with_time_later_edges_and_later_labels_give_nothing_away(random):
     report = as_it_ships().fit(follow_ups, feat, labels[labels.index < 300], time="day").report()
     assert report.expected_score.value < 0.65
     assert report.graph_gain.low <= 0
+
+
+def test_with_time_a_node_is_as_sure_before_its_later_edges_come(random):
+    truth, day = pd.Series(random.integers(3, size=300)), np.arange(300) // 30
+    feat = pd.DataFrame({"day": day, "noise": random.normal(size=300)})
+    present = links(10 * day + truth.to_numpy(), random, 3, 1).assign(day=day.repeat(3))
+    later = links(0 * day, random, 30).assign(day=99)
+    edges = pd.concat([present, later], ignore_index=True)
+    model = estimator().fit(edges, feat.assign(x=truth + feat.noise), truth[:200], time="day")
+    with_later, without = (
+        model.predict_proba(part, feat.assign(x=truth + feat.noise)) for part in (edges, present)
+    )
+    np.testing.assert_allclose(with_later, without, atol=1e-5)
+
+
+def test_groups_leave_the_folds_going_forward_in_time(random):
+    feat = pd.DataFrame({"day": np.arange(120), "noise": random.normal(size=120)})
+    fit = partial(estimator()._fit, None, feat, feat.noise > 0, time="day")
+    folds = fit(groups=feat.day // 7).plan.folds
+    assert len(folds) == 3
+    assert all(fold.train.max() // 7 < fold.test.min() // 7 for fold in folds)
+    with pytest.raises(ValueError, match="pass groups or time, not both"):
+        fit(groups=feat.day % 3)
+
+
+@pytest.mark.parametrize("column", ["city", "day"])
+def test_labels_from_some_categories_or_one_range_are_held_out_that_way(column, random):
+    """Each city, or each stretch of days, has a class of its own."""
+    group = np.arange(900) // 30
+    truth = pd.Series(random.integers(3, size=30)[group])
+    values = [f"city {number}" for number in group] if column == "city" else np.arange(900)
+    feat = pd.DataFrame({column: values, "noise": random.normal(size=900)})
+    model = estimator(members=["trees"], cv=None).fit(None, feat, truth[:300])
+    assert_foreseen(model, (None, feat), truth[300:])
+
+
+def test_a_splitter_of_all_nodes_is_refused():
+    with pytest.raises(ValueError, match="cv must split the 10 training labels"):
+        estimator(cv=[(np.arange(15), np.arange(15, 20))]).fit(
+            None, np.eye(20), [0, 1] * 10, range(10)
+        )
 
 
 def test_a_member_that_reads_the_whole_graph_refuses_time():
@@ -167,6 +210,41 @@ def test_a_node_far_outside_the_fitted_range_is_answered_with_doubt(linked_by_cl
     assert model.predict_proba(edges, feat).loc[key].max() > 0.8
     assert model.predict_proba(edges, wild).loc[key].max() < 0.45
     assert model.predict_set(edges, wild).loc[key].all()
+
+
+CHANGES = {
+    "rescaled": lambda x: x / 3,
+    "mostly emptied": lambda x: x.mask(x.index % 7 > 0),
+    "mostly zero": lambda x: x.mask(x.index % 7 > 0, 0),
+    "filled with its mean": lambda x: 0 * x + x.mean(),
+}
+
+
+@pytest.fixture(scope="module", params=["classes", "values"])
+def on_one_column(request):
+    random = np.random.default_rng(2)
+    feat = pd.DataFrame(random.lognormal(size=(600, 2)), columns=["x", "other"])
+    truth = np.log(feat.x) + 0.1 * random.normal(size=600)
+    truth = truth if request.param == "values" else (truth > 0).astype(int)
+    return estimator(request.param).fit(None, feat, truth[:200]), feat, truth[200:]
+
+
+def covered(model, feat, truth):
+    if hasattr(model, "classes_"):
+        return coverage(model.predict_set(None, feat), truth)
+    ends = model.predict_interval(None, feat).loc[truth.index]
+    return truth.between(ends["low"], ends["high"]).mean()
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_changed_column_costs_width_as_far_as_it_matters(change, on_one_column):
+    model, feat, truth = on_one_column
+    assert covered(model, feat.assign(x=CHANGES[change](feat.x)), truth) > 0.85
+    before, after = (
+        model.uncertainty(None, part).entropy
+        for part in (feat, feat.assign(other=CHANGES[change](feat.other)))
+    )
+    assert abs(after.mean() - before.mean()) < 0.1
 
 
 def test_intervals_widen_without_edges(random):

@@ -64,6 +64,14 @@ def test_only_a_clear_skew_is_warped_and_the_warp_can_be_undone():
     assert abs(scipy.stats.skew(likelihood.as_numbers(column))) < 0.2
 
 
+@pytest.mark.parametrize(
+    ("values", "bounds"),
+    [(-np.exp(NOISE), (-np.inf, 0)), (np.tanh(NOISE), (-1, 1)), (NOISE, (-np.inf, np.inf))],
+)
+def test_negative_values_have_bounds_too(values, bounds):
+    assert (adapted(values).low, adapted(values).high) == bounds
+
+
 def test_smearing_gives_a_lognormals_moments():
     likelihood = WarpedValues(1)
     likelihood.origin.fill_(2), likelihood.spread.fill_(1)

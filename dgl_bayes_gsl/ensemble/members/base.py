@@ -112,7 +112,7 @@ class GraphLearner(Model):
         """The edges that it keeps or adds, without self-loops."""
 
     def partners(self, features: Features, rows: Tensor) -> Tensor:
-        """``(n, k)`` nodes to which it may add edges from new nodes with these ``rows`` of columns."""
+        """``(n, k)`` nodes that it may link to new nodes with these ``rows`` of columns."""
         return torch.zeros(len(rows), 0, dtype=torch.long)
 
 

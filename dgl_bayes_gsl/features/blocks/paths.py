@@ -80,8 +80,8 @@ def table_blocks(features: "Features", table: str) -> Iterator[FeatureBlock]:
     for name, parts in summaries.items():
         if any(part.shape[1] for part in parts):
             values = _folded(torch.cat(parts, dim=1), width)
-            names = [n for step in steps for n in 3 * step.names if name.endswith("columns")]
-            columns = tuple(names) if len(names) == values.shape[1] else ()
+            names = tuple(n for step in steps for n in 3 * step.names if name.endswith("columns"))
+            columns = names if len(names) == values.shape[1] else ()
             yield FeatureBlock(name, values, f"{name} in {table}", columns, hops=1)
 
 

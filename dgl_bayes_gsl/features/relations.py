@@ -1,16 +1,19 @@
 """How a relation is read: its direction, its types of edge and its columns."""
 
 import math
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data.graph_data import Relation
 from dgl_bayes_gsl.data.known_rows import fingerprints
-from dgl_bayes_gsl.features.columns import Categories
+from dgl_bayes_gsl.data.relations import WEIGHT
+from dgl_bayes_gsl.features.columns import Categories, Numbers
+from dgl_bayes_gsl.features.columns.base import FEW_TERMS
 from dgl_bayes_gsl.features.dense import take_columns
 from dgl_bayes_gsl.features.groups import Group
 from dgl_bayes_gsl.features.steps import Rows, Step
@@ -19,6 +22,24 @@ from dgl_bayes_gsl.ops.sparse import take_rows
 
 # Beside more types of edge than this, each has few edges, so the whole relation is followed too.
 _FEW_TYPES = 6
+_TYPE_NAME = re.compile(r"(type|kind|relation(ship)?|sign|predicate|\brel)([ _]?id)?$")
+
+#: The least and the greatest value of a type of edge.
+Bounds = tuple[float, float]
+_FLAGGED = 1.0, 1.0
+_SIGNS = {"< 0": (-1e300, -1e-300), ">= 0": (0.0, 1e300)}
+
+
+class _Split(NamedTuple):
+    """The types of edge that one column tells apart, each with its place and its bounds."""
+
+    column: Any
+    types: dict[str, tuple[int, Bounds]]
+    is_category: bool
+
+    @property
+    def is_named(self) -> bool:
+        return bool(_TYPE_NAME.search(str(self.column).lower()))
 
 
 @dataclass(frozen=True)
@@ -28,8 +49,9 @@ class RelationEncoder:
     Attributes:
         name: What reports call it.
         is_undirected: Whether the fit had every edge in both directions.
-        types: The values of the column that splits it, with the places of their flags.
+        types: The types of edge that split it, with the places of their flags or numbers.
         directions: How many leading directions stand for a wide column, such as a text.
+        bounds: Of each type's number. A type that has none has a flag.
     """
 
     name: str
@@ -39,21 +61,31 @@ class RelationEncoder:
     types: dict[str, int]
     keeps_whole: bool
     directions: int = 8
+    bounds: dict[str, Bounds] = field(default_factory=dict)
 
     @classmethod
     def fit(
         cls, name: str, columns: TableEncoder, relation: Relation, generator: torch.Generator
     ) -> Self:
         """The columns of ``relation`` are encoded."""
-        splitting = (
-            dict(zip(column.categories, places, strict=True))
-            for column, places in zip(columns.used, columns.places, strict=True)
-            if isinstance(column, Categories) and column.width > 1 and not column.is_wide
+        splits = sorted(
+            _splits(columns, relation), key=lambda s: (not s.is_named, not s.is_category)
         )
-        types = next(splitting, {})
+        types: dict[str, int] = {}
+        bounds: dict[str, Bounds] = {}
+        for split in splits:
+            if types and len(types) + len(split.types) > _FEW_TYPES:
+                continue
+            prefix = f"{split.column} " if types or not split.is_category else ""
+            for value, (place, ends) in split.types.items():
+                types[prefix + value], bounds[prefix + value] = place, ends
         groups = Group.all_of(columns, relation.columns, generator)
-        keeps_whole = not 0 < len(types) <= _FEW_TYPES
-        return cls(name, columns, groups, _is_symmetric(relation), types, keeps_whole)
+        # Several numbers may be amounts and no types.
+        is_typed = any(s.is_category or s.is_named or len(s.types) == 2 for s in splits[:1])
+        keeps_whole = not is_typed or len(types) > _FEW_TYPES
+        return cls(
+            name, columns, groups, _is_symmetric(relation), types, keeps_whole, bounds=bounds
+        )
 
     def completed(self, relation: Relation) -> Relation:
         """An undirected relation's edges, followed by the reverses that were not listed."""
@@ -81,15 +113,16 @@ class RelationEncoder:
     ) -> Iterator[Step]:
         """``rows`` and ``starts`` are the tables at its ends, and their first rows' ids."""
         edges, columns = relation.edges, self.dense_columns(relation)
-        if not self.keeps_whole and len(self.types) == self.columns.width:
+        is_by_value = all(low == high for low, high in self.bounds.values())
+        if is_by_value and not self.keeps_whole and len(self.columns.used) == 1:
             columns = columns[:, :0]  # Within a type, its flags are constant.
         weight = edges.weight / edges.weight[edges.weight > 0].median()
         _, dates = self.columns.dates(relation.columns)
         ends = [ids - start for ids, start in zip((edges.src, edges.dst), starts, strict=True)]
-        flags = take_columns(relation.columns, torch.tensor([*self.types.values()]).long())
         parts = {self.name: edges.weight > 0} if self.keeps_whole else {}
-        for name, is_type in zip(self.types, flags.to_dense().T, strict=True):
-            parts[f"{self.name} ({name})"] = (edges.weight > 0) & (is_type > 0)
+        for name, place in self.types.items():
+            values, (low, high) = _column_at(relation, place), self.bounds.get(name, _FLAGGED)
+            parts[f"{self.name} ({name})"] = (edges.weight > 0) & (values >= low) & (values <= high)
         for a, b, direction in [(0, 1, "along"), (1, 0, "against")][: 2 - self.is_undirected]:
             known = rows[a].dates(-math.inf)[ends[a]] if is_dated else None
             if known is not None and relation.time is not None:
@@ -105,6 +138,34 @@ class RelationEncoder:
                     known if known is None else known[ids],
                 ]
                 yield Step(f"{direction} {name}", name, *parts_of_step)
+
+
+def _splits(columns: TableEncoder, relation: Relation) -> list[_Split]:
+    """Columns of categories or of few whole numbers, and the only column that has both signs."""
+    found, signed = [], []
+    for column, places in zip(columns.used, columns.places, strict=True):
+        if isinstance(column, Categories) and column.width > 1 and not column.is_wide:
+            flags = {name: (places[at], _FLAGGED) for at, name in enumerate(column.categories)}
+            found.append(_Split(column.name, flags, True))
+        if not isinstance(column, Numbers) or column.quantity != "number" or column.is_year:
+            continue
+        values = _column_at(relation, places[0])
+        if relation.time is not None and values.allclose(relation.time):
+            continue
+        distinct = values.unique()
+        split = _Split(column.name, {k: (places[0], ends) for k, ends in _SIGNS.items()}, False)
+        is_few = 1 < len(distinct) <= (FEW_TERMS if split.is_named else _FEW_TYPES)
+        if is_few and not (distinct % 1).any():
+            types = {f"{value:.0f}": (places[0], (value, value)) for value in distinct.tolist()}
+            found.append(split._replace(types=types))
+        elif (values < 0).any() and (values > 0).any():
+            signed.append(split)
+    # The signs of an embedding's entries mean nothing.
+    return found + [s for s in signed if len(signed) == 1 or s.is_named or s.column == WEIGHT]
+
+
+def _column_at(relation: Relation, place: int) -> Tensor:
+    return take_columns(relation.columns, torch.tensor([place])).to_dense()[:, 0].double()
 
 
 def _is_symmetric(relation: Relation) -> bool:

@@ -12,7 +12,10 @@ import torch
 from torch_geometric.data import Data, HeteroData
 
 from dgl_bayes_gsl import LAG, NodeClassifier
+from dgl_bayes_gsl.data.schema import Schema
 from dgl_bayes_gsl.features.columns import Categories, Lists, Text
+from dgl_bayes_gsl.features.encoder import FeatureEncoder
+from dgl_bayes_gsl.features.steps import Rows
 from dgl_bayes_gsl.features.tables import TableEncoder
 from tests.estimators import data
 from tests.estimators.data import as_it_ships, estimator, few_epochs, shuffled
@@ -84,6 +87,31 @@ def with_ratings(kind):
 )
 def test_what_is_known_of_an_edge_is_read(kind):
     assert accuracy(with_ratings(kind)) > 0.9
+
+
+SIGNS = np.where(AT_SRC == AT_DST, 1, -1)
+KINDS, CHANNELS = np.where(SIGNS > 0, "friend", "foe"), np.where(RATINGS % 1 > 0.5, "web", "app")
+TYPED = {
+    "a sign": {"sign": SIGNS},
+    "a numbered type": {"type": 7 + SIGNS},
+    "any few numbers": {"x": 7 + SIGNS},
+    "signed weights": {"weight": SIGNS * (1 + RATINGS % 1)},
+    "a second category": {"channel": CHANNELS, "attitude": KINDS},
+    "a type after many categories": {
+        "town": PAIRS[:, 0].astype("U1").astype(object) + "th street",
+        "type": KINDS,
+    },
+}
+
+
+@pytest.mark.parametrize("columns", TYPED.values(), ids=TYPED)
+def test_friends_and_foes_are_followed_apart(columns):
+    _, given = Schema.infer(EDGES.assign(**columns), NOISE, TRUTH, None)
+    encoder, given = FeatureEncoder.fit(given, torch.arange(N), 0)
+    ((key, relation),) = encoder.relations.items()
+    steps = relation.steps(given.relations[key], [Rows("", N, None)] * 2, [0, 0], False)
+    followed = [step.src.tolist() for step in steps]
+    assert all(PAIRS[sign == SIGNS, 0].tolist() in followed for sign in (1, -1))
 
 
 def test_the_report_gives_the_scope_of_each_type_of_edge():

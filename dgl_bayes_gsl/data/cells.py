@@ -104,7 +104,7 @@ def _are_texts(values: pd.Series) -> np.ndarray:
 
 def _held_quantity(present: pd.Series) -> Quantity | None:
     found = "floating" if present.dtype.kind in "biuf" else pd.api.types.infer_dtype(present)
-    if found in ("timedelta64", "timedelta"):
+    if found in ("timedelta64", "timedelta", "time"):
         return "duration"
     return "number" if found in _NUMBERS else "date" if found in _DATES else None
 
@@ -127,6 +127,8 @@ def _converted(present: pd.Series, quantity: Quantity) -> pd.Series:
     if quantity == "number":
         return present
     if quantity == "duration":
+        if pd.api.types.infer_dtype(present) == "time":
+            present = present.astype(object).map(lambda at: at.replace(tzinfo=None).isoformat())
         return pd.to_timedelta(present).dt.total_seconds()
     stamps = present.dt.to_timestamp() if isinstance(present.dtype, pd.PeriodDtype) else present
     return (pd.to_datetime(stamps, utc=True) - _EPOCH).dt.total_seconds()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dgl_bayes_gsl.data.adapters import OwnWeight, adapter, adapter_for, is_graph, own_weight
 from dgl_bayes_gsl.data.cells import is_missing, quantity_in, read_numbers
-from dgl_bayes_gsl.data.edge_ends import Side, find_ends
+from dgl_bayes_gsl.data.edge_ends import Side, ends_first, find_ends
 from dgl_bayes_gsl.data.frames import as_pandas, in_library, library_of_frame
 from dgl_bayes_gsl.data.graph import Graph
 from dgl_bayes_gsl.data.graph_data import NodeTable
@@ -32,23 +32,31 @@ def foreign_keys(table: Any, column: Any, name: str) -> pd.Series:
     """The cells of ``column`` that are not missing."""
     if not isinstance(table, pd.DataFrame) or column not in table.columns:
         raise ValueError(f"{name} is {column!r}, which is no column of its source's table.")
-    return table[column][~is_missing(table[column])]
+    return _each_key(table[column])
 
 
 def from_foreign_key(table: NodeTable, column: Any) -> pd.DataFrame:
     """The edge table from each row to the key in its ``column``. Its index is the rows' keys."""
     keys = table.nodes.names
     targets = table.columns[column].set_axis(keys) if column in table.columns else keys.to_series()
-    targets = targets[~is_missing(targets)]
+    targets = _each_key(targets)
     sources = pd.Series(as_index(targets.index), targets.index, name="key")
     return pd.concat([sources, targets], axis=1)
+
+
+def _each_key(cells: pd.Series) -> pd.Series:
+    """A cell may list several keys, and a tuple is one."""
+    if cells.dtype.kind == "O" and not all(map(pd.api.types.is_hashable, cells)):
+        listed = [[cell] if pd.api.types.is_hashable(cell) else list(cell) for cell in cells]
+        cells = pd.Series(listed, cells.index, object, cells.name).explode()
+    return cells[~is_missing(cells)].infer_objects()
 
 
 def own_weight_in(columns: pd.DataFrame, name: str) -> OwnWeight | None:
     """The column named "weight", if there is one."""
     if "weight" not in columns.columns:
         return None
-    values = _as_numbers(columns["weight"], name)
+    values = _filled(_as_numbers(columns["weight"], name))
     with suppress(TypeError, ValueError):  # ``list_edges`` explains what is no number.
         values = values.astype(float).to_numpy()
     return OwnWeight(values, f"{name}'s column 'weight'")
@@ -82,9 +90,10 @@ def check_numbered_in_order(graph: Any) -> None:
     if not is_networkx(graph) or (names := as_index(graph)).dtype.kind not in "iu":
         return
     if is_positional(names.sort_values()) and not is_positional(names):
+        count = (names != pd.RangeIndex(len(names))).sum()
         raise ValueError(
-            f"graph's nodes are row numbers, but {(names != range(len(names))).sum()} of them are "
-            "listed out of order, so a row could belong to either of two nodes. If row i is node "
+            f"graph's nodes are row numbers, but {count} of them are listed out of order, so a "
+            "row could belong to either of two nodes. If row i is node "
             "i, call add_nodes_from(range(N)) before you add the edges. If the rows follow "
             "graph.nodes, pass networkx.convert_node_labels_to_integers(graph)."
         )
@@ -105,7 +114,9 @@ def as_given(learned: Any, graph: Any, nodes: Nodes) -> Any:
         places = 0, 1
         with suppress(ValueError):  # The fit may have known which are the ends.
             places = find_ends(graph, [Side("", [nodes.names])] * 2, "graph")
-        return table.set_axis([*graph.columns[[*places]], "weight", "observed"], axis=1)
+        return table.set_axis(
+            [*ends_first(graph[:0], places).columns[:2], "weight", "observed"], axis=1
+        )
     if not is_networkx(graph) or is_networkx(learned):
         return learned
     assert nodes.keys is not None
@@ -125,7 +136,7 @@ def weight_in(table: pd.DataFrame, weight: Any) -> Any:
     if not isinstance(weight, Tensor | None) and pd.api.types.is_scalar(weight):
         if weight not in table.columns:
             raise ValueError(f"edge_weight is {weight!r}, but graph has the columns {list(table)}.")
-        weight = table[weight]
+        weight = _filled(_as_numbers(table[weight], "graph")).set_axis(table.index)
     if not isinstance(weight, pd.Series):
         return weight
     if not weight.index.equals(table.index):  # The table may have been sorted or filtered since.
@@ -142,3 +153,11 @@ def _as_numbers(weights: pd.Series, name: str) -> pd.Series:
     if weights.dtype.kind != "O" or quantity_in(weights) != "number":
         return weights
     return pd.Series(read_numbers(weights, "number", name)[0])
+
+
+def _filled(weights: pd.Series) -> pd.Series:
+    """A missing weight in a column of numbers counts as the median."""
+    if weights.dtype.kind not in "iuf" or not (gaps := is_missing(weights)).any():
+        return weights
+    weights = pd.Series(weights.to_numpy(float, na_value=float("nan")), weights.index)
+    return weights if gaps.all() else weights.fillna(weights.median())

@@ -43,5 +43,15 @@ def new_keys(named: pd.Series, keys: pd.Index) -> pd.Series:
     return pd.Series([key for key in usual if trimmed(key)], dtype=object)
 
 
+def words_in(column: Any) -> list[str]:
+    """Those of a name such as "user_a", "node1" or "SourceID", in lower case."""
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", str(column))]
+
+
 def is_key_name(column: Any) -> bool:
     return bool(_KEY_NAME.fullmatch(folded(column)))
+
+
+def may_name_keys(column: Any) -> bool:
+    """Also for a name such as "customer_id", which may be a foreign key's."""
+    return is_key_name(column) or words_in(column)[-1:] in (["id"], ["key"], ["uid"])

@@ -11,7 +11,7 @@ from dgl_bayes_gsl.data.edge_ends import can_be_keys
 from dgl_bayes_gsl.data.features import as_data
 from dgl_bayes_gsl.data.frames import as_pandas, library_of_frame
 from dgl_bayes_gsl.data.graph_data import NodeTable
-from dgl_bayes_gsl.data.keys import check_exact, is_key_name, new_keys, rows_among
+from dgl_bayes_gsl.data.keys import check_exact, is_key_name, may_name_keys, new_keys, rows_among
 from dgl_bayes_gsl.data.nodes import (
     Nodes,
     as_index,
@@ -25,8 +25,8 @@ from dgl_bayes_gsl.data.nodes import (
 _MANY_ROWS = 100_000
 
 
-def read_nodes(feat: Any, key: Any, name: str) -> NodeTable:
-    """A table or a matrix. ``key`` names the column that holds the keys, if one does."""
+def read_nodes(feat: Any, key: Any, name: str, time: Any = None) -> NodeTable:
+    """A table or a matrix. ``key`` and ``time`` name any columns of its keys and its dates."""
     library, feat = library_of_frame(feat), as_pandas(feat)
     if not isinstance(feat, pd.DataFrame):
         feat = feat if hasattr(feat, "shape") else as_data(feat, name)
@@ -40,6 +40,8 @@ def read_nodes(feat: Any, key: Any, name: str) -> NodeTable:
         return NodeTable(Nodes(feat.shape[0]), feat)
     check_columns(feat, name)
     if key is None or key not in feat.columns:
+        if time is not None and feat.index.name == time and feat.index.has_duplicates:
+            return NodeTable(Nodes(len(feat), pd.RangeIndex(len(feat)), None, feat.index), feat)
         keys = distinct(feat.index, f"{name}'s index")
         return NodeTable(Nodes(len(feat), keys, library=library), feat)
     keys = distinct(as_index(feat[key]).rename(key), f"{name}'s column {key!r}")
@@ -74,6 +76,7 @@ def key_column(feat: Any, ends: Sequence[pd.Series], name: str) -> Any:
         if part > 0.5 and (part > own or (is_counted and (part == 1 or is_key_name(column))))
     ]
     found = [column for column in found if shares[column] == max(map(shares.__getitem__, found))]
+    found = [column for column in found if may_name_keys(column)] or found
     rivals = [c for c in found if not feat[c].equals(feat[found[0]])]
     if rivals:
         raise ValueError(

@@ -32,6 +32,7 @@ class Nodes:
         index: The table's own index, if a column holds the keys.
         library: The table's, unless that is pandas.
         added: How many of the last nodes only the edges named.
+        by_key: Whether an unnamed index that fits both ``keys`` and ``index`` means the keys.
     """
 
     count: int
@@ -40,6 +41,7 @@ class Nodes:
     index: pd.Index | None = None
     library: str | None = None
     added: int = 0
+    by_key: bool | None = None
 
     @property
     def names(self) -> pd.Index:
@@ -80,8 +82,10 @@ class Nodes:
             return self._padded(values)
         index, whose = values.index, f"{name}'s index"
         keys = self._keys_for(index)
-        if not is_dict and self._is_own(index):
-            keys = self.index
+        if not is_dict and self._is_own(values, name):
+            if self._is_whole(index):
+                return self._padded(values.reset_index(drop=True))
+            keys = distinct(self.index, "feat's index")
         elif keys is not self.keys and len(index) == self.count and not is_dict:
             is_known = index.isin(keys).all() and index.is_unique
             if keys is not self.aliases and not is_known:
@@ -134,11 +138,35 @@ class Nodes:
         table = pd.DataFrame(values.numpy(force=True) if isinstance(values, Tensor) else values)
         return as_column(table.astype(object).reset_index(drop=True).reindex(range(self.count)))
 
-    def _is_own(self, index: pd.Index) -> bool:
-        """Whether ``index`` comes from the table's own, and not from its column of keys."""
-        if self.index is None or index.name == self.key_column:
+    def fits_both(self, index: pd.Index) -> bool:
+        """Whether ``index`` names some rows by the table's own index, and others by their keys."""
+        if self.index is None or self._is_whole(index) or not index.isin(self.index).all():
             return False
-        return bool(index.isin(self.index).all())
+        rows = rows_among(self.names, as_index(index))
+        return bool((rows >= 0).all() and (self.index[rows] != index).any())
+
+    def _is_whole(self, index: pd.Index) -> bool:
+        return self.index is not None and self.index[: self.count - self.added].equals(index)
+
+    def _is_own(self, values: pd.Series | pd.DataFrame, name: str) -> bool:
+        """Whether their index comes from the table's own, and not from its column of keys."""
+        index = values.index
+        if self.index is None or (index.name is not None and index.name == self.key_column):
+            return False
+        if not self.fits_both(index):
+            return bool(index.isin(self.index).all())
+        if index.name is not None:
+            return bool(index.name == self.index.name)
+        if self.by_key is not None:
+            return not self.by_key
+        # A column keeps its name when it is taken from a table, and keys keep theirs as an index.
+        if isinstance(values, pd.DataFrame) or values.name is not None:
+            return True
+        raise ValueError(
+            f"{name}'s index could name its {len(index)} rows by feat's index, or others by feat's "
+            f"column {self.key_column!r}. Pass {name}.rename_axis({self.key_column!r}) if it holds "
+            f"those keys, or else {name}.reindex(feat.index)."
+        )
 
     def _keys_for(self, index: pd.Index) -> pd.Index:
         """The aliases if ``index`` uses them, and else the keys or the row numbers."""

@@ -110,7 +110,7 @@ def written_quantity(cells: pd.Series) -> Quantity | None:
     texts = [text for text in {*map(trimmed, sample)} if text.casefold() not in PLACEHOLDERS]
     dates = [written_dates.read_date(text.casefold()) for text in texts]
     counts: dict[Quantity, int] = {
-        "date": sum(_is_date(date) for date in dates if date),
+        "date": 0 if written_dates.lack_years(texts) else sum(map(_is_date, filter(None, dates))),
         "duration": int(np.isfinite(_durations(texts)).sum()),
         "number": 0 if _are_codes(texts, len(distinct), len(cells)) else _count_numbers(texts),
     }

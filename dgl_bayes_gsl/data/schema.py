@@ -1,7 +1,9 @@
 """The one reader of a user's graph and tables, and what a fit remembers of how it read them."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, Self, TypeAlias
 
 import pandas as pd
@@ -11,14 +13,15 @@ from torch import Tensor
 
 from dgl_bayes_gsl.checks import check_choice
 from dgl_bayes_gsl.data import edge_tables, node_tables
-from dgl_bayes_gsl.data.dates import Notations, dated
-from dgl_bayes_gsl.data.edge_ends import Side, check_shape, ends_first, find_ends
+from dgl_bayes_gsl.data.agreement import agreement, is_better
+from dgl_bayes_gsl.data.dates import Notations, dated, time_name
+from dgl_bayes_gsl.data.edge_ends import Side, check_shape, ends_first, find_ends, places_by_name
 from dgl_bayes_gsl.data.frames import as_pandas
 from dgl_bayes_gsl.data.graph_data import EDGES, NODES, GraphData, NodeTable, Relation, spans_of
 from dgl_bayes_gsl.data.inputs import read_graph
-from dgl_bayes_gsl.data.keys import rows_among
+from dgl_bayes_gsl.data.keys import may_name_keys, rows_among, words_in
 from dgl_bayes_gsl.data.labels import label_table
-from dgl_bayes_gsl.data.leaks import leaking_columns
+from dgl_bayes_gsl.data.leaks import leaks_in
 from dgl_bayes_gsl.data.linked import as_linked, check_names, for_relation, is_linked
 from dgl_bayes_gsl.data.nodes import ByKey, Nodes, as_index, is_positional
 from dgl_bayes_gsl.data.relations import (
@@ -36,6 +39,8 @@ CPU_FLOAT = torch.zeros(0, dtype=torch.float32, device="cpu")
 
 #: The keys of nodes that exist even if no edge names them, or else their number.
 Known: TypeAlias = pd.Index | int
+
+_ORDERS = {"rank", "ranking", "order", "position", "place", "seq", "sequence", "step", "day"}
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,8 @@ class Schema:
         ends: The two columns that name each edge table's ends. Of any other, they are the first.
         weight_names: The column or attribute that the user named as each relation's weights.
         unknown_nodes: Whether to "refuse" edges to unknown nodes, "drop" them, or "add" the nodes.
-        left_out: The columns of the target's table that gave the labels away.
+        left_out: The columns that gave the labels away. One outside the target's table is a pair.
+        labels_by_key: Whether the labels' unnamed index held keys, and not the table's own index.
     """
 
     target: str | None = None
@@ -72,6 +78,7 @@ class Schema:
     weight_names: dict[EdgeType, str] = field(default_factory=dict)
     unknown_nodes: str = "refuse"
     left_out: list[Any] = field(default_factory=list)
+    labels_by_key: bool | None = None
 
     @classmethod
     def infer(
@@ -87,7 +94,10 @@ class Schema:
         check_choice("unknown_nodes", unknown_nodes, ("refuse", "drop", "add"))
         target = _target_of(labels) if is_linked(graph, feat) else None
         schema = cls(
-            target, signed=None if edge_weight is None else [], unknown_nodes=unknown_nodes
+            target,
+            signed=None if edge_weight is None else [],
+            time=time,
+            unknown_nodes=unknown_nodes,
         )
         known = labelled_nodes(schema.labels_in(labels))
         if feat is None and isinstance(known, int):
@@ -97,32 +107,77 @@ class Schema:
         schema = replace(schema, ends=ends)
         data = schema.read(graph, feat, edge_weight, known)
         _check_rows_are_named(data, known)
-        data, time_notations = (data, {}) if time is None else dated(data, time, {})
+        keys = {name: table.nodes.key_column for name, table in data.tables.items()}
+        schema, given = replace(schema, key_columns=keys), schema.labels_in(labels)
+        for name in keys:
+            if schema._is_mere_column(name, data, (graph, feat, edge_weight, known), given):
+                schema = replace(schema, key_columns=(keys := keys | {name: None}))
+                data = schema.read(graph, feat, edge_weight, known)
+        schema = replace(schema, labels_by_key=_are_by_key(data, given))
+        data = schema._with_convention(data)
+        data, time_notations = (data, {}) if time is None else dated(data, time, {}, graph)
         weights = {key: schema.weight_of(key, edge_weight) for key in data.relations}
         relations = data.relations.items()
         return replace(
             schema,
             relations=list(data.relations),
-            key_columns={name: table.nodes.key_column for name, table in data.tables.items()},
             signed=[
                 key for key, part in relations if "weight" in getattr(part.columns, "columns", ())
             ],
             reads_own_weight=edge_weight is None or schema._has_weights(data, graph, feat, known),
             reads_edge_columns=any(part.columns is not None for _, part in relations),
             is_weighted=any(_differ(part.edges.weight) for _, part in relations),
-            time=time,
             time_notations=time_notations,
             weight_names={key: name for key, name in weights.items() if isinstance(name, str)},
         ), data
 
     def without_leaks(self, data: GraphData, labels: Any, ids: Tensor) -> tuple[Self, GraphData]:
         """Leave out the columns that give away the ``labels`` of the nodes ``ids``."""
-        name, table = next(iter(data.tables.items()))
-        known = label_table(labels, table.nodes, "labels")
-        if not (leaks := leaking_columns(table.columns, known, ids.numpy())):
-            return self, data
-        tables = data.tables | {name: table._replace(columns=table.columns.drop(columns=leaks))}
-        return replace(self, left_out=leaks), replace(data, tables=tables)
+        known = label_table(labels, data.target.nodes, "labels")
+        parts: dict[Any, Any] = {**data.tables, **data.relations}
+        left_out = []
+        for key, column in dict.fromkeys(leaks_in(data, known, ids.numpy())):
+            parts[key] = parts[key]._replace(columns=parts[key].columns.drop(columns=[column]))
+            is_own = key == next(iter(parts))
+            left_out.append(column if is_own else (key if self.target else "edges", column))
+        tables, relations = (
+            {k: parts[k] for k in data.tables},
+            {k: parts[k] for k in data.relations},
+        )
+        return replace(self, left_out=left_out), GraphData(tables, relations)
+
+    def _is_mere_column(
+        self, name: str, data: GraphData, arguments: tuple[Any, ...], labels: Any
+    ) -> bool:
+        """Whether a table's supposed keys match the edges by chance, as ranks of its rows do."""
+        nodes, (graph, feat, *_) = data.tables[name].nodes, arguments
+        key = nodes.key_column
+        if key is None or nodes.names.dtype.kind not in "iuf" or nodes.names.equals(nodes.index):
+            return False
+        named = [name, getattr(arguments[-1], "name", None), *chain(*(self.ends or {}).values())]
+        if may_name_keys(key) or any({*words_in(key)} & {*words_in(other)} for other in named):
+            return False
+        keyless = (self.key_columns or {}) | {name: None}
+        try:
+            other = replace(self, key_columns=keyless, unknown_nodes="refuse").read(*arguments)
+        except ValueError:
+            return False
+        if (
+            verdict := is_better(*(_agreement(d, labels, True) for d in (other, data)))
+        ) is not None:
+            return verdict
+        is_order = bool(_ORDERS & {*words_in(key)})
+        if is_order or as_pandas(as_linked(graph, feat).feats[name]).columns[0] == key:
+            return is_order
+        called = self.name_of("feat", name)
+        raise ValueError(
+            f"{called}'s row numbers and its column {key!r} could both name its {nodes.count} "
+            f"nodes. Make that column the index if it holds the keys, or else add a column 'id' "
+            "of row numbers."
+        )
+
+    def _with_convention(self, data: GraphData) -> GraphData:
+        return data if self.labels_by_key is None else _by_key(data, self.labels_by_key)
 
     def labels_in(self, values: Any) -> Any:
         """The target's entry, if labels, masks or weights are given by type of node."""
@@ -152,8 +207,8 @@ class Schema:
                 for name in key[::2]:
                     node_tables.check_in_row_order(data.tables[name], self.name_of("feat", name))
         self.check_weights_are_given(graphs, relations)
-        data = replace(data, relations=relations)
-        return data if self.time is None else dated(data, self.time, self.time_notations)[0]
+        data = self._with_convention(replace(data, relations=relations))
+        return data if self.time is None else dated(data, self.time, self.time_notations, graph)[0]
 
     def name_of(self, argument: str, key: Any) -> str:
         """What an error calls a table or a relation."""
@@ -178,8 +233,10 @@ class Schema:
         if self.ends is not None:
             if key not in self.ends:
                 return 0, 1
-            if table.columns.is_unique and {*self.ends[key]} <= {*table.columns}:
-                return tuple(map(table.columns.get_loc, self.ends[key]))
+            if table.columns.is_unique and {*self.ends[key]} <= {
+                *(places := places_by_name(table))
+            }:
+                return tuple(places[end] for end in self.ends[key])
         sides = {end: Side(end, node_tables.possible_keys(feats[end])) for end in {*key[::2]}}
         return find_ends(table, [sides[end] for end in key[::2]], name)
 
@@ -235,7 +292,9 @@ class Schema:
                     if self.key_columns is None
                     else self.key_columns[name]
                 )
-                tables[name] = node_tables.read_nodes(feats[name], key, called)
+                tables[name] = node_tables.read_nodes(
+                    feats[name], key, called, time_name(self.time, name)
+                )
                 if self.unknown_nodes == "add" and (named := ends or _names_in(graphs)):
                     tables[name] = node_tables.with_nodes_at(tables[name], named, called)
             elif ends:
@@ -252,6 +311,8 @@ class Schema:
     ) -> Any:
         """Without an edge table, the keys show in NetworkX's nodes or in the labels' index."""
         feat, ends = as_pandas(feat), ends or _names_in(graphs)
+        if isinstance(feat, pd.DataFrame) and (time := time_name(self.time, name)) is not None:
+            feat = feat.drop(columns=[time], errors="ignore")
         if not ends and isinstance(known, pd.Index):
             is_named = known.name is not None and known.name in getattr(feat, "columns", ())
             ends = [known.to_series()] if is_named or known.dtype.kind == "O" else []
@@ -348,6 +409,33 @@ def labelled_nodes(labels: Any) -> Known:
     if hasattr(labels, "shape"):
         return int(labels.shape[0]) if labels.shape else 1
     return len(labels) if hasattr(labels, "__len__") else 1
+
+
+def _are_by_key(data: GraphData, labels: Any) -> bool | None:
+    """Whether the labels' unnamed index holds keys. It is None if the input does not show that."""
+    nodes = data.target.nodes
+    is_indexed = isinstance(labels, pd.Series | pd.DataFrame) and labels.index.name is None
+    if nodes.index is None or not is_indexed:
+        return None
+    if not nodes.fits_both(labels.index):
+        return not labels.index.isin(nodes.index).all()
+    return is_better(
+        *(_agreement(_by_key(data, choice), labels, False) for choice in (True, False))
+    )
+
+
+def _by_key(data: GraphData, by_key: bool) -> GraphData:
+    table = data.target._replace(nodes=replace(data.target.nodes, by_key=by_key))
+    return replace(data, tables=data.tables | {next(iter(data.tables)): table})
+
+
+def _agreement(data: GraphData, labels: Any, of_columns: bool) -> float:
+    """Labels that cannot be read in this way are no evidence."""
+    nodes = data.target.nodes
+    known = pd.DataFrame(index=range(nodes.count))
+    with suppress(TypeError, ValueError):
+        known = label_table(labels, replace(nodes, by_key=bool(nodes.by_key)), "labels")
+    return agreement(data, known, of_columns)
 
 
 def _names_in(graphs: dict[EdgeType, Any]) -> list[pd.Series]:

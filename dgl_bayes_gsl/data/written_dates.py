@@ -32,6 +32,8 @@ _FILLERS = re.compile(
 )
 _FIELDS = re.compile(r"\d+|[^\W\d]+")
 _NUMERIC = re.compile(r"\d+([-/.])\d+\1\d+|\d{4}[-/]\d\d|\d\d?/\d{4}|\d{4} ?[年년].*")
+_COMPACT = re.compile(r"^(\d{4})(\d\d)(\d\d)[t_ ](\d\d):?(\d\d):?(\d\d)?")
+_SHORT_YEAR = re.compile(r"[^\W\d]+(?:[-/]| ?')(\d\d)")
 _DAYS = re.compile(r"(-?\d+) days?,? \+?")
 
 
@@ -62,6 +64,8 @@ class Written(NamedTuple):
 def read_date(text: str) -> Written | None:
     """``text`` is in lower case and has no stray spaces."""
     seconds = 0.0
+    text = _COMPACT.sub(lambda parts: "{}-{}-{} {}:{}:{}".format(*parts.groups("00")), text)
+    text = re.sub(r"(?<=/\d{4}):", " ", text)  # As in a web server's log.
     if clock := _CLOCK.search(text := re.sub(r"(?<=\d)t(?=\d)", " ", text)):
         seconds, text = _seconds(clock), f"{text[: clock.start()]} {text[clock.end() :]}"
     text = _FILLERS.sub(" ", text).strip(" ,-")
@@ -72,8 +76,8 @@ def read_date(text: str) -> Written | None:
         return Written((max(numbers), 3 * min(numbers) - 2, 1), True, seconds)
     if len(words) == 1 and (name := _MONTH.fullmatch(words[0])) and len(digits) in (1, 2):
         *day, year = numbers[::-1] if widths[0] == 4 else numbers
-        # "Mar 15" may lack a year as well as a day.
-        is_dated = 4 in widths or (bool(day) and widths[-1] == 2)
+        # "Mar 15" may lack a year as well as a day, but spreadsheets write years as "Mar-15".
+        is_dated = 4 in widths or (widths[-1] == 2 and bool(day or _SHORT_YEAR.fullmatch(text)))
         date = year, name.lastindex or 0, day[0] if day else 1
         return Written(date, True, seconds) if is_dated else None
     if words or not _NUMERIC.fullmatch(text):
@@ -87,6 +91,12 @@ def read_date(text: str) -> Written | None:
     if len(numbers) != 3 or not (4 in widths[::2] or is_short):
         return None
     return Written((numbers[0], numbers[1], numbers[2]), widths[0] == 4, seconds)
+
+
+def lack_years(texts: list[str]) -> bool:
+    """Whether the numbers in texts such as "Mar-21" run through a month, and so are days."""
+    numbers = [int(found[1]) for text in texts if (found := _SHORT_YEAR.fullmatch(text))]
+    return bool(numbers) and 1 <= min(numbers) <= 7 and 28 <= max(numbers) <= 31
 
 
 def read_duration(text: str) -> float:

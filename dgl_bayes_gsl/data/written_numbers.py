@@ -12,7 +12,7 @@ _CURRENCY = (
 )
 _NUMBER = re.compile(
     rf"[<>~≈≤≥]?=? ?(?P<sign>[-+(]?) ?(?P<before>{_CURRENCY})? ?(?P<inner>[-+(]?)"
-    r"(?P<digits>\d(?:[\d.,'\u2019_ ]*\d)?\.?|[.,]\d+)(?P<exponent>[eE][-+]?\d+)?"
+    r"(?P<digits>\d(?:[\d.,'\u2019_ ]*\d)?\.?|[.,]\d+)(?P<exponent>[eE][-+]?\d+)?(?:\+(?=.))?"
     r"(?: ?(?P<size>[kKMB]|bn|mn|thousand|million|billion)\b)?"
     rf" ?(?P<after>{_CURRENCY}|%|°?[^\W\d_][^\W\d]*(?:/\w+|[23])?\.?)?(?P<end>[-+)]?)"
 )

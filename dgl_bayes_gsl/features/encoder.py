@@ -41,12 +41,12 @@ class FeatureEncoder:
         """The encoder, and ``data`` as ``encode`` gives it."""
         generator = torch.Generator().manual_seed(seed)
         of_tables = {
-            key: TableEncoder.fit(table.columns, _name(data, key), time_column(table))
+            key: TableEncoder.fit(table.columns, _name(data, key), time_column(table), table.time)
             for key, table in data.tables.items()
         }
         of_relations = {
             key: TableEncoder.fit(
-                _varying(relation.columns), _name(data, key), time_column(relation)
+                _varying(relation.columns), _name(data, key), time_column(relation), relation.time
             )
             for key, relation in data.relations.items()
         }
@@ -127,7 +127,8 @@ def _varying(columns: pd.DataFrame | None) -> pd.DataFrame | None:
     if columns is None or columns.empty:
         return None
     kept = [
-        not pd.api.types.is_hashable(v.iloc[0]) or v.nunique(dropna=False) > 1
+        (v.dtype.kind == "O" and not all(map(pd.api.types.is_hashable, v)))
+        or v.nunique(dropna=False) > 1
         for _, v in columns.items()
     ]
     return columns.loc[:, kept]

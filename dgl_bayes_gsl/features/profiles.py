@@ -18,6 +18,8 @@ _LEAST_ROWS = 20
 _LEFT_SHARE = 0.1
 # Typical sizes that differ by this factor are in other units.
 _OTHER_UNIT = 8
+# A column runs on if it has this rank correlation with the dates, or else with the rows' order.
+_WITH_DATES, _WITH_ROWS = 0.3, 0.9
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Profile:
         ends: The 1st and the 99th percentile. It is empty unless those are numbers that differ.
         sizes: The least, the 5th, 50th and 95th percentile, and the greatest size but 0.
         has_zeros: Whether 0 was a usual value.
+        runs_on: Whether it rose or fell with time, as a running total does.
     """
 
     filled: float
@@ -37,9 +40,17 @@ class Profile:
     ends: tuple[float, ...] = ()
     sizes: tuple[float, ...] = ()
     has_zeros: bool = True
+    runs_on: bool = False
 
     @classmethod
-    def of(cls, column: Column, values: pd.Series, table: str, is_time: bool) -> Self | None:
+    def of(
+        cls,
+        column: Column,
+        values: pd.Series,
+        table: str,
+        is_time: bool,
+        dates: np.ndarray | None = None,
+    ) -> Self | None:
         """Dates move on, as does a table's time in any form, so those keep no range."""
         present = _present(column, values, table)
         if len(present) < _LEAST_ROWS:
@@ -53,7 +64,11 @@ class Profile:
         if ends[0] == ends[1]:
             return cls(filled)
         sizes = np.quantile(present[present != 0].abs(), [0, 0.05, 0.5, 0.95, 1]).tolist()
-        return cls(filled, 1.0, tuple(ends), tuple(sizes), bool((present == 0).mean() > 0.01))
+        has_zeros = bool((present == 0).mean() > 0.01)
+        runs_on = _trend(present, np.arange(len(values))) > _WITH_ROWS or (
+            dates is not None and _trend(present, dates) > _WITH_DATES
+        )
+        return cls(filled, 1.0, tuple(ends), tuple(sizes), has_zeros, runs_on)
 
     def check(self, column: Column, values: pd.Series, table: str) -> None:
         if len(values) < _LEAST_ROWS:
@@ -74,9 +89,12 @@ class Profile:
     def _recoded(self, column: Categories, present: pd.Series) -> str | None:
         others = present[column.places(present) < 0]
         is_lost = len(present) - len(others) < _LEFT_SHARE * self.known * len(present)
-        # One new category may well fill a table, as a new shop or month does.
+        # New categories may well fill a table, as new shops or campaigns do. Numbers in place of
+        # words, or words in place of numbers, are another coding of the old ones.
         new = recurring(as_texts(others))
-        if self.known >= 0.5 and is_lost and (len(new) > 1 or PLACEHOLDERS & {*map(folded, new)}):
+        is_recoded = len(new) > 1 and _are_numbers(new) != _are_numbers(column.categories)
+        is_blank = bool(new) and {*map(folded, new)} <= PLACEHOLDERS
+        if self.known >= 0.5 and is_lost and (is_recoded or is_blank):
             return f"has {len(others)} rows of categories such as {others.tolist()[0]!r}, none of"
         return None
 
@@ -94,12 +112,28 @@ class Profile:
         has_grown = middle > max(_OTHER_UNIT * usual, large) and upper > greatest
         has_shrunk = middle < min(usual / _OTHER_UNIT, small) and lower < least
         is_rescaled = (has_grown or has_shrunk) and np.count_nonzero(numbers) >= _LEAST_ROWS
+        if (
+            self.runs_on
+            and not has_shrunk
+            and max(end - start, (end - high) / 3) <= _OTHER_UNIT * (high - low)
+        ):
+            return None
         if is_far.mean() > 0.5 or is_rescaled:
             return (
                 f"seems to be in another unit: its {len(numbers)} rows run from {start:.3g} to "
                 f"{end:.3g}, against {low:.3g} to {high:.3g} for"
             )
         return None
+
+
+def _trend(present: pd.Series, times: np.ndarray) -> float:
+    """The size of their rank correlation."""
+    ranks = pd.DataFrame({"value": present, "time": times[present.index]}).dropna().rank()
+    return abs(float(ranks.corr().iloc[0, 1]))
+
+
+def _are_numbers(texts: list[str]) -> bool:
+    return all(text.lstrip("-").isdigit() for text in texts if text)
 
 
 def _present(column: Column, values: pd.Series, table: str) -> pd.Series:

@@ -22,6 +22,8 @@ from dgl_bayes_gsl.ops.sparse import take_rows
 
 # Beside more types of edge than this, each has few edges, so the whole relation is followed too.
 _FEW_TYPES = 6
+# Of a normal variable, 13 % lies within a quarter of its median size.
+_NEAR_ZERO = 0.03
 _TYPE_NAME = re.compile(r"(type|kind|relation(ship)?|sign|predicate|\brel)([ _]?id)?$")
 
 #: The least and the greatest value of a type of edge.
@@ -141,8 +143,8 @@ class RelationEncoder:
 
 
 def _splits(columns: TableEncoder, relation: Relation) -> list[_Split]:
-    """Columns of categories or of few whole numbers, and the only column that has both signs."""
-    found, signed = [], []
+    """Columns of categories or of few whole numbers, and those of signed values."""
+    found = []
     for column, places in zip(columns.used, columns.places, strict=True):
         if isinstance(column, Categories) and column.width > 1 and not column.is_wide:
             flags = {name: (places[at], _FLAGGED) for at, name in enumerate(column.categories)}
@@ -159,9 +161,11 @@ def _splits(columns: TableEncoder, relation: Relation) -> list[_Split]:
             types = {f"{value:.0f}": (places[0], (value, value)) for value in distinct.tolist()}
             found.append(split._replace(types=types))
         elif (values < 0).any() and (values > 0).any():
-            signed.append(split)
-    # The signs of an embedding's entries mean nothing.
-    return found + [s for s in signed if len(signed) == 1 or s.is_named or s.column == WEIGHT]
+            # A measurement that passes smoothly through 0 has no two types.
+            has_gap = (values.abs() < values.abs().median() / 4).double().mean() < _NEAR_ZERO
+            if split.is_named or column.name == WEIGHT or has_gap or not (distinct % 1).any():
+                found.append(split)
+    return found
 
 
 def _column_at(relation: Relation, place: int) -> Tensor:

@@ -40,11 +40,11 @@ class TableEncoder:
     decodes_bytes: bool = True
 
     @classmethod
-    def fit(cls, table: Any, name: str, time: Any = None) -> Self:
-        """``name`` is what errors call the table, and ``time`` names any column that dates it."""
+    def fit(cls, table: Any, name: str, time: Any = None, dates: Tensor | None = None) -> Self:
+        """``name`` is what errors call the table, and ``time`` names any column of ``dates``."""
         if not isinstance(table, pd.DataFrame):
             width = 0 if table is None else table.shape[1]
-            return cls(width, None, _profiles(_of_matrix(table, range(width)), name, None))
+            return cls(width, None, _profiles(_of_matrix(table, range(width)), name, None, dates))
         if table.shape[1] > MAX_COLUMNS:
             raise ValueError(
                 f"{name} has {table.shape[1]:,} columns, and the limit for a table is "
@@ -52,7 +52,9 @@ class TableEncoder:
             )
         pairs = [(_fit_column(v := decoded(values), name), v) for _, values in table.items()]
         columns = [column for column, _ in pairs]
-        return cls(sum(column.width for column in columns), columns, _profiles(pairs, name, time))
+        return cls(
+            sum(column.width for column in columns), columns, _profiles(pairs, name, time, dates)
+        )
 
     def encode(self, table: Any, n_rows: int, name: str) -> Tensor:
         """A dense or CSR matrix. Columns are found by name, and any others are left out."""
@@ -112,8 +114,13 @@ class TableEncoder:
                 profile.check(column, values, name)
 
 
-def _profiles(pairs: list[tuple[Column, pd.Series]], table: str, time: Any) -> dict[Any, Profile]:
-    found = {c.name: Profile.of(c, values, table, c.name == time) for c, values in pairs if c.width}
+def _profiles(
+    pairs: list[tuple[Column, pd.Series]], table: str, time: Any, dates: Tensor | None
+) -> dict[Any, Profile]:
+    when = None if dates is None else dates.numpy()
+    found = {
+        c.name: Profile.of(c, values, table, c.name == time, when) for c, values in pairs if c.width
+    }
     return {name: profile for name, profile in found.items() if profile}
 
 

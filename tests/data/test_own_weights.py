@@ -214,7 +214,8 @@ SOURCES = {
 WORDS, NAN = np.array(["heavy"] * len(SRC)), WEIGHT.where(WEIGHT > 1, math.nan)
 FAULTS = [
     *((holder, -WEIGHT, r"not negative, but is -.* \(31 of 31 edges\)") for holder in SOURCES),
-    *((holder, NAN, r"is nan .*\(1 of 31 edges\)") for holder in SOURCES),
+    *((holder, NAN, r"is nan .*\(1 of 31 edges\)") for holder in SOURCES if holder != "table"),
+    ("table", math.nan * WEIGHT, r"is nan .*\(31 of 31 edges\)"),
     *((holder, WORDS, "one real number") for holder in ("pyg", "DiGraph", "table")),
     *((holder, torch.ones(31, 2), "must hold one") for holder in SOURCES if holder != "scipy"),
     ("pyg", WEIGHT[1:], r"each of 31 edges, not have shape \(30,\)"),

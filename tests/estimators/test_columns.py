@@ -6,8 +6,9 @@ import pytest
 import scipy.sparse
 import sklearn
 import torch
+from sklearn.linear_model import PoissonRegressor
 
-from dgl_bayes_gsl import LAG, NodeClassifier
+from dgl_bayes_gsl import LAG, NodeClassifier, NodeRegressor
 from dgl_bayes_gsl.checks import as_tensor
 from dgl_bayes_gsl.data.features import as_data
 from dgl_bayes_gsl.data.schema import Schema
@@ -110,6 +111,7 @@ def test_codes_are_no_numbers(cells):
         *["%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M:%S %p", "%a, %d %b %Y %H:%M:%S GMT", "%d%b%Y"],
         *["%a %b %d %H:%M:%S +0000 %Y", "%Y-%m-%d %H:%M:%S UTC", "%Y-%m-%dT%H:%M:%S.%fZ"],
         *["%B %Y", "%Y-%m", "%m/%Y", "01/%m/%Y"],
+        *["%b-%y", "%Y%m%dT%H%M%S", "%d/%b/%Y:%H:%M:%S +0000"],
     ],
 )
 def test_dates_are_read_from_text(form):
@@ -125,6 +127,20 @@ def test_times_of_day_durations_and_old_years():
     assert numbers(["0:30", "1:05 PM", "2 days 00:00:01"]).tolist() == [1800, 47100, 172801]
     births = pd.to_datetime([f"{year}-03-25" for year in range(1935, 2006)])
     np.testing.assert_array_equal(numbers([*births.strftime("%d/%m/%y")]), numbers(births))
+
+
+def test_open_ranges_time_objects_and_vectors_as_text():
+    assert numbers(["10+ years", "< 1 year", "3 years"]).tolist() == [10, 1, 3]
+    assert numbers(TIMES.time).tolist() == (3600 * TIMES.hour + 60 * TIMES.minute).tolist()
+    vectors = NORMAL.reshape(-1, 2).round(3)
+    for texts in (map(str, vectors), map(str, vectors.tolist())):
+        assert encoded([*texts]).equal(encoded(vectors.tolist()))
+    assert not isinstance(fitted(TIMES.strftime("%b-%d")).columns[0], Numbers)
+
+
+def test_a_learner_names_a_column_of_text():
+    with pytest.raises(TypeError, match="in column 'b'"):
+        LAG(5, 3).fit(EDGES, TABLE.astype({"b": str}), CLASSES, TRAIN)
 
 
 def test_dates_as_text_give_the_time_and_keep_their_order():
@@ -173,6 +189,7 @@ CHANGED = {
     "fractions": (WHOLE / 50, WHOLE / 5000, "another unit"),
     "kelvins": (15 + 5 * NORMAL, 288 + 5 * NORMAL, "another unit"),
     "milliseconds": (1.6e9 + WHOLE, 1000 * (1.6e9 + WHOLE), "another unit"),
+    "a running total in cents": (PRICES.cumsum(), 100 * PRICES.cumsum(), "another unit"),
     "emptied": (NORMAL, [None] * 200, "empty in 200 of 200 rows"),
     "unknown": (NORMAL, ["n/a"] * 200, "empty in 200 of 200 rows"),
     "zeros": (NORMAL, 0 * NORMAL, "0 in all 200 rows"),
@@ -204,12 +221,34 @@ USUAL = {
     "later years": (2018 + WHOLE % 2, 2025 + WHOLE % 9),
     "later Unix times": (1.6e9 + WHOLE, 1.7e9 + WHOLE),
     "a new category": (TOWNS, ["Bern"] * 200),
+    "new campaigns": ([f"c{i // 25}" for i in range(200)], [f"c{9 + i // 25}" for i in range(200)]),
+    "a running total": (PRICES.cumsum(), PRICES.cumsum() + 3 * PRICES.sum()),
 }
 
 
 @pytest.mark.parametrize(("cells", "later"), USUAL.values(), ids=USUAL)
 def test_a_later_column_may_have_moved_on(cells, later):
     assert len(encoded(cells, later)) == len(later)
+
+
+def test_a_total_that_grows_with_the_dates_may_move_on():
+    totals = table(WHOLE / 7)
+    encoder = TableEncoder.fit(totals, "feat", None, torch.tensor(WHOLE + 500 * NORMAL))
+    assert len(encoder.encode(totals + 3000, 200, "feat")) == 200
+
+
+def test_odd_edge_columns_and_an_index_of_dates_are_fitted():
+    feat = TABLE.set_axis(pd.date_range("2020", periods=N, name="date"))
+    links = pd.DataFrame({"u": feat.index[EDGES[0]], "v": feat.index[EDGES[1]]})
+    links["tags"] = [None] + [["a"]] * (len(links) - 1)
+    model = estimator(cv=2).fit(links, feat, CLASSES, time="date")
+    assert model.predict(links, feat).index.equals(feat.index)
+
+
+def test_a_member_for_counts_gets_the_counts():
+    counts = np.random.default_rng(0).poisson(rate := np.exp(1 + 0.7 * NORMAL))
+    model = NodeRegressor([PoissonRegressor(alpha=0.01)], cv=2, random_state=0, progress=False)
+    assert model.fit(None, table(NORMAL), counts).score(None, table(NORMAL), rate) > 0.8
 
 
 def test_the_report_and_the_file_keep_how_each_column_was_read(tmp_path):

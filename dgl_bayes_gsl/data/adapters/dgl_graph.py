@@ -65,6 +65,11 @@ def node_features(graph: dgl.DGLGraph) -> dict[str, Tensor]:
     return {name: store["feat"] for name, store in stores.items() if "feat" in store}
 
 
+def attributes(graph: dgl.DGLGraph, key: Any) -> dict[str, Tensor]:
+    """All that it holds about one type of node or edge."""
+    return dict((graph.edges if isinstance(key, tuple) else graph.nodes)[key].data)
+
+
 def weight_source(graph: dgl.DGLGraph) -> str:
     return 'graph.edata["weight"]'
 

@@ -23,6 +23,11 @@ def node_features(graph: HeteroData) -> dict[str, Any]:
     return {name: store.x for name, store in graph.node_items() if "x" in store}
 
 
+def attributes(graph: HeteroData, key: Any) -> dict[str, Any]:
+    """All that it holds about one type of node or edge."""
+    return dict(graph[key].items())
+
+
 def read_typed(graph: HeteroData) -> tuple[dict[str, int | None], dict[Any, Any]]:
     if any("edge_index" not in store for store in graph.edge_stores):
         raise ValueError("graph has edges without an edge_index. Leave out ToSparseTensor.")

@@ -1,7 +1,7 @@
 """Any scikit-learn estimator as a member, with the blocks as its columns."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,20 +14,39 @@ from dgl_bayes_gsl.ensemble.members.base import Model, Task
 from dgl_bayes_gsl.ensemble.members.forest import DOUBT, in_parts, table_for
 from dgl_bayes_gsl.features.block_table import BlockTable
 from dgl_bayes_gsl.features.features import Features
-from dgl_bayes_gsl.likelihoods import Checkable, Classes
+from dgl_bayes_gsl.likelihoods import Checkable, Classes, Values
 
 
 @dataclass(frozen=True)
 class ExternalModel(Model):
-    """Fitted ``estimators``, each with the outputs that it predicts. Others stay at ``average``."""
+    """Fitted ``estimators``, each with the outputs that it predicts. Others stay at ``average``.
+
+    Attributes:
+        least: The least targets, if the estimators were fitted to them in their own units.
+        offset: What the predictions then lack on average, as a mean's logarithm is no mean.
+    """
 
     table: BlockTable
     estimators: list[tuple[list[int], Any]]
     average: Tensor
+    least: Tensor | None = None
+    offset: Tensor | float = 0.0
 
     @classmethod
     def fit(cls, task: Task, estimator: Any = None) -> Self:
-        table, (ids, _, weight), fitted = table_for(task), task.train, []
+        """A regressor that refuses standardised values, as Poisson's does, gets the targets."""
+        try:
+            return cls._fit(task, estimator, None)
+        except Exception:
+            if not isinstance(task.likelihood, Values) or (task.train.labels < 0).any():
+                raise
+        model = cls._fit(task, estimator, task.train.labels.amin(dim=0))
+        errors = task.numbers - model._numbers(task.features, task.train.ids, task.likelihood)
+        return replace(model, offset=errors.mean(dim=0))
+
+    @classmethod
+    def _fit(cls, task: Task, estimator: Any, least: Tensor | None) -> Self:
+        table, (ids, labels, weight), fitted = table_for(task), task.train, []
         rows = table(task.features, ids).numpy()
         takes_weights = weight.ne(1).any() and has_fit_parameter(estimator, "sample_weight")
         weights = {"sample_weight": weight.numpy()} if takes_weights else {}
@@ -37,16 +56,23 @@ class ExternalModel(Model):
         ]
         for places, targets in problems_of(task):
             model = clone(estimator).set_params(**dict.fromkeys(unseeded, task.seed))
-            fitted.append((places, model.fit(rows, targets, **weights)))
-        return cls(table, fitted, task.average)
+            given = targets if least is None else labels[:, places[0]].numpy()
+            fitted.append((places, model.fit(rows, given, **weights)))
+        return cls(table, fitted, task.average, least)
 
     def predict(self, features: Features, nodes: Tensor, likelihood: Checkable) -> Tensor:
-        means = self.average.repeat(len(nodes), 1)
+        means = self._numbers(features, nodes, likelihood) + self.offset
+        return likelihood.outputs_for(means.lerp(self.average, DOUBT))
+
+    def _numbers(self, features: Features, nodes: Tensor, likelihood: Checkable) -> Tensor:
+        means = (self.average if self.least is None else self.least).repeat(len(nodes), 1)
         for places, estimator in self.estimators:
             tables = (self.table(features, part).numpy() for part in in_parts(nodes))
             found = torch.cat([_means(estimator, table) for table in tables])
-            means[:, places] = found[:, -len(places) :]
-        return likelihood.outputs_for(means.lerp(self.average, DOUBT))
+            means[:, places] = found[:, -len(places) :].to(means)
+        if self.least is None:
+            return means
+        return likelihood.as_numbers(means.maximum(self.least)).float()
 
 
 def problems_of(task: Task, count: int | None = None) -> Iterator[tuple[list[int], np.ndarray]]:

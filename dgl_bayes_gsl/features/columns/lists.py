@@ -1,6 +1,8 @@
 """Several values a cell: a list of items, a text such as "Comedy|Drama", or a vector."""
 
 import numbers
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -32,6 +34,10 @@ class Lists(Column):
         if values.dtype.kind != "O" or isinstance(values.dtype, pd.CategoricalDtype):
             return None
         cells = values[~is_missing(values)].tolist()
+        if cells and isinstance(_as_vector(cells[0]), list):
+            vectors = [*map(_as_vector, cells)]
+            if all(isinstance(cell, list) for cell in vectors) and _are_vectors(vectors):
+                cells = vectors
         if any(isinstance(cell, _CONTAINERS) for cell in cells):
             if not all(isinstance(cell, (*_CONTAINERS, str)) for cell in cells):
                 return None
@@ -51,7 +57,7 @@ class Lists(Column):
             split = CountVectorizer(analyzer=self._split, vocabulary=self.items)
             return split.transform(cells)
         is_given = [not isinstance(cell, str) or cell != "" for cell in cells]
-        given, vectors = cells[is_given].tolist(), np.zeros((len(cells), self.length))
+        given, vectors = [*map(_as_vector, cells[is_given])], np.zeros((len(cells), self.length))
         if wrong := sum(np.shape(cell) != (self.length,) for cell in given):
             raise ValueError(
                 f"{table} must hold {self.length} numbers a cell in column {self.name!r}, as in "
@@ -78,6 +84,14 @@ def _items(cell: Any, separator: str) -> set[str]:
     parts = cell.split(separator) if isinstance(cell, str) else cell
     parts = parts if isinstance(parts, _CONTAINERS) else [parts]
     return {folded(part).strip(" \t[]'\"") for part in parts} - {""}
+
+
+def _as_vector(cell: Any) -> Any:
+    """The numbers in a text such as "[0.1, 0.2]". Any other cell is left alone."""
+    if isinstance(cell, str) and (found := re.fullmatch(r"\s*[\[({](.*)[\])}]\s*", cell, re.S)):
+        with suppress(ValueError):
+            return [float(part) for part in found[1].replace(",", " ").split()]
+    return cell
 
 
 def _are_vectors(cells: list[Any]) -> bool:

@@ -82,6 +82,7 @@ def estimator(state: Fields) -> Fields:
         "weight_names": _pairs({}),
         "unknown_nodes": "refuse",
         "left_out": [],
+        "labels_by_key": None,
     }
     return {
         "schema": {"schema": schema},

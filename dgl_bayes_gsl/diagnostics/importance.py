@@ -22,6 +22,7 @@ def relation_losses(ablation: Ablation) -> dict[Any, float]:
     kinds: dict[str, set[str]] = {}
     for step in features.steps:
         kinds.setdefault(step.kind, set()).add(step.relation)
+    mixed = kinds.pop("", set())
     if len(kinds) < 2:
         without = ablation.errors_with(lambda block: not block.hops)
         names = list(kinds) or ["edges"] * features.has_graph
@@ -29,7 +30,7 @@ def relation_losses(ablation: Ablation) -> dict[Any, float]:
 
     def errors_without(relations: set[str]) -> Tensor:
         def is_kept(block: FeatureBlock) -> bool:
-            return bool(block.path or not block.hops) and relations.isdisjoint(block.path)
+            return bool(block.path or not block.hops) and (relations | mixed).isdisjoint(block.path)
 
         return ablation.errors_with(is_kept)
 

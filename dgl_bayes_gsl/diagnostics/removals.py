@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +11,13 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data import Graph
-from dgl_bayes_gsl.data.graph_data import GraphData
+from dgl_bayes_gsl.data.graph_data import GraphData, Relation
 from dgl_bayes_gsl.ensemble.ensemble import Predictions
 from dgl_bayes_gsl.ensemble.local import Growing, PartPredictions
-from dgl_bayes_gsl.features.dense import take_columns
 from dgl_bayes_gsl.features.excerpt import Excerpt
 from dgl_bayes_gsl.features.groups import Group, places_by_column
 from dgl_bayes_gsl.features.grown import Part
+from dgl_bayes_gsl.features.relations import RelationEncoder
 from dgl_bayes_gsl.ops.sparse import as_scipy, from_scipy
 
 # The part around the node holds so many of its neighbours, or else so many nodes.
@@ -85,8 +86,9 @@ class Neighbourhood:
             differs[typical != 0] = (own[:, typical != 0].toarray() != typical[typical != 0]).any(
                 axis=0
             )
-            if key in encoder.relations and not data.is_linked:  # Its types count as relations.
-                differs[[*encoder.relations[key].types.values()]] = False
+            own_types = encoder.relations.get(key)
+            if own_types and not (data.is_linked or own_types.keeps_whole):
+                differs[[*own_types.types.values()]] = False  # Those count as relations.
             for column, places in places_by_column(table).items():
                 if differs[places.start : places.stop].any():
                     yield Removal(
@@ -98,12 +100,16 @@ class Neighbourhood:
         """The node loses its edges of one relation or, in the only edge table, of one type."""
         data, encoders = self._part.data, self._whole.encoder.relations
         for key, relation in data.relations.items():
-            encoder, is_own = encoders.get(key), self._touches(relation.edges)
-            types = {} if encoder is None or data.is_linked else encoder.types
-            kinds: dict[str, Any] = types or {encoder.name if encoder else "edges": None}
-            for name, place in kinds.items():
-                if (is_own & _is_of_type(relation, place)).any():
-                    yield Removal(name, self._dropping(key, place))
+            encoder = encoders.get(key)
+            if encoder is None or data.is_linked or not encoder.types:
+                kinds: dict[str, Any] = {
+                    encoder.name if encoder else "edges": lambda part: self._touches(part.edges)
+                }
+            else:
+                kinds = {name: partial(self._touches_type, encoder, name) for name in encoder.types}
+            for name, is_gone in kinds.items():
+                if is_gone(relation).any():
+                    yield Removal(name, partial(_without_edges, key, is_gone))
 
     def neighbours(self, name_of: Callable[[int], Any]) -> Iterator[Removal]:
         """The node loses all its edges to one other. ``name_of`` takes an id in the whole."""
@@ -126,13 +132,8 @@ class Neighbourhood:
         node = self._node if node is None else node
         return (graph.src == node) | (graph.dst == node)
 
-    def _dropping(self, key: Any, place: int | None) -> Callable[[Part], Part]:
-        def apply(part: Part) -> Part:
-            relation = part.data.relations[key]
-            is_gone = self._touches(relation.edges) & _is_of_type(relation, place)
-            return _with(part, key, relation.where((~is_gone).nonzero()[:, 0]))
-
-        return apply
+    def _touches_type(self, encoder: RelationEncoder, name: str, relation: Relation) -> Tensor:
+        return self._touches(relation.edges) & encoder.is_of_type(relation, name)
 
     def _parting(self, other: int) -> Callable[[Part], Part]:
         def kept(graph: Graph) -> Tensor:
@@ -176,10 +177,9 @@ def _typical(width: int, groups: list[Group]) -> np.ndarray:
     return typical
 
 
-def _is_of_type(relation: Any, place: int | None) -> Tensor | bool:
-    return (
-        place is None or take_columns(relation.columns, torch.tensor([place])).to_dense()[:, 0] > 0
-    )
+def _without_edges(key: Any, is_gone: Callable[[Relation], Tensor], part: Part) -> Part:
+    relation = part.data.relations[key]
+    return _with(part, key, relation.where((~is_gone(relation)).nonzero()[:, 0]))
 
 
 def _holder(data: GraphData, key: Any) -> Any:

@@ -229,7 +229,7 @@ class Features:
             replace(
                 step,
                 names=names[: step.columns.shape[1]],
-                kind=kinds.get(step.relation, encoder.name),
+                kind=kinds.get(step.relation, "" if kinds else encoder.name),
             )
             for step in encoder.steps(relation, rows, starts, self.is_dated)
         ]

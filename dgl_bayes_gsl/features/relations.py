@@ -110,6 +110,13 @@ class RelationEncoder:
             parts += [ranks * ranks.shape[1] ** 0.5, directions[:, : self.directions]]
         return torch.cat(parts, dim=1)
 
+    def is_of_type(self, relation: Relation, name: str) -> Tensor:
+        values, (low, high) = (
+            _column_at(relation, self.types[name]),
+            self.bounds.get(name, _FLAGGED),
+        )
+        return (values >= low) & (values <= high)
+
     def steps(
         self, relation: Relation, rows: list[Rows], starts: list[int], is_dated: bool
     ) -> Iterator[Step]:
@@ -122,9 +129,8 @@ class RelationEncoder:
         _, dates = self.columns.dates(relation.columns)
         ends = [ids - start for ids, start in zip((edges.src, edges.dst), starts, strict=True)]
         parts = {self.name: edges.weight > 0} if self.keeps_whole else {}
-        for name, place in self.types.items():
-            values, (low, high) = _column_at(relation, place), self.bounds.get(name, _FLAGGED)
-            parts[f"{self.name} ({name})"] = (edges.weight > 0) & (values >= low) & (values <= high)
+        for name in self.types:
+            parts[f"{self.name} ({name})"] = (edges.weight > 0) & self.is_of_type(relation, name)
         for a, b, direction in [(0, 1, "along"), (1, 0, "against")][: 2 - self.is_undirected]:
             known = rows[a].dates(-math.inf)[ends[a]] if is_dated else None
             if known is not None and relation.time is not None:

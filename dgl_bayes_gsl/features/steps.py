@@ -37,7 +37,8 @@ class Step:
         dates: ``(E, d)``, those of them that are dates, in years.
         known: The date from which an edge and its source exist. It is None without ``time``.
         names: What reports call each of the ``columns``.
-        kind: What they call its relation or, in the only edge table, its type of edge.
+        kind: What they call its relation or, in the only edge table, its type of edge. It is
+            empty if the step mixes those types.
     """
 
     name: str

@@ -9,7 +9,6 @@ The estimator is told the time, and so may use only what was known at each row's
 import time
 from collections.abc import Callable
 from functools import cache, partial
-from pathlib import Path
 from statistics import mean
 from typing import Any
 
@@ -145,8 +144,7 @@ def _report_honesty(records: Records) -> None:
 
 
 def main() -> None:
-    parser = script.start(__doc__, reads_data=False)
-    parser.add_argument("tables", type=Path, help="a folder that has a folder for each data set")
+    parser = script.start(__doc__, reads_data=False, reads_tables=True)
     parser.add_argument("--rows", nargs="*", choices=ROWS, default=ROWS, metavar="ROW")
     parser.add_argument("--methods", nargs="*", choices=METHODS, default=METHODS)
     parser.add_argument("--seeds", type=int, default=3, metavar="N", help="only the first N")

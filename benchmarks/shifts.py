@@ -126,8 +126,7 @@ def report(records: Records) -> None:
 
 
 def main() -> None:
-    parser = script.start(__doc__)
-    parser.add_argument("tables", type=Path, help="a folder that has a folder for each data set")
+    parser = script.start(__doc__, reads_tables=True)
     parser.add_argument("--seeds", type=int, default=2, metavar="N")
     arguments = parser.parse_args()
     records = Records(arguments.results / "shifts.jsonl")

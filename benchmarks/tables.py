@@ -21,7 +21,7 @@ PAGE = ROOT / "docs" / "benchmarks.md"
 
 
 class Table(NamedTuple):
-    """A script, and its arguments, in which DATA stands for the folder of graphs.
+    """A script, and its arguments, in which DATA and TABLES stand for the folders of data.
 
     A script that keeps a log gives it its own name, and has ``report(records, *options)``. For any
     other, what it prints is logged as one run, under the table's name.
@@ -45,7 +45,12 @@ _MORE_ROWS = "wisconsin", "actor", "minesweeper", "cora attacked 25"
 TABLES = {
     "learners": Table("learners"),
     "estimators": Table("estimators"),
+    "real_tables": Table("real_tables", ("TABLES",)),
+    "listings": Table("listings"),
     "answers": Table("answers"),
+    "shifts": Table("shifts", ("DATA", "TABLES")),
+    "explanations": Table("explanations", ("DATA", "TABLES")),
+    "added_nodes": Table("added_nodes"),
     "laplace_gnn": _calibration(laplace_gnn.ROWS, "last"),
     "laplace_gnn_stopped": _calibration(laplace_gnn.ROWS, "best"),
     "laplace_gnn_more": _calibration(_MORE_ROWS, "last", n_seeds=1),
@@ -68,10 +73,10 @@ TABLES = {
 }
 
 
-def measure(name: str, data: Path) -> None:
+def measure(name: str, data: Path, tables: Path) -> None:
     """In a process of its own, on one thread, so that its time and memory are its own."""
     table = TABLES[name]
-    arguments = (data if word == "DATA" else word for word in table.arguments)
+    arguments = ({"DATA": data, "TABLES": tables}.get(word, word) for word in table.arguments)
     command = [sys.executable, "-m", f"benchmarks.{table.script}", *arguments]
     options = {"cwd": ROOT, "env": os.environ | {"OMP_NUM_THREADS": "1"}}
     if table.keeps_log:

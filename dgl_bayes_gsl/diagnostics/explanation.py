@@ -37,7 +37,7 @@ class Explanation:
         prediction: The probability of that class, or that target's value.
         columns: Against a typical value, such as the median or an empty text. A column of another
             table or of edges goes by a pair, and is made typical in all rows near the node.
-        relations: Against the node having no edge of that relation or type.
+        relations: Against the node's edges of that relation or type saying nothing about it.
         neighbours: Against it having no edge to that node. Among linked tables, a neighbour goes by
             its table and its key.
         labels: What each training label adds, by the weight that the Gaussian process gives it.

@@ -97,7 +97,10 @@ class Neighbourhood:
                     )
 
     def relations(self) -> Iterator[Removal]:
-        """The node loses its edges of one relation or, in the only edge table, of one type."""
+        """The node loses its edges of one relation or, in the only edge table, of one type.
+
+        Having none may be unlike any node, so the blocks along them become the average node's.
+        """
         data, encoders = self._part.data, self._whole.encoder.relations
         for key, relation in data.relations.items():
             encoder = encoders.get(key)
@@ -109,7 +112,8 @@ class Neighbourhood:
                 kinds = {name: partial(self._touches_type, encoder, name) for name in encoder.types}
             for name, is_gone in kinds.items():
                 if is_gone(relation).any():
-                    yield Removal(name, partial(_without_edges, key, is_gone))
+                    along = {step.relation for step in self._whole.steps if step.kind == name}
+                    yield Removal(name, partial(_without_edges, key, is_gone, along))
 
     def neighbours(self, name_of: Callable[[int], Any]) -> Iterator[Removal]:
         """The node loses all its edges to one other. ``name_of`` takes an id in the whole."""
@@ -143,9 +147,9 @@ class Neighbourhood:
             relations = {
                 key: own.where(kept(own.edges)) for key, own in part.data.relations.items()
             }
-            return Part(
-                replace(part.data, relations=relations),
-                part.candidates.where(kept(part.candidates)),
+            candidates = part.candidates.where(kept(part.candidates))
+            return part._replace(
+                data=replace(part.data, relations=relations), candidates=candidates
             )
 
         return apply
@@ -177,8 +181,13 @@ def _typical(width: int, groups: list[Group]) -> np.ndarray:
     return typical
 
 
-def _without_edges(key: Any, is_gone: Callable[[Relation], Tensor], part: Part) -> Part:
-    relation = part.data.relations[key]
+def _without_edges(
+    key: Any, is_gone: Callable[[Relation], Tensor], along: set[str], part: Part
+) -> Part:
+    relation, part = (
+        part.data.relations[key],
+        part._replace(typical_along=part.typical_along | along),
+    )
     return _with(part, key, relation.where((~is_gone(relation)).nonzero()[:, 0]))
 
 

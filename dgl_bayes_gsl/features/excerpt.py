@@ -27,12 +27,14 @@ class Excerpt(Features):
     Attributes:
         sources: Each node's id in the ``whole``, or -1 if it was added.
         twins: Each node's id in the first version.
+        typical_along: For each asked node, that of its version.
     """
 
     source: Features
     sources: Tensor
     twins: Tensor
     asked: Tensor
+    typical_along: list[frozenset[str]]
     _matched: dict[FeatureBlock, FeatureBlock] = field(default_factory=dict)
 
     @classmethod
@@ -80,6 +82,7 @@ class Excerpt(Features):
             sources=sources,
             twins=twins,
             asked=places[1:, asked].flatten(),
+            typical_along=[part.typical_along for part in versions[1:] for _ in asked],
         )
 
     @property
@@ -120,6 +123,8 @@ class Excerpt(Features):
         for name, block in own.items():
             if block not in self._matched and block.hops and name in known:
                 values = self.matched(block.values, known[name].values)
+                is_typical = [not own.isdisjoint(block.path[:1]) for own in self.typical_along]
+                values[self.asked[torch.tensor(is_typical)]] = known[name].centre
                 self._matched[block] = replace(block, values=values)
         return {name: self._matched.get(block, block) for name, block in own.items()}
 

@@ -54,10 +54,12 @@ class Part(NamedTuple):
 
     Attributes:
         candidates: The edges between them that a graph learner may add.
+        typical_along: The relations along which the asked nodes are to be like the average node.
     """
 
     data: GraphData
     candidates: Graph
+    typical_along: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +133,7 @@ class Grown:
     def merged(self) -> Features:
         """The input with all that was added, as if it had come so."""
         whole = self.whole
-        ids, _, (data, _) = self.cut(torch.arange(self.n_nodes))
+        ids, _, (data, *_) = self.cut(torch.arange(self.n_nodes))
         rows = {name: torch.arange(table.nodes.count) for name, table in data.tables.items()}
         places = ids.argsort()[torch.cat([self.ids_of(*entry) for entry in rows.items()])]
         origins = (

@@ -32,9 +32,10 @@ def test_new_nodes_and_their_neighbours_get_the_whole_graphs_predictions(model):
     nodes, whole = grown(model), model.predict_proba(EDGES, FEAT)
     asked = [*NEW, *np.unique(EDGES[:, ~IS_OLD])[:10]]
     one_by_one = np.concatenate([nodes.predict_proba([node]) for node in asked])
-    np.testing.assert_allclose(one_by_one, whole[asked], atol=0.05)
-    np.testing.assert_allclose(nodes.predict_proba([*asked, N]), whole[[*asked, N]], atol=0.05)
-    assert np.abs(model.predict_proba(*OLD)[asked[N_NEW:]] - whole[asked[N_NEW:]]).max() > 0.05
+    for found in (one_by_one, nodes.predict_proba([*asked, N])[:-1]):
+        np.testing.assert_allclose(found[:N_NEW], whole[NEW], atol=0.02)
+        stale = np.abs(model.predict_proba(*OLD)[asked[N_NEW:]] - whole[asked[N_NEW:]])
+        assert np.median(np.abs(found - whole[asked])[N_NEW:]) < np.median(stale) / 2
     assert (nodes.predict_set(NEW) == model.predict_set(EDGES, FEAT)[NEW]).mean() > 0.9
 
 

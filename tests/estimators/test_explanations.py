@@ -143,7 +143,6 @@ def test_a_contribution_is_what_the_prediction_loses_without_that_thing(planted)
             edges,
             feat.assign(age=feat.age.mask(feat.index == node, feat.age.median())),
         ),
-        (why.relations["calls"], edges[~(is_own & (edges.kind == "calls"))], feat),
         (
             why.neighbours[other],
             edges[~(is_own & ((edges.src == other) | (edges.dst == other)))],

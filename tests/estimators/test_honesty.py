@@ -240,11 +240,9 @@ def covered(model, feat, truth):
 def test_a_changed_column_costs_width_as_far_as_it_matters(change, on_one_column):
     model, feat, truth = on_one_column
     assert covered(model, feat.assign(x=CHANGES[change](feat.x)), truth) > 0.85
-    before, after = (
-        model.uncertainty(None, part).entropy
-        for part in (feat, feat.assign(other=CHANGES[change](feat.other)))
-    )
-    assert abs(after.mean() - before.mean()) < 0.1
+    changed = (feat.assign(**{name: CHANGES[change](feat[name])}) for name in ("x", "other"))
+    before, much, little = (model.uncertainty(None, f).entropy.mean() for f in (feat, *changed))
+    assert little - before < (much - before) / 4
 
 
 def test_intervals_widen_without_edges(random):

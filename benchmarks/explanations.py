@@ -21,7 +21,8 @@ from benchmarks.rows import ROWS, load, split_of
 from dgl_bayes_gsl import NodeClassifier
 
 TABLE_SETS = "cora_text", "wordnet_verbs"
-N_NODES, N_REMOVED, LEAST_NEIGHBOURS = 15, 3, 10
+N_NODES, N_REMOVED, LEAST_NEIGHBOURS = 12, 3, 10
+N_DRAWS = 3
 
 
 def planted(seed: int) -> dict[str, Any]:
@@ -71,36 +72,31 @@ def removals(data: Path, tables: Path, name: str) -> dict[str, Any]:
         whys.append(model.explain(edges, feat, node))
         seconds.append(time.process_time() - start)
 
-    def log_odds(edges: pd.DataFrame, feat: Any) -> np.ndarray:
-        probs = pd.DataFrame(model.predict_proba(edges, feat))
-        return scipy.special.logit([probs.at[why.node, why.output] for why in whys])
+    def without_neighbours(node: Any, others: Any) -> tuple[pd.DataFrame, Any]:
+        return edges[~((ends == node).any(axis=1) & np.isin(ends, others).any(axis=1))], feat
 
-    def without_neighbours(chosen: list[Any]) -> np.ndarray:
-        gone = {
-            frozenset((n, other)) for n, own in zip(nodes, chosen, strict=True) for other in own
-        }
-        return log_odds(edges[[frozenset(pair) not in gone for pair in ends.tolist()]], feat)
-
-    def without_words(chosen: list[Any]) -> np.ndarray:
+    def without_words(node: Any, words: Any) -> tuple[pd.DataFrame, Any]:
         changed = feat.tolil()
-        for node, own in zip(nodes, chosen, strict=True):
-            changed[node, list(own)] = 0
-        return log_odds(edges, changed.tocsr())
+        changed[node, list(words)] = 0
+        return edges, changed.tocsr()
 
-    kinds = {"neighbours": (without_neighbours, [hubs[node] for node in nodes])}
+    def moves(why: Any, without: Any, chosen: Any) -> np.ndarray:
+        """In the probability and in its log odds."""
+        probs = pd.DataFrame(model.predict_proba(*without(why.node, list(chosen[:N_REMOVED]))))
+        pair = np.array([why.prediction, probs.at[why.node, why.output]])
+        return np.abs(np.diff([pair, scipy.special.logit(pair)])[:, 0])
+
+    kinds = {"neighbours": (without_neighbours, hubs.get)}
     if scipy.sparse.issparse(feat):
-        kinds["columns"] = without_words, [feat[[node]].indices for node in nodes]
-    whole, figures = log_odds(edges, feat), {}
+        kinds["columns"] = without_words, lambda node: feat[[node]].indices
+    figures = {"first": seconds[0] / fit_seconds, "later": median(seconds[1:]) / fit_seconds}
     for kind, (without, offered) in kinds.items():
-        top = without([getattr(why, kind).index[:N_REMOVED] for why in whys])
+        top = [moves(why, without, getattr(why, kind).index) for why in whys]
         draws = [
-            without([random.permutation(own)[:N_REMOVED].tolist() for own in offered])
-            for _ in range(5)
+            moves(why, without, random.permutation(offered(why.node))) for why in whys * N_DRAWS
         ]
-        figures[kind] = [float(np.abs(whole - moved).mean()) for moved in (top, np.array(draws))]
-    return rounded(
-        figures | {"first": seconds[0] / fit_seconds, "later": median(seconds[1:]) / fit_seconds}
-    )
+        figures[kind] = [np.mean(part, axis=0).tolist() for part in (top, draws)]
+    return rounded(figures)
 
 
 def report(records: Records) -> None:
@@ -110,19 +106,21 @@ def report(records: Records) -> None:
         ["", "The decisive column is first", "The decisive relation is first"],
         [["Planted", *found]],
     )
-    table = [
-        [
-            run["row"],
-            kind,
-            *(f"{move:.2f}" for move in run[kind]),
-            f"{run[kind][0] / run[kind][1]:.1f}",
-            *(f"{100 * run[call]:.1f}" for call in ("first", "later")),
-        ]
-        for run in records.select(trial="removals")
-        for kind in ("neighbours", "columns")
-        if kind in run
-    ]
-    header = "Top three", "Any three", "Ratio", "First call, % of the fit's time", "Later calls"
+    table = []
+    for run in records.select(trial="removals"):
+        costs = [f"{100 * run[call]:.1f}" for call in ("first", "later")]
+        for kind in (kind for kind in ("neighbours", "columns") if kind in run):
+            top, drawn = np.array(run[kind])
+            points = (f"{100 * part[0]:.1f}" for part in (top, drawn))
+            table.append([run["row"], kind, *points, *(f"{r:.1f}" for r in top / drawn), *costs])
+    header = (
+        "Top three",
+        "Any three",
+        "Ratio",
+        "In log odds",
+        "First call, % of a fit",
+        "Later calls",
+    )
     print_table(["", "Removed", *header], table)
 
 

@@ -15,8 +15,8 @@ from dgl_bayes_gsl.ensemble.fitting import Fitted
 _DEPENDENCE = 1.6
 # At nodes that are like no label, the score is taken to fall by this share, give or take this much.
 _UNCOVERED_LOSS, _UNCOVERED_ERROR = 0.2, 0.15
-# The rest of the graph, or the future, varies like the mean of so many held-out regions or periods.
-_REGIONS = 4
+# These shares of the move in confidence, and of the spread between regions or periods, are errors.
+_MOVE_ERROR, _FOLD_ERROR = 1 / 2, 1 / 3
 
 
 def expected_score(fitted: Fitted, predictions: Predictions, decisions: Tensor) -> Estimate:
@@ -40,18 +40,12 @@ def expected_score(fitted: Fitted, predictions: Predictions, decisions: Tensor) 
         return scores.estimate((merits + move)[held.importance == 1], lowest, inflation)
 
     # Each way in which the labels may mislead adds to the error.
-    found, uncovered, value = (
-        fitted.out_of_fold,
-        fitted.shift.uncovered,
-        float((merits + move).mean()),
-    )
-    weighted = likelihood.merits(decisions, held.labels, found.importance) + move
-    reweighted = float(found.importance.double() @ weighted / found.importance.sum())
-    errors = [float(move.mean()), reweighted - value, _UNCOVERED_ERROR * uncovered]
+    uncovered, value = fitted.shift.uncovered, float((merits + move).mean())
+    errors = [_MOVE_ERROR * float(move.mean()), _UNCOVERED_ERROR * uncovered]
     if fitted.plan.kind != "random":
-        folds = found.held_out.fold
+        folds = fitted.out_of_fold.held_out.fold
         by_fold = torch.stack([(merits + move)[folds == fold].mean() for fold in folds.unique()])
-        errors.append(float(by_fold.std().nan_to_num()) / _REGIONS**0.5)
+        errors.append(_FOLD_ERROR * float(by_fold.std().nan_to_num()))
     loss = _UNCOVERED_LOSS * uncovered * max(value, 0)
     return scores.estimate(merits + move - loss, lowest, inflation, math.hypot(*errors))
 

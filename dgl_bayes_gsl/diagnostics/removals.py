@@ -21,7 +21,7 @@ from dgl_bayes_gsl.features.relations import RelationEncoder
 from dgl_bayes_gsl.ops.sparse import as_scipy, from_scipy
 
 # The part around the node holds so many of its neighbours, or else so many nodes.
-_MAX_NEIGHBOURS, _SIZE = 200, 60
+_MAX_NEIGHBOURS, _SIZE = 200, 150
 # Of one kind, so many things are removed in one pass.
 _AT_ONCE = 24
 

@@ -24,8 +24,8 @@ class OutOfFold:
     Attributes:
         places: Those labels, among the training labels followed by the validation labels.
         ids: Their nodes.
-        importance: How much each stands for the unlabelled nodes.
-        worth: The mean of that among the training or the validation labels, over the greater mean.
+        worth: How well the training or the validation labels stand for the unlabelled nodes. It is
+            1 for the better of the two.
         outputs: Each member's.
         inductive: The same on another graph, of the members that work there.
         variance: ``(n, 1)``, what the reference expected of its errors.
@@ -35,7 +35,6 @@ class OutOfFold:
     places: Tensor
     ids: Tensor
     held_out: HeldOut
-    importance: Tensor
     worth: Tensor
     outputs: dict[str, Tensor]
     inductive: dict[str, Tensor]
@@ -72,8 +71,8 @@ class OutOfFold:
         base = torch.cat([b.expand(len(test), -1) for test, b in zip(tests, bases, strict=False)])
         # Under a shift the labels count as fewer, but alike: an attack also changes what they mean.
         held_out = HeldOut(labels, weight * worth[places], fold, base)
-        shares = importance[places], worth[places] / worth.max()
-        return cls(task, places, ids, held_out, *shares, outputs, inductive, variance)
+        worth = worth[places] / worth.max()
+        return cls(task, places, ids, held_out, worth, outputs, inductive, variance)
 
     def stack(self, names: Iterable[str], is_inductive: bool = False) -> Stack:
         return Stack.fit(

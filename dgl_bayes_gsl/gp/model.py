@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.features.blocks import FeatureBlock
+from dgl_bayes_gsl.gp.anchors import disguised
 from dgl_bayes_gsl.gp.evidence import most_evident_kernel
 from dgl_bayes_gsl.gp.kernel import Blocks, Kernel
 from dgl_bayes_gsl.gp.posterior import Posterior, at, condition
 
-# Up to this many labels the posterior is exact.
+# Up to this many labels, each is an anchor.
 _MAX_ANCHORS = 1200
 #: More labels would hardly move the kernel, whose every step is cubic in them.
 MAX_LABELS_FOR_KERNEL = 500
@@ -58,6 +59,7 @@ class GaussianProcess:
                 at(rows, few), [*families, _BLANK], targets[few], weight[few], least_noise
             )
         anchors = rows if len(ids) <= _MAX_ANCHORS else at(rows, torch.arange(_MAX_ANCHORS))
+        anchors = disguised(anchors, [b.name for b in varying if b.hops and b.columns])
         names = [n for n in kernel.names if n == _BLANK or not blocks[n].is_transductive]
         labels = rows, targets, weight, anchors
         inductive = None if names == kernel.names else condition(kernel.on(names), *labels)

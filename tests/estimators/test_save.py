@@ -111,3 +111,23 @@ def test_what_cannot_be_saved_or_loaded_is_named(plain, tmp_path):
     (tmp_path / "model").write_bytes((tmp_path / "model").read_bytes()[:-99])
     with pytest.raises(ValueError, match="truncated"):
         NodeClassifier.load(tmp_path / "model")
+
+
+def test_no_anchor_shows_the_row_of_a_labelled_nodes_only_neighbour():
+    random, pairs = np.random.default_rng(0), np.arange(160).reshape(2, -1)
+    feat = random.normal(size=(160, 6))
+    model = estimator().fit(np.hstack([pairs, pairs[::-1]]), feat, feat[::-1, 0] > 0, range(80))
+    process = model.ensemble_.reference.process
+    with model._answer(np.hstack([pairs, pairs[::-1]]), feat, None) as answer:
+        blocks = answer.predictions.features.blocks(model.ensemble_.reference.labels)
+    anchors, true = process.posterior.anchors, process.on(blocks, torch.arange(80))[1]
+
+    def nearest(name):
+        return torch.cdist(anchors[name], true[name]).amin(dim=1)
+
+    assert nearest("own features").max() < 0.01
+    assert nearest("mean features at 1").min() > 0.1
+    moments = (
+        rows["mean features at 1"].T @ rows["mean features at 1"] for rows in (anchors, true)
+    )
+    np.testing.assert_allclose(*moments, atol=8)

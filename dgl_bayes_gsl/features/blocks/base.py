@@ -22,7 +22,8 @@ class FeatureBlock:
         name: A saved model knows the block by it, so a changed formula needs a new name.
         family: Blocks of one family are expected to be about equally useful.
         columns: For each of its first columns, the user's column that it was made from. Those of
-            other tables and of edges go by a pair of names, and ``MIXED`` stands for many.
+            other tables and of edges go by a pair of names, ``MIXED`` stands for many of the
+            node's own, and None for many others.
         path: The relations that were followed. It is empty if ``hops`` went along any edge.
         hops: How far from the node it looks.
         n_directions: How many of its last columns are directions in order of importance.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
@@ -70,7 +70,7 @@ def table_blocks(features: "Features", table: str) -> Iterator[FeatureBlock]:
         ranks, directions = _folded(dense.ranks, width), dense.directions[:, :width]
         name, values = f"mean features{group.suffix}", torch.cat([ranks, directions], dim=1)
         names, n_directions = group.names(directions.shape[1]), directions.shape[1]
-        columns = features.names_in(table, names) if len(names) == values.shape[1] else ()
+        columns = _unless_folded(features.names_in(table, names), values)
         yield FeatureBlock(name, values, f"{name} in {table}", columns, n_directions=n_directions)
     steps = [step.causal for step in features.steps if step.target.name == table]
     summaries = {
@@ -81,8 +81,12 @@ def table_blocks(features: "Features", table: str) -> Iterator[FeatureBlock]:
         if any(part.shape[1] for part in parts):
             values = _folded(torch.cat(parts, dim=1), width)
             names = tuple(n for step in steps for n in 3 * step.names if name.endswith("columns"))
-            columns = names if len(names) == values.shape[1] else ()
+            columns = _unless_folded(names, values)
             yield FeatureBlock(name, values, f"{name} in {table}", columns, hops=1)
+
+
+def _unless_folded(names: tuple[Any, ...], values: Tensor) -> tuple[Any, ...]:
+    return names if len(names) <= values.shape[1] else (None,) * values.shape[1]
 
 
 def _reach(first: Step, last: Step) -> int:

@@ -1,0 +1,46 @@
+"""Inducing points that give away no unlabelled node's columns.
+
+A file holds the anchors, and the mean over a node's only neighbour is that neighbour's row.
+"""
+
+from collections.abc import Collection
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dgl_bayes_gsl.gp.kernel import Blocks
+
+# The regression that is kept has one direction for so many anchors, so it follows none of them.
+_ANCHORS_PER_DIRECTION = 16
+_ROUNDING = 1e-2
+
+
+def disguised(anchors: Blocks, private: Collection[str]) -> Blocks:
+    """In the ``private`` blocks, the rows are replaced by made-up ones that vary as they do.
+
+    Those keep only their regression on the other blocks, and the covariance around it.
+    """
+    hidden = {name: rows for name, rows in anchors.items() if name in private}
+    if not hidden:
+        return anchors
+    rows = torch.cat([*hidden.values()], dim=1)
+    public = torch.cat([rows for name, rows in anchors.items() if name not in private], dim=1)
+    leading = _components(public.T)[: len(rows) // _ANCHORS_PER_DIRECTION]
+    basis = F.normalize(leading[leading.norm(dim=1) > _ROUNDING * leading.norm()])
+    explained = basis.T @ (basis @ rows)
+    components = _components(rows - explained)
+    noise = torch.randn(len(rows), len(components), generator=torch.Generator().manual_seed(0))
+    made_up = explained + torch.linalg.qr(noise).Q @ components
+    widths = [block.shape[1] for block in hidden.values()]
+    return anchors | dict(zip(hidden, made_up.split(widths, dim=1), strict=True))
+
+
+def _components(rows: Tensor) -> Tensor:
+    """``Σ Vᵀ`` of their singular value decomposition, with signs that depend on nothing else."""
+    if len(rows) < rows.shape[1]:
+        components = torch.linalg.eigh(rows @ rows.T).eigenvectors.T @ rows
+    else:
+        values, vectors = torch.linalg.eigh(rows.T @ rows)
+        components = values.clamp(min=0).sqrt()[:, None] * vectors.T
+    return (components * components.sum(dim=1, keepdim=True).sign()).flip(0)

@@ -35,6 +35,7 @@ nav:
       - classify.md
       - regress.md
       - linked.md
+      - explain.md
       - structure.md
       - labels.md
       - networks.md

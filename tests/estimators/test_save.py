@@ -8,6 +8,7 @@ import uuid
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.model_selection import KFold, RepeatedKFold
 
 from dgl_bayes_gsl import NodeClassifier, NodeRegressor

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import torch
 
-from dgl_bayes_gsl import LAG, DepthGNN, NodeClassifier, NodeRegressor, curvature
+from dgl_bayes_gsl import LAG, DepthGNN, NodeClassifier, curvature
 from dgl_bayes_gsl.ensemble.members import MEMBERS, Member
 from dgl_bayes_gsl.features.blocks import BLOCKS, BlockKind
 from dgl_bayes_gsl.features.columns import COLUMNS
@@ -22,6 +22,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MODULES = ["", ".curvature", ".structure", ".depth", ".distributed", ".metrics", ".plots"]
 SHORT_FIT = 10
+# Users are handed these, and never make one.
+RECORDS = "NoFastRule", "Operation", "Pairs", "Reliability", "Uncertainty"
 # examples/data/generate.py gives these customers a wrong plan.
 MISTAKES = {"C000", "C001", "C002"}
 
@@ -62,11 +64,15 @@ def test_code_runs(page, clone):
         assert variables["model"].report().graph_gain.low > 0
 
 
-@pytest.mark.parametrize("estimator", [NodeClassifier, NodeRegressor])
-def test_the_examples_in_the_docstrings_run(estimator, clone):
-    example = doctest.DocTestParser().get_doctest(
-        estimator.__doc__, {}, estimator.__name__, None, 0
-    )
+def public_classes():
+    modules = (importlib.import_module("dgl_bayes_gsl" + name) for name in MODULES)
+    found = (getattr(module, name) for module in modules for name in getattr(module, "__all__", []))
+    return {c.__name__: c for c in found if isinstance(c, type) and c.__name__ not in RECORDS}
+
+
+@pytest.mark.parametrize("name", public_classes())
+def test_each_public_class_has_an_example_that_runs(name):
+    example = doctest.DocTestParser().get_doctest(public_classes()[name].__doc__, {}, name, None, 0)
     assert doctest.DocTestRunner().run(example) == (0, len(example.examples)) != (0, 0)
 
 

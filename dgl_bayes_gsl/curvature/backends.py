@@ -253,6 +253,19 @@ class GraphGGN(GraphCurvature, CurvlinopsGGN):
       refuses it, but ``Laplace(...)`` has tried to allocate the matrix by then.
     - ``"kron"`` refuses a 0-dimensional parameter, so give it shape ``(1,)``.
     - A grid search calls ``la(ids)``, so give its ``val_loader`` a small ``batch_size``.
+
+    Example:
+        >>> import torch
+        >>> from laplace import Laplace
+        >>> from torch.utils.data import DataLoader
+        >>> from torch_geometric.nn import GCN
+        >>> from dgl_bayes_gsl import GraphGGN, NodeModel
+        >>> graph, labels = torch.tensor([[0, 1, 2, 3], [2, 3, 0, 1]]), torch.tensor([0, 1, 0, 1])
+        >>> nodes = NodeModel(GCN(2, 4, 2, out_channels=2), graph, torch.eye(2)[labels])
+        >>> la = Laplace(nodes, "classification", "all", "diag", backend=GraphGGN)
+        >>> la.fit(DataLoader([(node, labels[node]) for node in range(4)], batch_size=4))
+        >>> la.posterior_precision.shape
+        torch.Size([22])
     """
 
     def __init__(
@@ -274,7 +287,21 @@ class GraphGGN(GraphCurvature, CurvlinopsGGN):
 
 
 class GraphEF(GraphCurvature, EFInterface):
-    """The empirical Fisher, used like ``GraphGGN``. It takes a ``memory_budget``, and no "gp"."""
+    """The empirical Fisher, used like ``GraphGGN``. It takes a ``memory_budget``, and no "gp".
+
+    Example:
+        >>> import torch
+        >>> from laplace import Laplace
+        >>> from torch.utils.data import DataLoader
+        >>> from torch_geometric.nn import GCN
+        >>> from dgl_bayes_gsl import GraphEF, NodeModel
+        >>> graph, labels = torch.tensor([[0, 1, 2, 3], [2, 3, 0, 1]]), torch.tensor([0, 1, 0, 1])
+        >>> nodes = NodeModel(GCN(2, 4, 2, out_channels=2), graph, torch.eye(2)[labels])
+        >>> la = Laplace(nodes, "classification", "all", "diag", backend=GraphEF)
+        >>> la.fit(DataLoader([(node, labels[node]) for node in range(4)], batch_size=4))
+        >>> la.posterior_precision.shape
+        torch.Size([22])
+    """
 
     def _root(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return gradient_root(self.likelihood, outputs, targets)

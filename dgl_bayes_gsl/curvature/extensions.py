@@ -239,18 +239,63 @@ def _is_watched(tensor: Tensor) -> bool:
 
 
 class DiagGGNExact(_DiagGGN, extensions.DiagGGNExact):
-    """Stores the exact GGN diagonal in ``diag_ggn_exact`` on each parameter."""
+    """Stores the exact GGN diagonal in ``diag_ggn_exact`` on each parameter.
+
+    Example:
+        >>> import torch
+        >>> from backpack import backpack
+        >>> from torch_geometric.nn import GCN
+        >>> from dgl_bayes_gsl import NodeModel
+        >>> from dgl_bayes_gsl.curvature import DiagGGNExact, extend
+        >>> graph, labels = torch.tensor([[0, 1, 2, 3], [2, 3, 0, 1]]), torch.tensor([0, 1, 0, 1])
+        >>> nodes = NodeModel(GCN(2, 4, 2, out_channels=2), graph, torch.eye(2)[labels])
+        >>> loss = extend(torch.nn.CrossEntropyLoss())(extend(nodes)(torch.arange(4)), labels)
+        >>> with backpack(DiagGGNExact()):
+        ...     loss.backward()
+        >>> nodes.gnn.convs[1].bias.diag_ggn_exact.shape
+        torch.Size([2])
+    """
 
 
 class DiagGGNMC(_DiagGGN, extensions.DiagGGNMC):
-    """Stores an unbiased estimate of the GGN diagonal, from ``mc_samples``, in ``diag_ggn_mc``."""
+    """Stores an unbiased estimate of the GGN diagonal, from ``mc_samples``, in ``diag_ggn_mc``.
+
+    Example:
+        >>> import torch
+        >>> from backpack import backpack
+        >>> from torch_geometric.nn import GCN
+        >>> from dgl_bayes_gsl import NodeModel
+        >>> from dgl_bayes_gsl.curvature import DiagGGNMC, extend
+        >>> graph, labels = torch.tensor([[0, 1, 2, 3], [2, 3, 0, 1]]), torch.tensor([0, 1, 0, 1])
+        >>> nodes = NodeModel(GCN(2, 4, 2, out_channels=2), graph, torch.eye(2)[labels])
+        >>> loss = extend(torch.nn.CrossEntropyLoss())(extend(nodes)(torch.arange(4)), labels)
+        >>> with backpack(DiagGGNMC()):
+        ...     loss.backward()
+        >>> nodes.gnn.convs[1].bias.diag_ggn_mc.shape
+        torch.Size([2])
+    """
 
     def _rows(self, outputs: Tensor) -> Tensor:
         return torch.cat([*random_mixtures(outputs, self.get_num_mc_samples())], dim=1)
 
 
 class BatchGrad(_OnNodes, extensions.BatchGrad):
-    """Stores each labelled node's gradient, or those in ``subsampling``, in ``grad_batch``."""
+    """Stores each labelled node's gradient, or those in ``subsampling``, in ``grad_batch``.
+
+    Example:
+        >>> import torch
+        >>> from backpack import backpack
+        >>> from torch_geometric.nn import GCN
+        >>> from dgl_bayes_gsl import NodeModel
+        >>> from dgl_bayes_gsl.curvature import BatchGrad, extend
+        >>> graph, labels = torch.tensor([[0, 1, 2, 3], [2, 3, 0, 1]]), torch.tensor([0, 1, 0, 1])
+        >>> nodes = NodeModel(GCN(2, 4, 2, out_channels=2), graph, torch.eye(2)[labels])
+        >>> loss = extend(torch.nn.CrossEntropyLoss())(extend(nodes)(torch.arange(4)), labels)
+        >>> with backpack(BatchGrad()):
+        ...     loss.backward()
+        >>> nodes.gnn.convs[1].bias.grad_batch.shape
+        torch.Size([4, 2])
+    """
 
     def _serve(self, call: _Call, parameters: list[nn.Parameter], gradient: Tensor) -> None:
         if call.fault is not None:  # These are still the gradients that training takes.

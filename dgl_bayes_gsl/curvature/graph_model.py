@@ -14,6 +14,17 @@ from dgl_bayes_gsl.data.adapters import library_of
 class GraphModel(IdModel):
     """Maps graph ids to the outputs of ``gnn`` on those graphs, batched, so that one is a sample.
 
+    Example:
+        >>> import dgl
+        >>> import torch
+        >>> from dgl_bayes_gsl import GraphModel
+        >>> class BySize(torch.nn.Linear):
+        ...     def forward(self, batch):
+        ...         return super().forward(batch.batch_num_nodes()[:, None].float())
+        >>> graphs = GraphModel(BySize(1, 2), [dgl.rand_graph(size, 4) for size in (3, 4, 5)])
+        >>> graphs(torch.tensor([0, 2])).shape
+        torch.Size([2, 2])
+
     Args:
         gnn: Called as ``gnn(batch)``. If its second parameter is ``edge_index``, it gets the
             attributes of PyG's batch that its parameters name, as in ``gnn(x, edge_index, batch)``.

@@ -20,6 +20,15 @@ class LinkModel(IdModel):
     Its parameters are those of ``gnn``, then any of ``head``. The other arguments are
     ``NodeModel``'s. A pair that is an edge of ``graph`` stays in it.
 
+    Example:
+        >>> import torch
+        >>> from torch_geometric.nn import GCN
+        >>> from dgl_bayes_gsl import LinkModel
+        >>> graph, feat = torch.tensor([[0, 1, 2], [1, 2, 0]]), torch.eye(3)
+        >>> links = LinkModel(GCN(3, 4, 2), graph, feat, lambda u, v: (u * v).sum(dim=1))
+        >>> links(torch.tensor([[0, 1], [0, 2]])).shape
+        torch.Size([2, 1])
+
     Args:
         gnn: Returns the states ``h``, one row a node.
         head: A module or a function that returns one row a pair; ``(B,)`` counts as ``(B, 1)``.

@@ -18,6 +18,15 @@ class LabelledLoader:
     workers. ``drop_last`` and ``use_ddp`` are refused and, on an int32 graph, so is the fused
     sampler, which makes wrong blocks in DGL 1.1.3.
 
+    Example:
+        >>> import dgl
+        >>> import torch
+        >>> from dgl_bayes_gsl.curvature import LabelledLoader
+        >>> sampler, labels = dgl.dataloading.NeighborSampler([3]), torch.arange(20) % 2
+        >>> loader = dgl.dataloading.DataLoader(dgl.rand_graph(20, 60), torch.arange(8), sampler)
+        >>> len(LabelledLoader(loader, labels).dataset)
+        8
+
     Args:
         loader: Over the graph of the ``NodeModel`` to be fitted, with a block sampler.
         labels: One class, or one row of regression targets, for every node of the graph.

@@ -51,6 +51,15 @@ class NodeModel(IdModel):
     ``torch.manual_seed`` repeats the samples, as each draw reseeds DGL's generator and runs on one
     thread. Samplers with ``prob`` or ``mask`` are refused.
 
+    Example:
+        >>> import torch
+        >>> from torch_geometric.nn import GCN
+        >>> from dgl_bayes_gsl import NodeModel
+        >>> graph, labels = torch.tensor([[0, 1, 2, 3], [2, 3, 0, 1]]), torch.tensor([0, 1, 0, 1])
+        >>> nodes = NodeModel(GCN(2, 4, 2, out_channels=2), graph, torch.eye(2)[labels])
+        >>> nodes(torch.tensor([0, 1, 3])).shape
+        torch.Size([3, 2])
+
     Args:
         gnn: A DGL or PyG network, called as its ``forward`` is written; docs/networks.md lists the
             forms. It returns one row a node; ``(N,)`` counts as ``(N, 1)``. For the heteroscedastic

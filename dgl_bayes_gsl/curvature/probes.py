@@ -20,6 +20,20 @@ class GraphProbes(GraphCurvature, GGNInterface):
 
     Each pass gives every node and class a random sign, so that the terms between nodes cancel on
     average. The log determinant of the estimate is too low, the more so the fewer the probes.
+
+    Example:
+        >>> import torch
+        >>> from laplace import Laplace
+        >>> from torch.utils.data import DataLoader
+        >>> from torch_geometric.nn import GCN
+        >>> from dgl_bayes_gsl import NodeModel
+        >>> from dgl_bayes_gsl.curvature import GraphProbes
+        >>> graph, labels = torch.tensor([[0, 1, 2, 3], [2, 3, 0, 1]]), torch.tensor([0, 1, 0, 1])
+        >>> nodes = NodeModel(GCN(2, 4, 2, out_channels=2), graph, torch.eye(2)[labels])
+        >>> la = Laplace(nodes, "classification", "all", "diag", backend=GraphProbes)
+        >>> la.fit(DataLoader([(node, labels[node]) for node in range(4)], batch_size=4))
+        >>> la.posterior_precision.shape
+        torch.Size([22])
     """
 
     def __init__(self, *args: Any, n_probes: int = DEFAULT_PROBES, **kwargs: Any) -> None:

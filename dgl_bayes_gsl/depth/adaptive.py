@@ -41,6 +41,16 @@ class AdaptiveDepth(nn.Module):
     Layers with weights fit their training labels at any depth, so those labels keep every hop on.
     To find the depth that the labels need, call ``infer_depth`` before you train.
 
+    Example:
+        >>> import torch
+        >>> from torch_geometric.nn import SAGEConv
+        >>> from dgl_bayes_gsl.depth import AdaptiveDepth
+        >>> hops = AdaptiveDepth([SAGEConv(4, 4) for _ in range(3)])
+        >>> states = hops(torch.tensor([[0, 1], [1, 2]]), torch.randn(3, 4))
+        >>> loss = states.square().sum() + hops.kl()
+        >>> len(hops.hop_probabilities())
+        3
+
     Args:
         layers: DGL or PyG layers, one a hop, that return as many columns as they get. The heads of
             an attention layer are concatenated. They need no ``edge_weight`` parameter.

@@ -19,6 +19,13 @@ class MaskedConv(nn.Module):
     the identity. Like ``GraphConv`` it takes the graph as it is: add self-loops first if you want
     them.
 
+    Example:
+        >>> import torch
+        >>> from dgl_bayes_gsl.depth import MaskedConv
+        >>> graph, mask = torch.tensor([[0, 1], [1, 2]]), torch.tensor([1.0, 0.0])
+        >>> MaskedConv(4)(graph, torch.randn(3, 4), mask).shape
+        torch.Size([3, 4])
+
     Args:
         feats: The width of the input and of the output.
         norm: How degrees normalise the edge weights: ``"both"``, ``"right"``, ``"left"`` or

@@ -45,6 +45,16 @@ class DepthGNN(Learner[Options]):
     masks depend on the seed, hop and edge alone, and degrees and the kernel's mean on the whole
     graph. Beyond 16,384 edges that mean is then a histogram's, good to a millionth.
 
+    Example:
+        >>> import torch
+        >>> from dgl_bayes_gsl import DepthGNN
+        >>> graph, labels = torch.tensor([[0, 1, 2, 3], [2, 3, 0, 1]]), torch.tensor([0, 1, 0, 1])
+        >>> model, feat = DepthGNN(in_feats=2, n_classes=2), torch.eye(2)[labels]
+        >>> history = model.fit(graph, feat, labels, [0, 1], epochs=30, progress=False)
+        >>> model.predict(graph, feat).argmax(dim=1).tolist()
+        [0, 1, 0, 1]
+        >>> hops = model.scope(graph, feat)
+
     Args:
         in_feats: The number of features a node, or 0 if ``feat`` will be None.
         n_classes: The number of classes, labels or values a node.

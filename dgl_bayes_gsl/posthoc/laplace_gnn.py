@@ -126,6 +126,15 @@ class LaplaceGNN:
     further copies to learn how often the network is right. ``predict`` costs 34 forward passes in
     eval mode, and ``uncertainty`` twice that. ``torch.save`` stores a fitted model.
 
+    Example:
+        >>> import torch
+        >>> from torch_geometric.nn import GCN
+        >>> from dgl_bayes_gsl import LaplaceGNN
+        >>> graph, labels = torch.tensor([[0, 1, 2, 3], [2, 3, 0, 1]]), torch.tensor([0, 1, 0, 1])
+        >>> gnn, feat = GCN(2, 4, 2, out_channels=2), torch.eye(2)[labels]  # Train it first.
+        >>> LaplaceGNN(gnn).fit(graph, feat, labels, [0, 1]).predict(graph, feat).shape
+        torch.Size([4, 2])
+
     Args:
         gnn: A DGL or PyG network, called as ``NodeModel`` calls it. It returns logits, log
             probabilities or probabilities: a column for each class, or one for two classes. It

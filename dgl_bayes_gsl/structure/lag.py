@@ -53,6 +53,16 @@ class LAG(Learner[Options]):
     ``batch_size`` computes in batches. If your own ``gnn`` was fitted on blocks, the default is
     blocks of all neighbours.
 
+    Example:
+        >>> import torch
+        >>> from dgl_bayes_gsl import LAG
+        >>> graph, labels = torch.tensor([[0, 1, 2, 3], [2, 3, 0, 1]]), torch.tensor([0, 1, 0, 1])
+        >>> model, feat = LAG(in_feats=2, n_classes=2), torch.eye(2)[labels]
+        >>> history = model.fit(graph, feat, labels, [0, 1], epochs=30, progress=False)
+        >>> model.predict(graph, feat).argmax(dim=1).tolist()
+        [0, 1, 0, 1]
+        >>> learned = model.learned_graph(graph, feat)
+
     Args:
         in_feats: The number of features a node, or 0 if ``feat`` will be None.
         n_classes: The number of classes, labels or values a node.

@@ -32,6 +32,13 @@ class Consistency:
         def model(*args):
             pyro.factor("consistency", consistency(net.model(*args)))
 
+    Example:
+        >>> import torch
+        >>> from dgl_bayes_gsl.depth import Consistency
+        >>> consistency, logits = Consistency(n_labelled=10), torch.randn(50, 3)
+        >>> consistency(logits).shape  # Call it once a step, and add it to the objective.
+        torch.Size([])
+
     Args:
         n_labelled: The number of training nodes.
         strength: The weight of the term.

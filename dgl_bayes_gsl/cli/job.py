@@ -14,13 +14,13 @@ from dgl_bayes_gsl.cli import results, saved
 from dgl_bayes_gsl.cli.decimals import settle_decimals
 from dgl_bayes_gsl.cli.files import read_tables
 from dgl_bayes_gsl.cli.links import find_plan
-from dgl_bayes_gsl.cli.messages import counted
 from dgl_bayes_gsl.cli.plan import Plan
 from dgl_bayes_gsl.cli.request import Request
 from dgl_bayes_gsl.cli.table import Table, columns_named
 from dgl_bayes_gsl.cli.target import read_target
 from dgl_bayes_gsl.cli.typos import note_typos
 from dgl_bayes_gsl.data.graph_data import EDGES, NODES
+from dgl_bayes_gsl.diagnostics.phrases import counted
 from dgl_bayes_gsl.estimators.classifier import NodeClassifier
 from dgl_bayes_gsl.estimators.options import checked_members
 from dgl_bayes_gsl.estimators.regressor import NodeRegressor

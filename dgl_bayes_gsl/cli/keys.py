@@ -6,12 +6,12 @@ from functools import cached_property
 
 import pandas as pd
 
-from dgl_bayes_gsl.cli.messages import counted
 from dgl_bayes_gsl.cli.table import Table
 from dgl_bayes_gsl.data.cells import as_texts, is_missing, quantity_in
 from dgl_bayes_gsl.data.edge_ends import can_be_keys, named_side
 from dgl_bayes_gsl.data.keys import check_exact, is_key_name, rows_among
 from dgl_bayes_gsl.data.spelling import PLACEHOLDERS, folded, trimmed
+from dgl_bayes_gsl.diagnostics.phrases import counted
 
 # So many distinct values show what a column holds.
 _SAMPLED = 500

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from dgl_bayes_gsl.cli.messages import counted
 from dgl_bayes_gsl.cli.table import Table
 from dgl_bayes_gsl.data.cells import quantity_in, read_numbers
 from dgl_bayes_gsl.data.spelling import PLACEHOLDERS, as_text, folded, trimmed
+from dgl_bayes_gsl.diagnostics.phrases import counted
 
 #: Each row's cells, by the number of its line.
 Rows: TypeAlias = dict[int, Sequence[Any]]

@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 
 from dgl_bayes_gsl.cli.keys import keys_of, named_keys
-from dgl_bayes_gsl.cli.messages import counted
 from dgl_bayes_gsl.cli.table import Table
 from dgl_bayes_gsl.data.keys import rows_among
 from dgl_bayes_gsl.data.typed import EdgeType
+from dgl_bayes_gsl.diagnostics.phrases import counted
 
 
 @dataclass(frozen=True)

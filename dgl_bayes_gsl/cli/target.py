@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from dgl_bayes_gsl.cli.messages import counted, listed
+from dgl_bayes_gsl.cli.messages import listed
 from dgl_bayes_gsl.cli.request import Request
 from dgl_bayes_gsl.data.cells import as_texts, is_categorical, is_missing, quantity_in, read_numbers
 from dgl_bayes_gsl.data.label_spellings import with_one_spelling
 from dgl_bayes_gsl.data.notation import Notation
 from dgl_bayes_gsl.data.spelling import PLACEHOLDERS, folded
+from dgl_bayes_gsl.diagnostics.phrases import counted
 
 # More distinct whole numbers than these are values.
 _FEW_NUMBERS = 20

@@ -79,6 +79,7 @@ def _with_new_model(tables: list[Table], request: Request) -> Outcome:
         given = [{plan.target: part} if plan.is_linked else part for part in given]
         model.fit(*arguments, *given, time=time)
         found = results.with_keys(results.predictions(model, *arguments, request.coverage), keys)
+    found = _with_names(found, plan, model)
     return Outcome(model, found, found.drop(index=labels.notna().to_numpy().nonzero()[0]))
 
 
@@ -94,8 +95,19 @@ def _with_saved(tables: list[Table], request: Request) -> Outcome:
     with _naming_files(plan):
         arguments = plan.unpacked(graph, saved.with_fitted_keys(model, feat))
         found = results.predictions(model, *arguments, request.coverage)
-    found = results.with_keys(found, feat[plan.target].index)
+    found = _with_names(results.with_keys(found, feat[plan.target].index), plan, model)
     return Outcome(model, found, found)
+
+
+def _with_names(found: pd.DataFrame, plan: Plan, model: saved.Model) -> pd.DataFrame:
+    """Rows that have no key are known by their links and their date, so those come last."""
+    if plan.keys[plan.target] is not None:
+        return found
+    cells, time = plan.nodes[plan.target].cells, model.schema_.time
+    names = [column for key, column in plan.foreign_keys.items() if key[0] == plan.target]
+    names.append(time.get(model.schema_.target or NODES) if isinstance(time, dict) else time)
+    names = [name for name in dict.fromkeys(names) if name in cells and name not in found]
+    return found.join(cells[names].reset_index(drop=True))
 
 
 def _arguments(

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from dgl_bayes_gsl.data.inputs import list_edges
 from dgl_bayes_gsl.data.linked import ByRow, columns_table
 from dgl_bayes_gsl.data.node_tables import check_columns
 from dgl_bayes_gsl.data.nodes import Nodes, as_index, rows_of, rows_or_gaps
+from dgl_bayes_gsl.data.spelling import unpadded
 
 #: The column that holds the edges' strengths or, if some are negative, their signed values.
 WEIGHT = "weight"
@@ -26,12 +28,15 @@ class End(NamedTuple):
 
     Attributes:
         later: The keys of any rows that were added after the table's own.
+        spellings: Of the table's own keys, as ``unpadded`` gives them, if those are known. They
+            spare a key that is new the search for one that is spelled alike.
     """
 
     nodes: Nodes
     start: int
     drops_unknown: bool = False
     later: pd.Index | None = None
+    spellings: frozenset[str] | None = None
 
     @property
     def n_rows(self) -> int:
@@ -39,19 +44,29 @@ class End(NamedTuple):
 
     def rows(self, keys: Any, name: str) -> Tensor:
         """With -1 for a key that names no node, unless that is refused."""
-        keys = as_index(keys)
+        keys, names = as_index(keys), self.nodes.names
         if self.later is None:
-            return self._own_rows(keys, name)
-        rows = torch.tensor(self.later.get_indexer(keys))
-        is_own = rows < 0
-        rows += self.nodes.count
-        rows[is_own] = self._own_rows(keys[is_own.numpy()], name)
-        return rows
+            rows = rows_or_gaps(keys, names, name)
+        else:
+            rows = self._rows_among_all(keys, name)
+        if not self.drops_unknown and (rows < 0).any():
+            names = names if self.later is None else as_index([*names, *self.later])
+            rows_of(keys, names, name, edge_tables.UNKNOWN_ADVICE)
+        return torch.tensor(rows).long()
 
-    def _own_rows(self, keys: pd.Index, name: str) -> Tensor:
-        if self.drops_unknown:
-            return torch.tensor(rows_or_gaps(keys, self.nodes.names, name)).long()
-        return rows_of(keys, self.nodes.names, name, edge_tables.UNKNOWN_ADVICE)
+    def _rows_among_all(self, keys: pd.Index, name: str) -> np.ndarray:
+        """A key that matches as it is comes first, whether its row is old or new."""
+        assert self.later is not None
+        rows, count = self.nodes.names.get_indexer(keys), self.nodes.count
+        if len(self.later) and (rows < 0).any():
+            later = rows_or_gaps(keys[rows < 0], self.later, name)
+            rows[rows < 0] = np.where(later < 0, -1, count + later)
+        is_lost = rows < 0
+        if self.spellings is not None:
+            is_lost[is_lost] = [unpadded(key) in self.spellings for key in keys[is_lost].tolist()]
+        if is_lost.any():
+            rows[is_lost] = rows_or_gaps(keys[is_lost], self.nodes.names, name)
+        return rows
 
 
 def read_graph_relation(

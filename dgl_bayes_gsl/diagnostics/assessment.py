@@ -81,10 +81,13 @@ def _labels_to_check(ensemble: Ensemble, encoder: LabelEncoder, nodes: Nodes) ->
     found = doubtful_labels(ensemble, encoder, Nodes(nodes.count, nodes.keys), _N_CHECKED)
 
     def text(label: Any) -> str:
+        is_value = isinstance(encoder.likelihood, Values)
         if not isinstance(label, list):
-            return number(label)
-        if isinstance(encoder.likelihood, Values):
-            return ", ".join(map(number, label))
+            return number(label) if is_value else str(label)
+        if is_value:
+            return "; ".join(
+                f"{name} {number(v)}" for name, v in zip(encoder.names, label, strict=True)
+            )
         return ", ".join(map(str, compress(encoder.names, label))) or "none"
 
     given, suggested, doubt = (np.asarray(part).tolist() for part in found[1:])

@@ -11,7 +11,7 @@ from torch import Tensor
 from dgl_bayes_gsl.data.graph_data import GraphData
 from dgl_bayes_gsl.data.labels import LabelEncoder
 from dgl_bayes_gsl.data.nodes import as_index, first
-from dgl_bayes_gsl.diagnostics.phrases import called, listed, number, percent
+from dgl_bayes_gsl.diagnostics.phrases import called, listed, number, percent, quoted
 from dgl_bayes_gsl.diagnostics.removals import Neighbourhood
 from dgl_bayes_gsl.diagnostics.report import by_name
 from dgl_bayes_gsl.ensemble.ensemble import Predictions
@@ -35,7 +35,7 @@ class Explanation:
         node: Its key or row.
         output: The class, label or target that is explained.
         prediction: The probability of that class, or that target's value.
-        columns: Against a typical value, such as the median or an empty text. A column of another
+        columns: Against the median, the average category or an empty text. A column of another
             table or of edges goes by a pair, and is made typical in all rows near the node.
         relations: Against the node's edges of that relation or type saying nothing about it.
         neighbours: Against it having no edge to that node. Among linked tables, a neighbour goes by
@@ -54,21 +54,22 @@ class Explanation:
 
     def __repr__(self) -> str:
         if self.is_probability:
-            lines = [
-                f"The chance of {self.output} at node {self.node} is {percent(self.prediction)}."
-            ]
+            chance = "over 99 %" if self.prediction > 0.995 else percent(self.prediction)
+            lines = [f"The chance of {self.output} at node {self.node} is {chance}."]
             verbs = "speak{} for it", "speak{} against it"
         else:
-            lines = [f"The prediction at node {self.node} is {number(self.prediction)}."]
+            target = f" of {self.output}" * isinstance(self.output, str)
+            lines = [f"The prediction{target} at node {self.node} is {number(self.prediction)}."]
             verbs = "raise{} it", "lower{} it"
+        if self.node in self.labels.index:
+            lines.append("The node is labelled, so the model has seen its label.")
         least = _NOTABLE * max((part.abs().max() for part in self._parts.values()), default=0)
         for title, part in self._parts.items():
+            name = quoted if title in ("Columns", "Relations") else called
             for verb, own in zip(
                 verbs, (part[part > least], part[part < -least][::-1]), strict=True
             ):
-                if named := [
-                    f"{called(k)} ({self._signed(v)})" for k, v in own.head(_NAMED).items()
-                ]:
+                if named := [f"{name(k)} ({self._signed(v)})" for k, v in own.head(_NAMED).items()]:
                     is_one = len(named) == 1
                     noun = title.lower().removesuffix("s" * is_one)
                     lines.append(f"The {noun} {listed(named)} {verb.format('s' * is_one)}.")

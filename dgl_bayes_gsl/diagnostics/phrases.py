@@ -10,6 +10,12 @@ def called(name: Any) -> str:
     return f"{name[1]} (in {name[0]})" if is_pair else str(name)
 
 
+def quoted(name: Any) -> str:
+    """The same within a sentence, where a name such as "in" could pass for one of its words."""
+    is_pair = isinstance(name, tuple) and len(name) == 2
+    return f'"{name[1]}" (in {name[0]})' if is_pair else f'"{name}"'
+
+
 def listed(parts: Iterable[str]) -> str:
     *firsts, last = parts
     return f"{', '.join(firsts)} and {last}" if firsts else last

@@ -174,10 +174,13 @@ def _setting(
 
 
 def _typical(width: int, groups: list[Group]) -> np.ndarray:
-    """The fit's medians. Any column that was not ranked is mostly 0, as a word's counts are."""
+    """The fit's medians, and the shares of flags. What was not ranked is mostly 0, as words are."""
     typical = np.zeros(width, "float32")
     for group in groups:
-        typical[group.places[group.encoder.measured]] = group.encoder.quantiles.median(dim=1).values
+        quantiles = group.encoder.quantiles
+        is_flag = ((quantiles == quantiles[:, :1]) | (quantiles == quantiles[:, -1:])).all(dim=1)
+        usual = quantiles.mean(dim=1).where(is_flag, quantiles.median(dim=1).values)
+        typical[group.places[group.encoder.measured]] = usual
     return typical
 
 

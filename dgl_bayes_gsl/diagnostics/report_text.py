@@ -1,10 +1,11 @@
 """A report in plain sentences."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from dgl_bayes_gsl.diagnostics.phrases import called, counted, listed, percent
+from dgl_bayes_gsl.diagnostics.phrases import counted, listed, percent, quoted
 from dgl_bayes_gsl.diagnostics.report import Report
 
 _NAMED, _LISTED = 3, 20
@@ -12,6 +13,10 @@ _NAMED, _LISTED = 3, 20
 _NOTABLE, _WIDE = 0.02, 0.1
 # Few real tasks score this high, so a column that alone gets there may come after the label.
 _TOO_GOOD = 0.99
+_REACH = {
+    1: "Only a node's direct neighbours matter.",
+    2: "A node's neighbours matter, and theirs do too.",
+}
 
 
 def sections(report: Report) -> dict[str, list[str]]:
@@ -52,6 +57,9 @@ def _expected(report: Report) -> Iterator[str]:
         f"Expect {report.score_name} of {value} (90 % interval: {low} to {high}), judging by "
         f"{counted(report.n_held_out, 'held-out label')}."
     )
+    if _is_guessing(report):
+        guess = "the commonest class" if report.confusion else "the mean"
+        yield f"That is not clearly better than always guessing {guess}."
     if report.labels_unlike_rest:
         yield "The labelled nodes are unlike the rest, so that interval is wider than usual."
     weakest = report._weakest()
@@ -83,8 +91,8 @@ def _about_rare_classes(report: Report) -> Iterator[str]:
         )
     if report.rare_coverage is not None:
         yield (
-            f"Where it is the true class, {percent(report.rare_coverage)} of the 90 % sets hold "
-            "it. With per_class=True, 90 % do."
+            "Prediction sets that are right 90 % of the time hold it for "
+            f"{percent(report.rare_coverage)} of its nodes, unless they are made for each class."
         )
 
 
@@ -94,13 +102,19 @@ def _important(report: Report) -> Iterator[str]:
         yield "There are no edges to gain from."
     else:
         verdict = "helps" if low > 0 else "hurts" if high < 0 else "makes no clear difference"
-        added, least, most = (change(report, figure) for figure in report.graph_gain)
+        sign = -1 if report.graph_gain.value < 0 else 1
+        amount, *ends = (change(report, sign * figure) for figure in report.graph_gain)
+        least, most = (end.split()[0] for end in ends[::sign])
+        effect = f"adds {amount} to" if sign > 0 else f"takes {amount} off"
         yield (
-            f"The graph {verdict}: it adds {added} to the {compared_score(report)} "
-            f"(90 % interval: {least.split()[0]} to {most.split()[0]})."
+            f"The graph {verdict}: it {effect} the {compared_score(report)} "
+            f"(90 % interval: {least} to {most})."
         )
     if low > 0 and report.scope:
-        yield f"What lies up to {counted(report.scope, 'edge')} away from a node bears on it."
+        yield _REACH.get(
+            report.scope,
+            "A node's wider surroundings in the graph matter, and not only its neighbours.",
+        )
     if len(report.relation_losses) > 1:
         yield from _losses(report, report.relation_losses, "relation")
     if report.column_losses:
@@ -114,11 +128,11 @@ def _losses(report: Report, losses: dict[Any, float], noun: str) -> Iterator[str
         return
     (name, loss), *others = notable
     yield (
-        f"The {noun} that matters most is {called(name)}: without it, the {compared_score(report)} "
+        f"The {noun} that matters most is {quoted(name)}: without it, the {compared_score(report)} "
         f"falls by {change(report, loss)}."
     )
     if others:
-        parts = listed(f"{called(name)} ({change(report, loss)})" for name, loss in others)
+        parts = listed(f"{quoted(name)} ({change(report, loss)})" for name, loss in others)
         yield f"Next come{'s' * (len(others) == 1)} {parts}."
 
 
@@ -126,9 +140,9 @@ def _doubtful(report: Report) -> Iterator[str]:
     for key, given, suggested in report.labels_to_check[:_NAMED]:
         yield f"The label of {key} is {given}, but the other labels point to {suggested}."
     if (name := _too_good(report)) is not None:
-        yield f"The column {called(name)} all but gives the labels away."
+        yield f"The column {quoted(name)} all but gives the labels away."
     lines = [
-        f"The column {called(name)} was {'' if phrase.startswith('left') else 'read as '}{phrase}."
+        f"The column {quoted(name)} was {'' if phrase.startswith('left') else 'read as '}{phrase}."
         for name, phrase in report.read_as.items()
         if "," in phrase.removesuffix(", from text")
     ]
@@ -142,15 +156,34 @@ def _advice(report: Report) -> Iterator[str]:
     if report.labels_to_check:
         yield "Check the doubtful labels, and fit again if you correct any."
     if (name := _too_good(report)) is not None:
-        yield f"Make sure that {called(name)} is known before the label is, or else drop it."
+        yield f"Make sure that {quoted(name)} is known before the label is, or else drop it."
+    if report.graph_gain.high < 0:
+        yield "Check the edges, or try a fit without them."
+    if _is_guessing(report):
+        yield "Look for columns or relations that say more about the label."
     if report.labels_unlike_rest:
         yield "Label some nodes at random, which shows how well the rest are predicted."
     elif high - low > _WIDE:
         yield "Label more nodes. Four times as many would halve the width of the score's interval."
-    elif report.expected_score.value < _TOO_GOOD:
+    elif report.expected_score.value < _TOO_GOOD and not _is_guessing(report):
         yield "For a better score, add columns or relations, or label the least certain nodes."
 
 
+def _is_guessing(report: Report) -> bool:
+    """With a rare class, even a good ranking may not beat the commonest class's accuracy."""
+    if report.score_name != "accuracy":
+        return report.expected_score.low <= 0
+    if report.rare_share is not None or not report.confusion:
+        return False
+    counts: Counter[Any] = Counter()
+    for true, _, count in report.confusion:
+        counts[true] += count
+    return report.expected_score.low <= max(counts.values()) / counts.total()
+
+
 def _too_good(report: Report) -> Any:
-    name, loss = next(iter(report.column_losses.items()), (None, 0))
-    return name if report.expected_score.value >= _TOO_GOOD and loss > 2 * _WIDE else None
+    """The column that gets such a score with no help from the others or from the graph."""
+    names = [name for name, loss in report.column_losses.items() if loss >= _NOTABLE]
+    is_alone = len(names) == 1 and report.column_losses[names[0]] > 2 * _WIDE
+    is_perfect = report.expected_score.value >= _TOO_GOOD and report.graph_gain.value < _NOTABLE
+    return names[0] if is_alone and is_perfect else None

@@ -64,7 +64,7 @@ class Growing:
 
     def at(self, nodes: Tensor) -> tuple[Predictions, Tensor]:
         """Predictions that include these nodes of the table to predict, and their rows there."""
-        if self.grown.growth == 0:
+        if self.grown.growth == 0 or not len(nodes):
             return self.whole, nodes
         nodes, rows = nodes.unique(return_inverse=True)
         near = self.grown.around(nodes, _HOPS, _SIZE * len(nodes), _LIMIT * len(nodes))

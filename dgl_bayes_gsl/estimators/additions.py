@@ -6,8 +6,9 @@ from typing import Any, Self
 import pandas as pd
 from torch import Tensor
 
-from dgl_bayes_gsl.data.additions import read_additions
+from dgl_bayes_gsl.data.additions import first_ends, read_additions
 from dgl_bayes_gsl.data.graph_data import GraphData
+from dgl_bayes_gsl.data.nodes import first
 from dgl_bayes_gsl.data.relations import End
 from dgl_bayes_gsl.ensemble.ensemble import Predictions
 from dgl_bayes_gsl.ensemble.local import Growing
@@ -34,9 +35,7 @@ class GrowingInput:
         with model._answer(graph, feat, edge_weight) as answer:
             growing = Growing.of(answer.predictions)
         data = model.schema_.read(graph, feat, edge_weight, model.feature_encoder_.nodes.keys[0])
-        drops = model.schema_.unknown_nodes != "refuse"
-        tables = answer.data.tables.items()
-        ends = {name: End(table.nodes, 0, drops, pd.Index([])) for name, table in tables}
+        ends = first_ends(model.schema_, answer.data)
         return cls(model, graph, data, ends, growing)
 
     def plus(self, edges: Any, rows: Any, edge_weight: Any) -> Self:
@@ -48,5 +47,9 @@ class GrowingInput:
     def at(self, keys: pd.Index) -> tuple[Predictions, Tensor]:
         """Predictions that include these nodes, and their rows there."""
         table, end = next(iter(self.ends.items()))
-        ids = self.growing.grown.ids_of(table, end._replace(drops_unknown=False).rows(keys, "X"))
-        return self.growing.at(ids)
+        rows = end._replace(drops_unknown=True).rows(keys, "X")
+        if len(unknown := keys[rows.numpy() < 0]):
+            raise ValueError(
+                f"X names {first(unknown)!r}, which is none of the {end.n_rows} nodes."
+            )
+        return self.growing.at(self.growing.grown.ids_of(table, rows))

@@ -77,6 +77,8 @@ class KeyedEstimator(BaseEstimator):
         the nodes' neighbourhoods alone. Your own tables stay as they are.
         """
         check_is_fitted(self)
+        if edge_weight is None and new_edges is not None and isinstance(self.edge_weight, str):
+            edge_weight = self.edge_weight
         arguments = copy.deepcopy((new_edges, new_rows, edge_weight))
         with _ADDING:
             latest = self._input()
@@ -163,7 +165,7 @@ class KeyedRegressor(RegressorMixin, KeyedEstimator):
 
 
 def _keys(X: Any) -> pd.Index:
-    X = as_pandas(X)
+    X = [X] if isinstance(X, str | int) else as_pandas(X)
     X = X.numpy(force=True) if hasattr(X, "detach") else X
     if getattr(X, "ndim", 1) == 1:
         return as_index(X)

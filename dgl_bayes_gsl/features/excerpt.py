@@ -71,18 +71,24 @@ class Excerpt(Features):
         )
         nodes = places.flatten().argsort() % len(ids)
         sources, twins = ids.where(ids < whole.graph.n_nodes, -1)[nodes], places[0, nodes]
+        typical_along = [part.typical_along for part in versions[1:] for _ in asked]
+        asked, origins = places[1:, asked].flatten(), whole.origins
+        if origins is not None:
+            origins = origins[sources].where(sources >= 0, -1)
+            # Its position in the fitted graph would still tell of those relations.
+            origins[asked[torch.tensor([*map(bool, typical_along)])]] = -1
         return cls(
             whole.encoder,
             data,
             _in_units_of(whole, data.undirected, sources),
-            None if whole.origins is None else whole.origins[sources].where(sources >= 0, -1),
+            origins,
             torch.arange(len(nodes)),
             candidates=side_by_side([Relation(part.candidates) for part in versions]).edges,
             source=whole,
             sources=sources,
             twins=twins,
-            asked=places[1:, asked].flatten(),
-            typical_along=[part.typical_along for part in versions[1:] for _ in asked],
+            asked=asked,
+            typical_along=typical_along,
         )
 
     @property

@@ -69,7 +69,7 @@ class TableEncoder:
             )
         if table is not None and table.shape[1] != self.width:
             raise ValueError(f"{name} has {table.shape[1]} columns, but the fit had {self.width}.")
-        if self.profiles and not is_table:
+        if self.profiles and n_rows and not is_table:
             self._check(_of_matrix(table, [c.name for c in self.used] or range(self.width)), name)
         if self.width and n_rows:
             return read_features(table, self.width, CPU_FLOAT)

@@ -5,6 +5,7 @@ A file holds the anchors, and the mean over a node's only neighbour is that neig
 
 from collections.abc import Collection
 
+import scipy
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -38,9 +39,9 @@ def disguised(anchors: Blocks, private: Collection[str]) -> Blocks:
 
 def _components(rows: Tensor) -> Tensor:
     """``Σ Vᵀ`` of their singular value decomposition, with signs that depend on nothing else."""
-    if len(rows) < rows.shape[1]:
-        components = torch.linalg.eigh(rows @ rows.T).eigenvectors.T @ rows
-    else:
-        values, vectors = torch.linalg.eigh(rows.T @ rows)
-        components = values.clamp(min=0).sqrt()[:, None] * vectors.T
-    return (components * components.sum(dim=1, keepdim=True).sign()).flip(0)
+    matrix, is_wide = rows.double().numpy(), len(rows) < rows.shape[1]
+    # torch's solver may fail on many equal eigenvalues, as repeated columns give.
+    values, vectors = scipy.linalg.eigh(matrix @ matrix.T if is_wide else matrix.T @ matrix)
+    components = vectors.T @ matrix if is_wide else (vectors * values.clip(min=0) ** 0.5).T
+    components = torch.from_numpy(components).flip(0)
+    return (components * components.sum(dim=1, keepdim=True).sign()).to(rows)

@@ -3,11 +3,14 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import torch
 from sklearn.base import clone
+from torch_geometric.data import Data
 
 from dgl_bayes_gsl.features.excerpt import Excerpt
 from tests.estimators import data
@@ -95,6 +98,43 @@ def test_linked_and_dated_tables_grow_by_rows_foreign_keys_and_edges():
     np.testing.assert_allclose(nodes.predict(["g398", "g399"]), expected, atol=0.05)
 
 
+def test_rows_and_edges_may_come_in_calls_of_their_own(model):
+    nodes = model.on(*OLD).add(None, FEAT[N:]).add(None).add(EDGES[:, ~IS_OLD])
+    np.testing.assert_allclose(nodes.predict_proba(NEW), grown(model).predict_proba(NEW), atol=1e-5)
+    assert nodes.predict_proba([]).shape == (0, 3)
+
+
+ROW = TABLE[:1].set_axis(["new"])
+NEW_LINKS = pd.DataFrame({"from": "new", "to": KEYS[[5, 9, 14]]})
+
+
+@pytest.mark.parametrize("unknown_nodes", ["refuse", "drop", "add"])
+def test_new_edges_may_spell_their_keys_otherwise_or_come_from_networkx(unknown_nodes):
+    model = estimator(unknown_nodes=unknown_nodes).fit(LINKS, TABLE, NAMES[TRAIN])
+    whole = model.predict_proba(pd.concat([LINKS, NEW_LINKS]), pd.concat([TABLE, ROW]))[-1:]
+    for edges in NEW_LINKS.map(str.upper), nx.DiGraph(NEW_LINKS.to_numpy().tolist()):
+        found = model.on(LINKS, TABLE).add(edges, ROW).predict_proba("new")
+        np.testing.assert_allclose(found, whole, atol=0.01)
+
+
+def test_a_new_graph_brings_its_own_weights_and_columns():
+    ends = torch.tensor(np.hstack([data.EDGES, [[data.N] * 3, [5, 9, 14]]]))
+    weight, columns = torch.rand(ends.shape[1]) + 0.1, torch.randn(ends.shape[1], 2)
+
+    def graph(part, count):
+        return Data(
+            edge_index=ends[:, part],
+            edge_weight=weight[part],
+            edge_attr=columns[part],
+            num_nodes=count,
+        )
+
+    model = estimator().fit(old := graph(slice(-3), data.N), data.FEAT, data.CLASSES, TRAIN)
+    nodes = model.on(old, data.FEAT).add(graph(slice(-3, None), data.N + 1), data.FEAT[:1])
+    whole = model.predict_proba(graph(slice(None), data.N + 1), data.FEAT[[*range(data.N), 0]])
+    np.testing.assert_allclose(nodes.predict_proba([data.N]), whole[-1:], atol=0.01)
+
+
 def test_without_a_table_the_edges_bring_the_new_nodes():
     model = estimator().fit(LINKS, None, NAMES[TRAIN])
     edges = pd.DataFrame({"from": "new", "to": NAMES.index[NAMES == "bee"][:4]})
@@ -125,9 +165,6 @@ def test_additions_survive_a_pickle_and_are_never_dropped_by_a_fit(model):
     for call in (lambda: clone(nodes), lambda: nodes.fit(range(9), CLASSES[:9])):
         with pytest.raises(ValueError, match="append them to your tables"):
             call()
-
-
-ROW = TABLE[:1].set_axis(["new"])
 
 
 @pytest.mark.parametrize(

@@ -274,7 +274,7 @@ def test_the_report_and_the_file_keep_how_each_column_was_read(tmp_path):
         ("edges", "to"): "targets of edges",
         ("edges", "calls"): "numbers",
     }
-    assert "The column plan was left out" in repr(model.report())
+    assert 'The column "plan" was left out' in repr(model.report())
     assert "town" not in repr(model.report())
     with pytest.raises(ValueError, match="'a' seems to be in another unit"):
         loaded.predict(links, feat.assign(a=1000 * feat["a"]))

@@ -48,7 +48,7 @@ def test_the_report_ranks_the_decisive_column_and_relation_first(planted, tmp_pa
     assert {*report.columns.index} >= {"height", "age", "mood", "luck", "town"}
     assert report.columns["age"] > 0.3 > 0.05 > report.columns.iloc[1:].abs().max()
     assert report.relations["calls"] > 0.2 > 0.05 > report.relations.iloc[1:].abs().max()
-    assert "The column that matters most is age" in str(report)
+    assert 'The column that matters most is "age"' in str(report)
 
 
 def test_the_errors_without_a_column_are_those_of_leaving_each_label_out():
@@ -166,6 +166,39 @@ def test_a_default_fit_is_explained_in_words_and_in_a_picture(kind, fitted):
     assert str(why.neighbours.abs().idxmax()) in str(why)
     axes = why.plot(Figure().subplots(1, 3))
     assert [bar.get_width() for bar in axes[0].patches] == why.columns.tolist()
+
+
+def test_the_commoner_category_explains_a_prediction_too():
+    random = np.random.default_rng(0)
+    feat = pd.DataFrame(
+        {"member": random.choice(["yes", "yes", "no"], N), "x": random.normal(size=N)}
+    )
+    model = estimator().fit(
+        None, feat, feat.member.map({"yes": "stays", "no": "goes"})[:200].rename("fate")
+    )
+    why = model.explain(None, feat, feat.index[feat.member == "yes"][-1])
+    assert why.columns["member"] > 5 * abs(why.columns["x"])
+    assert 'The column "member" all but gives the labels away' in str(model.report())
+
+
+def test_many_edges_to_one_class_speak_for_that_class(planted):
+    model, edges, feat = planted
+    is_high = model.predict(edges, feat) >= 2
+    more = pd.DataFrame(
+        {"src": (node := is_high[is_high].index[-1]), "dst": is_high[is_high].index[:6]}
+    )
+    assert (
+        model.explain(pd.concat([edges, more.assign(kind="calls")]), feat, node).relations["calls"]
+        > 1
+    )
+
+
+def test_a_model_that_only_guesses_says_so(tabular):
+    assert "always guessing" not in str(tabular.report())
+    noise = np.random.default_rng(0).integers(2, size=len(FEAT))
+    assert "not clearly better than always guessing" in str(
+        estimator().fit(EDGES, FEAT, noise).report()
+    )
 
 
 def test_labels_of_the_explained_class_speak_for_it(tabular):

@@ -189,7 +189,7 @@ def test_linked_tables_are_predicted_for_the_rows_of_the_labelled_one(linked):
     assert linked.feature_names_in_.tolist() == ["length"]
     assert linked.report().scope_by_relation == {"rated": 0, "by": 1}
     assert linked.report().graph_gain.low > 0.2
-    assert "The relation that matters most is by:" in str(linked.report())
+    assert 'The relation that matters most is "by":' in str(linked.report())
 
 
 def test_the_order_of_linked_tables_and_of_their_rows_does_not_matter(linked, tmp_path):

@@ -181,16 +181,20 @@ def test_the_commoner_category_explains_a_prediction_too():
     assert 'The column "member" all but gives the labels away' in str(model.report())
 
 
-def test_many_edges_to_one_class_speak_for_that_class(planted):
-    model, edges, feat = planted
-    is_high = model.predict(edges, feat) >= 2
-    more = pd.DataFrame(
-        {"src": (node := is_high[is_high].index[-1]), "dst": is_high[is_high].index[:6]}
+def test_at_a_hub_each_relation_speaks_for_the_class_that_it_leads_to():
+    random = np.random.default_rng(0)
+    group = random.integers(2, size=N)
+    edges = links(group, random, 8).sample(frac=0.4, random_state=0)
+    edges = edges[(edges != N - 1).all(axis=1)].assign(
+        type=lambda e: random.choice([*"ab"], len(e))
     )
-    assert (
-        model.explain(pd.concat([edges, more.assign(kind="calls")]), feat, node).relations["calls"]
-        > 1
+    ends = [*np.flatnonzero(group == 0)[:10], *np.flatnonzero(group == 1)[:2]]
+    edges = pd.concat(
+        [edges, pd.DataFrame({"src": N - 1, "dst": ends, "type": [*"a" * 10, *"bb"]})]
     )
+    feat = pd.DataFrame({"x": group + random.normal(size=N)})
+    why = estimator().fit(edges, feat, pd.Series(group[:100])).explain(edges, feat, N - 1, output=0)
+    assert why.relations["a"] > 1 > 0 > why.relations["b"]
 
 
 def test_a_model_that_only_guesses_says_so(tabular):

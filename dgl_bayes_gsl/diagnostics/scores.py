@@ -16,6 +16,8 @@ LEVEL = 0.9
 # Classes are unbalanced if one has under this share of an even split.
 _UNBALANCED = 0.5
 _N_RESAMPLES = 200
+# A bias is only roughly known, so its errors have Student's tails with these degrees of freedom.
+_BIAS_DEGREES = 5
 # A reliability curve has up to so many points, each from about so many labels or more.
 _N_GROUPS, _GROUP_SIZE = 10, 25
 
@@ -26,7 +28,10 @@ def estimate(merits: Tensor, lowest: float, inflation: float = 1, bias: float = 
         return Estimate(math.nan, lowest, 1.0)
     # As if one more label had gone the other way: a few labels that all agree prove little.
     error = math.hypot((inflation * (float(merits.var()) + 1 / count) / count) ** 0.5, bias)
-    reach = scipy.stats.t.ppf((1 + LEVEL) / 2, count - 1) * error
+    reach = (
+        scipy.stats.t.ppf((1 + LEVEL) / 2, min(count - 1, _BIAS_DEGREES) if bias else count - 1)
+        * error
+    )
     value = float(merits.mean().clamp(lowest, 1))
     return Estimate(*(float(min(max(value + side * reach, lowest), 1)) for side in (0, -1, 1)))
 

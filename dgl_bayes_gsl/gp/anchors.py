@@ -34,7 +34,14 @@ def disguised(anchors: Blocks, private: Collection[str]) -> Blocks:
     noise = torch.randn(len(rows), len(components), generator=torch.Generator().manual_seed(0))
     made_up = explained + torch.linalg.qr(noise).Q @ components
     widths = [block.shape[1] for block in hidden.values()]
-    return anchors | dict(zip(hidden, made_up.split(widths, dim=1), strict=True))
+    found = dict(zip(hidden, made_up.split(widths, dim=1), strict=True))
+    if len(rows) >= _ANCHORS_PER_DIRECTION:
+        return anchors | found
+    # Nothing ties the two parts together, so each gets anchors of its own.
+    return {
+        name: torch.cat([0 * own, found[name]] if name in found else [own, 0 * own])
+        for name, own in anchors.items()
+    }
 
 
 def _components(rows: Tensor) -> Tensor:

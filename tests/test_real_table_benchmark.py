@@ -135,9 +135,11 @@ def test_the_table_pairs_the_seeds_and_leaves_the_time_rows_out_of_its_mean(tmp_
         for seed in range(2):
             run, gap = {"row": row, "seed": seed}, 2 if row in RANDOM_ROWS else -50
             records.append(run | {"method": "boosting", "score": 10 * seed, "seconds": 2})
+            run |= {"expected_score": [0.8, 0.7, 0.9], "model_score": 0.75, "coverage": 0.9}
             records.append(run | {"method": "estimator", "score": 10 * seed + gap, "seconds": 6})
     real_tables.report(records)
-    last = capsys.readouterr().out.strip().splitlines()[-1]
+    last, honesty = (t.splitlines()[-1] for t in capsys.readouterr().out.strip().split("\n\n"))
+    assert honesty == "| formula_1:time | 5.0 ± 0.0 |  | 90.0 ± 0.0 |  |"
     assert last.endswith("| not run | 5.0 ± 5.0 | 7.0 ± 5.0 | 2.0 ± 0.0 | 3.0 |")
 
 

@@ -104,7 +104,9 @@ def _with_names(found: pd.DataFrame, plan: Plan, model: saved.Model) -> pd.DataF
     if plan.keys[plan.target] is not None:
         return found
     cells, time = plan.nodes[plan.target].cells, model.schema_.time
-    names = [column for key, column in plan.foreign_keys.items() if key[0] == plan.target]
+    names: list[Any] = [
+        column for key, column in plan.foreign_keys.items() if key[0] == plan.target
+    ]
     names.append(time.get(model.schema_.target or NODES) if isinstance(time, dict) else time)
     names = [name for name in dict.fromkeys(names) if name in cells and name not in found]
     return found.join(cells[names].reset_index(drop=True))

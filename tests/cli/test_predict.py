@@ -120,7 +120,7 @@ def test_one_table_predicts_next_year_s_values(run):
     printed = run(f"predict sales.csv --label loss --time year {QUICK} -o out.csv --save model.npz")
     assert "'loss' as values" in printed
     out = pd.read_csv("out.csv")
-    assert [*out] == ["row", "prediction", "low", "high", "std"]
+    assert [*out] == ["row", "prediction", "low", "high", "std", "Year"]
     np.testing.assert_allclose(out["prediction"][-15:], -3 * size[-15:], atol=1.5)
 
     sales.drop(columns="Year").to_csv("undated.csv", index=False)

@@ -11,7 +11,7 @@ from dgl_bayes_gsl.diagnostics.report import Report
 
 # A longer name would leave no room for the bars.
 _LONGEST_NAME = 40
-_MAX_BARS = 10
+_MAX_BARS, _LEAST_ROWS = 10, 5
 
 
 def report_plot(report: Report, axes: Any) -> Any:
@@ -62,5 +62,4 @@ def _bars(ax: Any, entries: list[tuple[Any, float]], title: str) -> None:
     ax.set_yticks(
         places, [_short(called(name)) for name, _ in entries], parse_math=False, usetex=False
     )
-    ax.set(title=title)
-    ax.invert_yaxis()
+    ax.set(title=title, ylim=(max(len(entries), _LEAST_ROWS) - 0.5, -0.5))

@@ -18,7 +18,7 @@ _UNCOVERED_LOSS, _UNCOVERED_ERROR = 0.2, 0.15
 # These shares of the move in confidence, and of the spread between regions or periods, are errors.
 _MOVE_ERROR, _FOLD_ERROR = 1 / 2, 1 / 3
 # The future is judged by this latest share of the held-out labels, or else by so many.
-_LATEST_SHARE, _LEAST_LATEST = 0.4, 100
+_LATEST_SHARE, _LEAST_LATEST = 0.6, 100
 
 
 def expected_score(fitted: Fitted, predictions: Predictions, decisions: Tensor) -> Estimate:

@@ -112,7 +112,7 @@ def report(records: Records) -> None:
         kind: [run for run in runs if run["labels"] == kind] for kind in (r["labels"] for r in runs)
     }
     groups["All but at random"] = [run for run in runs if run["labels"] != "at random"]
-    for kind, group in groups.items():
+    for kind, group in (entry for entry in groups.items() if entry[1]):
         figures = (
             mean(run["expected"][1] <= run["score"] <= run["expected"][2] for run in group),
             median(run["expected"][2] - run["expected"][1] for run in group),

@@ -13,7 +13,8 @@ from dgl_bayes_gsl.ensemble.out_of_fold import OutOfFold
 from dgl_bayes_gsl.ensemble.stack import Stack
 from dgl_bayes_gsl.features.features import Features
 
-_USUAL_COVERAGE = 0.9
+# The share of the labels that an interval usually misses.
+_USUAL_MISS = 0.1
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Fallback:
         )
         if len(numbers):
             errors = numbers - stack.base, (numbers - held.outputs) / held.scale
-            blind, own = (part.abs().float().quantile(_USUAL_COVERAGE, dim=0) for part in errors)
+            blind, own = (part.abs().float().quantile(1 - _USUAL_MISS, dim=0) for part in errors)
             blind_scale = (blind / own).nan_to_num(1, 1)
         return cls(stack, error_ratio, blind_scale.float(), _degrees(found.task.features), drift)
 

@@ -4,16 +4,15 @@ from collections.abc import Iterable
 from typing import Any
 
 
-def called(name: Any) -> str:
+def called(name: Any, quote: str = "") -> str:
     """A column, a node or a relation. A pair is a name within a table."""
     is_pair = isinstance(name, tuple) and len(name) == 2
-    return f"{name[1]} (in {name[0]})" if is_pair else str(name)
+    return f"{quote}{name[1]}{quote} (in {name[0]})" if is_pair else f"{quote}{name!s}{quote}"
 
 
 def quoted(name: Any) -> str:
     """The same within a sentence, where a name such as "in" could pass for one of its words."""
-    is_pair = isinstance(name, tuple) and len(name) == 2
-    return f'"{name[1]}" (in {name[0]})' if is_pair else f'"{name}"'
+    return called(name, '"')
 
 
 def listed(parts: Iterable[str]) -> str:

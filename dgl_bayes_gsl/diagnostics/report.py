@@ -1,6 +1,7 @@
 """What a fit says about itself, its columns, its graph and its labels."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -106,6 +107,13 @@ class Report:
         from dgl_bayes_gsl.diagnostics.bars import report_plot  # matplotlib is optional.
 
         return report_plot(self, axes)
+
+    def _class_counts(self) -> Counter[Any]:
+        """Among the held-out labels."""
+        counts: Counter[Any] = Counter()
+        for true, _, count in self.confusion:
+            counts[true] += count
+        return counts
 
     def _weakest(self) -> dict[Any, float]:
         known = [entry for entry in self.by_class.items() if not math.isnan(entry[1])]

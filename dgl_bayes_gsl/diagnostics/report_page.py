@@ -1,6 +1,5 @@
 """A report as one page of HTML, which needs no script and no other file."""
 
-from collections import Counter
 from functools import cache, partial
 from typing import Any
 
@@ -22,7 +21,6 @@ def page(report: Report, is_whole: bool) -> str:
         sections=report_text.sections(report),
         bars={title: [*part.items()][:_MAX_BARS] for title, part in bars.items() if len(part) > 1},
         confusion=_confusion(report),
-        score=partial(report_text.score, report),
         change=partial(report_text.change, report),
         compared_score=report_text.compared_score(report),
         phrases=phrases,
@@ -44,9 +42,7 @@ def _template() -> jinja2.Template:
 def _confusion(report: Report) -> dict[Any, list[tuple[int, float]]]:
     """For the commonest classes, the number and the share of labels that were taken for each."""
     counts = {(true, predicted): count for true, predicted, count in report.confusion}
-    totals: Counter[Any] = Counter()
-    for (true, _), count in counts.items():
-        totals[true] += count
+    totals = report._class_counts()
     shown = [name for name, _ in totals.most_common(_MAX_CLASSES)]
     return {
         true: [(count := counts.get((true, other), 0), count / totals[true]) for other in shown]

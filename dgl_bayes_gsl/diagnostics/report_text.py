@@ -1,7 +1,6 @@
 """A report in plain sentences."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -175,9 +174,7 @@ def _is_guessing(report: Report) -> bool:
         return report.expected_score.low <= 0
     if report.rare_share is not None or not report.confusion:
         return False
-    counts: Counter[Any] = Counter()
-    for true, _, count in report.confusion:
-        counts[true] += count
+    counts = report._class_counts()
     return report.expected_score.low <= max(counts.values()) / counts.total()
 
 

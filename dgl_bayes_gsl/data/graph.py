@@ -131,6 +131,11 @@ class Graph:
         """Loops and added edges are then as strong as a typical edge, which no outlier decides."""
         return self.with_weight(self.weight / self.weight.median())
 
+    @property
+    def typical_weight(self) -> Tensor:
+        """The median of those that are not 0."""
+        return self.weight[self.weight > 0].median()
+
     def adjacency(self) -> Csr:
         """A merged graph, with a row for each source."""
         return Csr.from_sorted(self.src, self.dst, self.weight, (self.n_nodes, self.n_nodes))

@@ -95,7 +95,7 @@ class GraphData:
             return Graph(none, none, torch.zeros(0), self.n_nodes)
         if len(parts) == 1:
             return parts[0]
-        columns = ((p.src, p.dst, p.weight / p.weight[p.weight > 0].median()) for p in parts)
+        columns = ((p.src, p.dst, p.weight / p.typical_weight) for p in parts)
         return parts[0].with_edges(*map(torch.cat, zip(*columns, strict=True)))
 
     @cached_property

@@ -1,6 +1,8 @@
 """Features for nodes that have none: where each lies in the graph, and how well connected it is."""
 
 import copy
+from collections.abc import Callable
+from functools import partial
 
 import scipy
 import torch
@@ -20,6 +22,9 @@ _ROLE_SCALE = 0.4
 _ROUNDS, _POLYNOMIAL_DEGREE, _SPARE_COLUMNS = 4, 5, 16
 #: How many hops from the fitted nodes a new one may be and still get a position.
 REACH = 4
+
+#: From a state of the nodes to its weighted sums over their neighbours.
+Sums = Callable[[Tensor], Tensor]
 
 
 class Positions(Resizing):
@@ -45,7 +50,7 @@ class Positions(Resizing):
         """Place the nodes of this graph, and of all later ones by it."""
         graph = _both_ways(graph)
         self.coordinates = F.normalize(_eigenvectors(graph, self.coordinates.shape[1]))
-        deviation, mean = torch.std_mean(roles(graph), dim=0, correction=0)
+        deviation, mean = torch.std_mean(_roles_in(graph), dim=0, correction=0)
         self.role_moments = torch.stack([mean, deviation.clamp(min=0.1) / _ROLE_SCALE])
         self.smoothness = self._smoothness(graph)
 
@@ -61,15 +66,18 @@ class Positions(Resizing):
                 "graph is not the one that this model was fitted on. Without feat it knows a node "
                 f"by its row, so those {n_known} nodes must come first, in the same order."
             )
-        origins = torch.arange(graph.n_nodes, device=graph.src.device)
-        return self.placed(graph, origins.where(origins < n_known, -1), roles(graph), reach)
+        is_new = torch.arange(graph.n_nodes, device=graph.src.device) >= n_known
+        start = F.pad(self.coordinates, (0, 0, 0, graph.n_nodes - n_known))
+        reach *= graph.n_nodes > n_known
+        return self.placed(start, is_new, partial(_sums, graph), _roles_in(graph), reach)
 
-    def placed(self, graph: Graph, origins: Tensor, role_columns: Tensor, reach: int) -> Tensor:
-        """The same, if each node's id among the fitted ones is known, or is -1 for a new one."""
-        is_new = origins < 0
-        placed = self.coordinates[origins].masked_fill_(is_new[:, None], 0)
-        for _ in range(reach if is_new.any() else 0):
-            placed[is_new] = F.normalize(_sums(graph, placed)[is_new])
+    def placed(
+        self, start: Tensor, is_new: Tensor, sums: Sums, role_columns: Tensor, reach: int
+    ) -> Tensor:
+        """The same from each node's fitted coordinates, which are 0 if it ``is_new``."""
+        placed = start
+        for _ in range(reach):
+            placed = F.normalize(sums(placed)).where(is_new[:, None], start)
         shift, scale = self.role_moments
         return torch.cat([placed, (role_columns - shift) / scale], dim=1)
 
@@ -81,7 +89,7 @@ class Positions(Resizing):
 
 def with_roles(graph: Graph, feat: Tensor) -> Tensor:
     """Dense or CSR ``feat``, followed by the columns that describe degrees."""
-    columns = roles(_both_ways(graph)).to(feat.dtype)
+    columns = _roles_in(_both_ways(graph)).to(feat.dtype)
     if not feat.is_sparse_csr:
         return torch.cat([feat, columns], dim=1)
     both = scipy.sparse.hstack([to_scipy(feat), columns.numpy(force=True)])
@@ -100,13 +108,16 @@ def _degrees(graph: Graph) -> Tensor:
     return _sums(graph, graph.weight.new_ones(graph.n_nodes, 1))
 
 
-def roles(graph: Graph, degree: Tensor | None = None) -> Tensor:
-    """The log ``degree``, by default that in ``graph``, and its means one and two steps away."""
-    degree = _degrees(graph) if degree is None else degree[:, None]
+def roles(sums: Sums, degree: Tensor) -> Tensor:
+    """The logarithm of the ``(N, 1)`` ``degree``, and its means one and two steps away."""
     columns = [degree.log1p()]
     while len(columns) < N_ROLE_COLUMNS:
-        columns.append(_sums(graph, columns[-1]) / degree.where(degree > 0, 1))
+        columns.append(sums(columns[-1]) / degree.where(degree > 0, 1))
     return torch.cat(columns, dim=1)
+
+
+def _roles_in(graph: Graph) -> Tensor:
+    return roles(partial(_sums, graph), _degrees(graph))
 
 
 def _eigenvectors(graph: Graph, width: int) -> Tensor:

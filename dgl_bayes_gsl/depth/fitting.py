@@ -92,7 +92,7 @@ class GuidedFit(ElboFit):
         linear = sticks_for_diffusion(
             baseline, self._likelihood, options, n_steps, options.has_own_path
         )
-        self._consistency.follow(linear.outputs[self._steps.consistent_nodes])
+        self._consistency.follow(linear.outputs_for(baseline.train)[self._steps.consistent_nodes])
         if callable(options.hop):
             sticks.load_state_dict(
                 sticks_for_layers(baseline, self._likelihood, options).state_dict()

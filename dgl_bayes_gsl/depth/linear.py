@@ -6,6 +6,7 @@ powers of Â, which the ridge baseline has applied to its features, so no step h
 
 import copy
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -36,10 +37,13 @@ _LEAST_PENALTY = 0.01
 
 
 class LinearPosterior(NamedTuple):
-    """The sticks, and the linear model's calibrated ``(N, C)`` outputs at their mean."""
+    """The sticks, and a linear model's calibrated ``(N, C)`` outputs at their mean.
+
+    The model is fitted to whichever labels ``outputs_for`` is given.
+    """
 
     sticks: Sticks
-    outputs: Tensor
+    outputs_for: Callable[[Labelled], Tensor]
 
 
 def hop_shares(hop_probabilities: Tensor) -> Tensor:
@@ -77,13 +81,13 @@ def sticks_for_diffusion(
         targets.new_zeros(size).requires_grad_() for size in (1, 2, targets.shape[1])
     )
 
-    def fit(shares: Tensor, states: Tensor, targets: Tensor, weight: Tensor) -> Ridge:
-        penalty = _LEAST_PENALTY + log_penalty.exp()
-        return ridge(torch.tensordot(shares, states, 1), targets, weight, penalty)
+    def fit(rows: Tensor, targets: Tensor, weight: Tensor) -> Ridge:
+        return ridge(rows, targets, weight, _LEAST_PENALTY + log_penalty.exp())
 
     def elbo(hop_probabilities: Tensor, cost: float = _COST) -> Tensor:
         shares = hop_shares(hop_probabilities)
-        both = fit(shares, chosen, *known).left_out, torch.tensordot(shares, spread, 1)
+        rows, before = (torch.tensordot(shares, part, 1) for part in (chosen, spread))
+        both = fit(rows, *known).left_out, before
         outputs = (s.exp() * p / root_mean_square(p) for s, p in zip(log_scales, both, strict=True))
         gains = [some.log_likelihood(likelihood, each + bias) for each in outputs]
         return torch.stack(gains).mean() - cost * hop_probabilities.sum() - process.kl()
@@ -116,12 +120,16 @@ def sticks_for_diffusion(
             (-elbo(process.draw_hop_probabilities(), cost)).backward()
             optimiser.step()
 
-    with torch.no_grad():
-        shares = hop_shares(process.mean_hop_probabilities())
-        model = fit(shares, states, targets, weight)
+    shares = hop_shares(process.mean_hop_probabilities().detach()).tolist()
+    smoothed = sum(map(torch.mul, baseline.after_hops(baseline.feat), shares), torch.zeros(()))
+
+    @torch.no_grad()
+    def outputs_for(train: Labelled) -> Tensor:
+        numbers = likelihood.as_numbers(train.labels.cpu()).double()
+        rows, weight = (part.cpu().double() for part in (smoothed[train.ids], train.weight))
+        model = fit(rows, numbers - numbers.mean(dim=0), weight)
         factor = log_scales[0].exp() / root_mean_square(model.left_out)
-        own = baseline.feat @ (factor * model.slopes).to(baseline.feat)
-        outputs = (factor * model.offset + bias).to(own)
-        for share, state in zip(shares.tolist(), baseline.after_hops(own), strict=True):
-            outputs = outputs + share * state
-    return LinearPosterior(process.sticks.requires_grad_(False), outputs)
+        offset, slopes = factor * model.offset + bias, factor * model.slopes
+        return offset.to(smoothed) + smoothed @ slopes.to(smoothed)
+
+    return LinearPosterior(process.sticks.requires_grad_(False), outputs_for)

@@ -68,6 +68,8 @@ def assess(
         views=ensemble.reference.process.shares(),
         scope_by_relation=scope_by_relation,
         read_as=read_as,
+        left_out=fitted.left_out,
+        n_unused_labels=0,
         column_losses=column_losses(fitted.ablation),
         relation_losses=relation_losses(fitted.ablation),
         reliability=reliability,
@@ -109,7 +111,7 @@ def _edges_to_check(predictions: Predictions, data: GraphData) -> list[Any]:
 def _graph_gain(fitted: Fitted) -> Estimate:
     """Between twins, or a better model on one side would pass for the graph's doing."""
     found, members = fitted.out_of_fold, fitted.members
-    if found.task.features.graph.n_edges == 0:
+    if not found.task.features.has_edges:
         return Estimate(0.0, 0.0, 0.0)
     if len(found.ids) < 2:
         return Estimate(math.nan, -1.0, 1.0)

@@ -152,7 +152,8 @@ def _shares_of_labels(predictions: Predictions, node: int) -> tuple[Tensor, Tens
     numbers = likelihood.as_numbers(known.labels).float()
     if features.origins is None:
         return known.ids[:0], numbers[:0]
-    ids, places = features.labelled(KnownLabels(known.ids, numbers))
+    places = features.places_of(KnownLabels(known.ids, numbers))
+    ids, places = (places >= 0).nonzero()[:, 0], places[places >= 0]
     rows_at = partial(reference.process.on, features.blocks(reference.labels))
     posterior, own = rows_at(torch.tensor([node]))
     likeness = torch.cat(

@@ -1,5 +1,6 @@
 """What the score loses without each column, and without each relation."""
 
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -42,9 +43,10 @@ def _losses(ablation: Ablation, errors: dict[Any, tuple[Tensor, Tensor]]) -> dic
     """From the errors with and without each part, the greatest loss first."""
     if len(ablation.targets) < 2:
         return {}
+    score = cache(partial(_score, ablation))  # Most parts are compared with the same errors.
     # Squared errors break the ties of a score that counts labels.
     keys = {
-        name: (_score(ablation, kept) - _score(ablation, lost), float(lost.square().sum()))
+        name: (score(kept) - score(lost), float(lost.square().sum()))
         for name, (kept, lost) in errors.items()
     }
     return {name: keys[name][0] for name in sorted(keys, key=keys.__getitem__, reverse=True)}

@@ -42,6 +42,8 @@ class Report:
         scope_by_relation: The hops that count along each relation or type of edge.
         read_as: How each column was read. Those of other tables than the predicted one go by a
             pair, such as ``("edges", "calls")``. A comma adds what was converted or left out.
+        left_out: The members that need the whole graph, and so could not join a fit on Dask.
+        n_unused_labels: The labels that such a fit did without, as it takes a sample of very many.
         reliability: For groups of labels with similar predictions: the mean confidence and the
             share that was right, or the first target's mean prediction and mean value.
         confusion: A true class, a predicted class, and how many labels had that pair.
@@ -66,6 +68,8 @@ class Report:
     views: dict[str, float]
     scope_by_relation: dict[str, int]
     read_as: dict[Any, str]
+    left_out: list[str]
+    n_unused_labels: int
     column_losses: dict[Any, float]
     relation_losses: dict[Any, float]
     reliability: list[tuple[float, float]]

@@ -61,6 +61,13 @@ def _expected(report: Report) -> Iterator[str]:
         yield f"That is not clearly better than always guessing {guess}."
     if report.labels_unlike_rest:
         yield "The labelled nodes are unlike the rest, so that interval is wider than usual."
+    if report.left_out:
+        yield (
+            f"The tables were read by partition, so {listed([*map(repr, report.left_out)])}, which "
+            "need the whole graph, were left out. So were the nodes' positions in the graph."
+        )
+    if report.n_unused_labels:
+        yield f"The fit took a random sample of the labels, and left {report.n_unused_labels:,} out."
     weakest = report._weakest()
     if weakest and max(weakest.values()) - min(weakest.values()) > 2 * _NOTABLE:
         name, own = next(iter(weakest.items()))

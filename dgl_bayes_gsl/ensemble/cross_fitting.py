@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from joblib import Parallel, delayed
@@ -15,10 +15,18 @@ from dgl_bayes_gsl.ensemble.members import Member
 from dgl_bayes_gsl.ensemble.members.base import GraphLearner, Model, Task
 from dgl_bayes_gsl.ensemble.members.member import Predicted
 from dgl_bayes_gsl.ensemble.modes import default_modes
+from dgl_bayes_gsl.ensemble.workers import one_thread
 from dgl_bayes_gsl.warn import warn
 
 #: The failures that a member's data explain. Any other is a bug, and is raised.
 _FAILURES = FloatingPointError, torch.linalg.LinAlgError, MemoryError
+
+
+class _Job(NamedTuple):
+    """A member and some folds. The number after the last fold's stands for all labels."""
+
+    name: str
+    folds: range
 
 
 class CrossFitting:
@@ -50,24 +58,25 @@ class CrossFitting:
         bar.reset(len(members) * (len(folds) + 1))
 
     def fit_folds(self, names: Iterable[str], count: int | None = None) -> None:
-        """Fit those of the first ``count`` folds that these members still lack."""
-        numbers = range(len(self.folds))[:count]
-        jobs = [(name, k) for k in numbers for name in names if k not in self.predicted[name]]
-        for (name, _), model in self._run(jobs):
+        """Fit those of the first ``count`` folds that these members still lack.
+
+        A member that fits several folds at once goes further.
+        """
+        jobs = []
+        for name in (name for name in names if name in self.members):
+            size = self.members[name].model.folds_at_once(self.task)
+            lacking = range(len(self.predicted[name]), len(self.folds))
+            wanted = range(lacking.start, len(self.folds[:count]), size)
+            jobs += [_Job(name, range(k, min(k + size, lacking.stop))) for k in wanted]
+        for name, model in self._run(jobs):
             self._fold_models[name].append(model)
 
     def fit_all_labels(self) -> None:
-        for (name, _), model in self._run([(name, len(self.folds)) for name in self.members]):
-            self.models[name] = model
-
-    def learn_graph(self) -> None:
-        """Fit the graph learner to all labels, before the members that read its graph."""
-        jobs = [(name, len(self.folds)) for name, m in self.members.items() if m.learns_graph]
-        self._bar.total += len(jobs)
-        for (name, k), model in self._run(jobs, predicts=False):
-            assert isinstance(model, GraphLearner)
-            self.task, self.models[name] = replace(self.task, graph_learner=model), model
-            del self.predicted[name][k]
+        """Without folds, the graph learner has yet to come before the members on its graph."""
+        last = range(len(self.folds), len(self.folds) + 1)
+        for is_late in (False, True):
+            names = [n for n, m in self.members.items() if (m.edges == "trusted") == is_late]
+            self.models.update(self._run([_Job(name, last) for name in names]))
 
     def drop(self, name: str) -> None:
         """The members on the edges that a graph learner trusts go with it."""
@@ -78,20 +87,24 @@ class CrossFitting:
         ]:
             self.drop(other)
 
-    def _run(
-        self, jobs: list[tuple[str, int]], predicts: bool = True
-    ) -> list[tuple[tuple[str, int], Model]]:
-        jobs, done = [job for job in jobs if job[0] in self.members], []
-        tasks = ((self.members[name], *self._task_of(name, k)) for name, k in jobs)
-        calls = (delayed(_attempt)(m, task, ids if predicts else ids[:0]) for m, task, ids in tasks)
-        failures: dict[str, Exception] = {}
-        for (name, k), result in zip(jobs, self._parallel(calls), strict=True):
+    def _run(self, jobs: list[_Job]) -> list[tuple[str, Model]]:
+        # The long jobs start first, so that no worker is left with one at the end.
+        jobs = sorted(jobs, key=lambda job: not self.members[job.name].model.is_costly)
+        calls = (
+            delayed(_attempt)(self.members[name], [self._task_of(name, k) for k in folds])
+            for name, folds in jobs
+        )
+        done, failures = [], {}
+        for (name, folds), result in zip(jobs, self._parallel([*calls]), strict=True):
             if isinstance(result, Exception):
                 failures[name] = result
-            else:
-                self.predicted[name][k] = result[1]
-                done.append(((name, k), result[0]))
-                self._bar.update()
+                continue
+            for k, (model, predicted) in zip(folds, result, strict=True):
+                self.predicted[name][k] = predicted
+                done.append((name, model))
+                if isinstance(model, GraphLearner) and self.task.graph_learner is None:
+                    self.task, self.models[name] = replace(self.task, graph_learner=model), model
+            self._bar.update(len(folds))
         for name, error in failures.items():
             if name == self.reference:  # Every answer needs it.
                 raise error
@@ -117,15 +130,18 @@ class CrossFitting:
         return replace(task, **changes), self._validation_ids
 
 
-def _attempt(member: Member, task: Task, nodes: Tensor) -> tuple[Model, Predicted] | Exception:
+def _attempt(
+    member: Member, work: list[tuple[Task, Tensor]]
+) -> list[tuple[Model, Predicted]] | Exception:
+    """``work`` has the tasks, each with the nodes to predict."""
     try:
-        with default_modes(), warnings.catch_warnings():
+        with default_modes(), one_thread(), warnings.catch_warnings():
             # A member that learns nothing just earns no weight.
             warnings.filterwarnings("ignore", "The fit is degenerate")
-            model = member.fit(task)
-            predicted = member.predict(model, task, nodes)
-        if not predicted.outputs.isfinite().all():
+            models = zip(member.fit([task for task, _ in work]), work, strict=True)
+            results = [(model, member.predict(model, *part)) for model, part in models]
+        if not all(predicted.outputs.isfinite().all() for _, predicted in results):
             raise FloatingPointError("Its predictions are not finite.")
     except _FAILURES as error:
         return error
-    return model, predicted
+    return results

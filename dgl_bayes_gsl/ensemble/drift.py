@@ -11,6 +11,7 @@ from dgl_bayes_gsl.ensemble.ablation import Ablation
 from dgl_bayes_gsl.features.dense import take_columns
 from dgl_bayes_gsl.features.features import Features
 from dgl_bayes_gsl.features.groups import Group
+from dgl_bayes_gsl.ops.rows import n_true, summed
 from dgl_bayes_gsl.ops.sparse import take_rows
 
 
@@ -39,6 +40,7 @@ class Drift:
     shares: Tensor
     chance_distance: float = 1.63
     least_share: float = 0.02
+    max_rows: int = 10_000
 
     @classmethod
     def fit(cls, ablation: Ablation) -> Self:
@@ -53,44 +55,55 @@ class Drift:
     def at(self, features: Features, nodes: Tensor) -> Departures:
         if not len(self.shares):
             return Departures(torch.ones(len(nodes), 1), torch.zeros(len(nodes), 1))
-        group, whole = features.groups()[0][0], features.whole
+        group, whole = features.first_group, features.whole
         low, high = group.encoder.quantiles[:, [0, -1]].T
-        values = _ranked_columns(group, features, nodes)
+        values = _ranked_columns(group, take_rows(features.data.target.columns, nodes))
         beyond = ((low - values).maximum(values - high) / (high - low)).where(high > low, 0)
         excess = beyond.clamp(min=0).float() @ self.shares.clamp(min=self.least_share)
-        is_later, chance = whole.shared(Drift, partial(self._of_whole, whole))
+        are_all_later, chance = self.of_whole(whole)
         drift = torch.full((len(nodes),), chance)
-        if features.origins is not None and not is_later.all():
+        if features.origins is not None and not are_all_later:
             drift *= features.origins[nodes] < 0
         # A new node may well set a record by a little.
         excess = excess.where(excess > self.least_share, 0)
         return Departures(1 - drift[:, None], excess[:, None])
 
-    def _of_whole(self, features: Features) -> tuple[Tensor, float]:
-        """Which nodes are not as the fit had them, and the chance that their predictions fail.
+    def of_whole(self, features: Features) -> tuple[bool, float]:
+        """Whether no node is as the fit had it, and the chance that such nodes' predictions fail."""
+        return features.shared(Drift, partial(self._measured, features))
 
-        Half of the values move past any threshold if the distributions are half a unit apart.
-        """
-        nodes, group = torch.arange(features.count), features.groups()[0][0]
-        is_later = torch.ones(features.count, dtype=torch.bool)
-        if features.encoder.nodes.has_same_rows(features.data.target.columns, features.origins):
+    def _measured(self, features: Features) -> tuple[bool, float]:
+        """Half of the values move past any threshold if the distributions are half a unit apart."""
+        if not len(self.shares):
+            return False, 0.0
+        is_later, count = None, features.count
+        if features.has_fitted_rows:
             assert features.origins is not None
-            is_later = features.origins[: features.count] < 0
-        if not is_later.any():
-            return is_later, 0.0
-        ascending = _ranked_columns(group, features, nodes[is_later]).T.sort().values.contiguous()
-        quantiles = group.encoder.quantiles.contiguous()
-        distances = torch.zeros(len(quantiles))
-        for right in (False, True):
-            own, fitted = (
-                torch.searchsorted(part, quantiles, right=right) / part.shape[1]
-                for part in (ascending, quantiles)
-            )
-            distances = distances.maximum((own - fitted).abs().amax(dim=1))
-        chance = self.chance_distance / ascending.shape[1] ** 0.5 + 1 / quantiles.shape[1]
-        return is_later, min(1.0, 2 * float(distances.where(distances > chance, 0) @ self.shares))
+            count = n_true(is_later := features.of_target(features.origins) < 0)
+        if not count:
+            return False, 0.0
+        group = features.first_group
+        quantiles = group.encoder.quantiles
+        own = _counts_below(features.data.target.columns, is_later, group) / count
+        fitted = _places(quantiles, quantiles) / quantiles.shape[1]
+        distances = (own - fitted).abs().amax(dim=(0, 2))
+        # The quantiles come from a sample, so more rows than that had cannot lower the chance.
+        chance = self.chance_distance / min(count, self.max_rows) ** 0.5 + 1 / quantiles.shape[1]
+        drifted = distances.where(distances > chance, 0).float()
+        return count == features.count, min(1.0, 2 * float(drifted @ self.shares))
 
 
-def _ranked_columns(group: Group, features: Features, nodes: Tensor) -> Tensor:
-    rows = take_rows(features.data.target.columns, nodes)
+@summed
+def _counts_below(matrix: Tensor, is_counted: Tensor | None, group: Group) -> Tensor:
+    rows = matrix if is_counted is None else take_rows(matrix, is_counted.nonzero()[:, 0])
+    return _places(_ranked_columns(group, rows).T.sort().values, group.encoder.quantiles)
+
+
+def _places(ascending: Tensor, quantiles: Tensor) -> Tensor:
+    """``(2, columns, quantiles)``: how many values lie below each, and how many up to it."""
+    sides = ascending.contiguous(), quantiles.contiguous()
+    return torch.stack([torch.searchsorted(*sides, right=right) for right in (False, True)])
+
+
+def _ranked_columns(group: Group, rows: Tensor) -> Tensor:
     return take_columns(rows, group.places[group.encoder.measured]).to_dense().double()

@@ -1,7 +1,6 @@
 """What a prediction falls back to, where a later input is unlike the fit's."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import torch
@@ -29,6 +28,7 @@ class Fallback:
         error_ratio: For each output, the mean square error of that stack over the full one's.
         blind_scale: The scale at which an interval around the labels' mean would cover them.
         degrees: Of the fitted nodes that are predicted.
+        usual_degrees: Those of a random sample of the nodes, in ascending order.
         enough_edges: The share of its edges with which a node counts as whole.
         rare_degrees: The share of the fitted nodes whose degree is too low to be usual.
         spreads_in_range: About how many half-widths of that interval the labels' range spans.
@@ -38,6 +38,7 @@ class Fallback:
     error_ratio: Tensor
     blind_scale: Tensor
     degrees: Tensor
+    usual_degrees: Tensor
     drift: Drift
     enough_edges: float = 0.75
     rare_degrees: float = 0.03
@@ -59,33 +60,23 @@ class Fallback:
             errors = numbers - stack.base, (numbers - held.outputs) / held.scale
             blind, own = (part.abs().float().quantile(1 - _USUAL_MISS, dim=0) for part in errors)
             blind_scale = (blind / own).nan_to_num(1, 1)
-        return cls(stack, error_ratio, blind_scale.float(), _degrees(found.task.features), drift)
+        degrees = found.task.features.edge_counts
+        usual = degrees[found.task.features.typical].sort().values
+        return cls(stack, error_ratio, blind_scale.float(), degrees, usual, drift)
 
     def share_of_edges(self, features: Features, nodes: Tensor) -> Tensor:
         """``(n, 1)``: how much of its usual neighbourhood each of these nodes has, up to 1."""
-        degrees, usual = _degrees(features)[nodes].float(), self._ascending
+        degrees, usual = features.edge_counts[nodes].float(), self.usual_degrees
         origins = (
             torch.full_like(nodes, -1) if features.origins is None else features.origins[nodes]
         )
         shares, is_new = degrees / self.degrees[origins], origins < 0
-        if count := int(is_new.sum()):
+        count, median = features.newcomers(nodes)
+        if count:
             # The median of a few nodes may well be low by chance.
             levels = torch.tensor(
                 [self.rare_degrees, max(self.rare_degrees, (1 - count**-0.5) / 2)]
             )
             rare, typical = usual[(levels * len(usual)).long()]
-            shares[is_new] = (degrees[is_new] / rare).fmin(degrees[is_new].median() / typical)
+            shares[is_new] = (degrees[is_new] / rare).fmin(median / typical)
         return (shares.nan_to_num(1) / self.enough_edges).clamp(max=1)[:, None]
-
-    @cached_property
-    def _ascending(self) -> Tensor:
-        return self.degrees.sort().values
-
-
-def _degrees(features: Features) -> Tensor:
-    """With dates, only the edges that a node has at its own date count."""
-    if features.is_dated:
-        target = next(iter(features.data.tables))
-        counts = (step.final.counts for step in features.steps if step.target.name == target)
-        return sum(counts, torch.zeros(features.count, dtype=torch.long))
-    return features.graph.dst.bincount(minlength=features.graph.n_nodes)[: features.count]

@@ -26,6 +26,9 @@ from dgl_bayes_gsl.ensemble.workers import workers
 from dgl_bayes_gsl.gp.posterior import NODES_AT_ONCE
 from dgl_bayes_gsl.likelihoods import Classes
 
+# The members are compared after so many folds.
+_LAPS = 1, 3
+
 
 class Fitted(NamedTuple):
     """An ensemble, and what a report is made from.
@@ -34,6 +37,7 @@ class Fitted(NamedTuple):
         members: All that were fitted to the end, of which the ``voters`` could earn a weight.
         models: Theirs, of which the ensemble keeps only those that it needs.
         unlabelled: The nodes that the report is about.
+        left_out: The members that would have joined, had the graph been in memory.
     """
 
     ensemble: Ensemble
@@ -45,6 +49,7 @@ class Fitted(NamedTuple):
     shift: Shift
     unlabelled: Tensor
     ablation: Ablation
+    left_out: list[str]
 
     @property
     def is_representative(self) -> bool:
@@ -65,10 +70,13 @@ def fit_ensemble(
     folds, known, unlabelled = plan.folds, targets.known(), targets.unlabelled()
     shift, plan = _shift(task, plan, validation, unlabelled)
     chosen = {name: m for name, m in MEMBERS.items() if m.suits(task)} if chosen is None else chosen
-    # Members that take the edges on trust do well on such labels, and only there.
-    voters = [name for name, m in chosen.items() if not (shift.in_graph and m.trusts_edges)] or [
-        *chosen
-    ]
+    is_in_memory = task.features.is_in_memory
+    left_out = [name for name, m in chosen.items() if m.needs_whole_graph and not is_in_memory]
+    chosen = {name: member for name, member in chosen.items() if name not in left_out}
+    # Members that take the edges on trust do well on such labels, and only there. By partition
+    # none can judge the edges in their place.
+    is_wary = shift.in_graph and is_in_memory
+    voters = [name for name, m in chosen.items() if not (is_wary and m.trusts_edges)] or [*chosen]
 
     with (
         tqdm(desc="Members", disable=not progress) as bar,
@@ -76,7 +84,6 @@ def fit_ensemble(
     ):
         run = CrossFitting(task, _with_helpers(chosen, task), folds, validation.ids, parallel, bar)
         _weigh_down_wrong_labels(run, known)
-        run.learn_graph()
         _race(run, lambda count: OutOfFold.of(run, task, known, shift.importance, count), voters)
         run.fit_all_labels()
     if not (voters := [name for name in voters if name in run.members]):
@@ -86,7 +93,7 @@ def fit_ensemble(
     found = _without_credit_for_more_labels(found, run.models[run.reference], unlabelled)
     ablation = Ablation(cast(Reference, run.models[run.reference]), task)
     ensemble = _stacked(run, found, voters, known, Drift.fit(ablation))
-    parts = run.members, run.models, voters, plan, shift, unlabelled, ablation
+    parts = run.members, run.models, voters, plan, shift, unlabelled, ablation, left_out
     return Fitted(ensemble, found, *parts)
 
 
@@ -143,19 +150,20 @@ def _weigh_down_wrong_labels(run: CrossFitting, known: Labelled) -> None:
 
 
 def _race(run: CrossFitting, so_far: Callable[[int], OutOfFold], voters: list[str]) -> None:
-    """Fit one fold after another, and drop each costly member as soon as it clearly loses.
+    """Fit more and more folds, and drop each costly member as soon as it clearly loses.
 
     If that is the graph learner, the members on its edges go with it.
     """
-    for count in range(1, len(run.folds) + 1):
-        for is_late in (False, True):
-            run.fit_folds(
-                [n for n, m in run.members.items() if (m.edges == "trusted") == is_late], count
-            )
-            if count == len(run.folds) or not any(m.model.is_costly for m in run.members.values()):
-                continue
+    for count in (*_LAPS, None):
+        # The first fold's graph learner has yet to make the graph that some members read.
+        is_ready = run.task.graph_learner is not None
+        run.fit_folds(
+            [n for n, m in run.members.items() if is_ready or m.edges != "trusted"], count
+        )
+        costly = [name for name, member in run.members.items() if member.model.is_costly]
+        if costly and count is not None and count < len(run.folds):
             for name in so_far(count).losers(voters):
-                if name in run.members and run.members[name].model.is_costly:
+                if name in costly and name in run.members:
                     run.drop(name)
 
 

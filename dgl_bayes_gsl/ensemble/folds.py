@@ -16,11 +16,8 @@ from dgl_bayes_gsl.ensemble.matching import (
     separating_dates,
     separating_numbers,
 )
-from dgl_bayes_gsl.ensemble.members.base import Task
+from dgl_bayes_gsl.ensemble.members.base import N_FOLDS, Task
 from dgl_bayes_gsl.likelihoods import Checkable
-
-#: The default number of folds.
-N_FOLDS = 5
 
 
 class Fold(NamedTuple):

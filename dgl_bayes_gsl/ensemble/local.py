@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dgl_bayes_gsl.data.graph_data import GraphData
 from dgl_bayes_gsl.ensemble.ensemble import Predictions
-from dgl_bayes_gsl.ensemble.members.base import Model, is_network
+from dgl_bayes_gsl.ensemble.members.base import Model, kind_of
 from dgl_bayes_gsl.ensemble.members.member import Edges, reading
 from dgl_bayes_gsl.features.excerpt import Excerpt
 from dgl_bayes_gsl.features.features import Features
@@ -30,7 +30,7 @@ class PartPredictions(Predictions):
 
     def _run(self, model: Model, edges: Edges, features: Features) -> tuple[Tensor, Tensor | None]:
         """An excerpt matches its blocks to the whole's. A network's outputs are matched here."""
-        if not is_network(model):
+        if kind_of(model).reads_blocks:
             return super()._run(model, edges, features)
         assert isinstance(features, Excerpt)
         own = model.predict(features, torch.arange(features.count), self.likelihood)

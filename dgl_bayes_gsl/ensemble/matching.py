@@ -11,7 +11,6 @@ from dgl_bayes_gsl.data import N_ROLE_COLUMNS
 from dgl_bayes_gsl.features.columns import Categories
 from dgl_bayes_gsl.features.dense import take_columns
 from dgl_bayes_gsl.features.features import Features
-from dgl_bayes_gsl.nn.hop import hop, normalised
 from dgl_bayes_gsl.ops.sparse import as_scipy
 
 #: Two sets of nodes differ if something tells them apart with this ROC AUC, and by this many
@@ -85,14 +84,14 @@ def by_region(
     is from all. Spatial statistics calls this nearest-neighbour distance matching.
     """
     least = least_auc(len(labelled), len(unlabelled))
-    if features.positions is None or least >= 1 or not random:
+    if not features.has_graph or features.is_dated or least >= 1 or not random:
         return None
 
     def excess(splits: list[Split]) -> float:
         held_out, others = nearness(features, labelled, splits)
         return _auc(held_out[~held_out.isnan()], others[unlabelled]) - 0.5
 
-    if excess(random) <= least - 0.5:
+    if excess(random) <= least - 0.5 or features.positions is None:
         return None
     places, plans = features.positions[labelled, :-N_ROLE_COLUMNS], [random]
     for n_regions in (len(random) * 2**power for power in range(_N_SIZES)):
@@ -107,13 +106,7 @@ def by_region(
 
 def nearness(features: Features, labelled: Tensor, splits: list[Split]) -> tuple[Tensor, Tensor]:
     """Of each label to those that its fold trains on, or NaN; and of every node to all labels."""
-    state = torch.zeros(features.graph.n_nodes, len(splits) + 1)
-    sources = [*(labelled[train] for train, _ in splits), labelled]
-    for column, ids in zip(state.T, sources, strict=True):
-        column[ids] = 1 / len(ids)
-    walk = normalised(features.graph.with_self_loops(), "right")
-    for _ in range(_STEPS):
-        state = hop(walk, state)
+    state = features.densities([*(labelled[train] for train, _ in splits), labelled], _STEPS)
     held_out = torch.full((len(labelled),), torch.nan)
     for column, (_, test) in zip(state.T, splits, strict=False):
         held_out[test] = column[labelled[test]]

@@ -12,7 +12,7 @@ from dgl_bayes_gsl.features.block_table import BlockTable
 from dgl_bayes_gsl.features.features import Features
 
 # The size of an error is itself noisy, so a leaf holds many, and counts little beside their mean.
-_LEAST_LEAF, _SHRINKAGE = 15, 0.1
+_FOREST, _SHRINKAGE = {"n_estimators": 20, "min_samples_leaf": 15, "max_features": 0.5}, 0.1
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,7 @@ class LocalNoise:
         typical = sizes.mean(dim=0)
         sizes = (sizes / typical).where(typical > 0, 1).lerp(torch.ones_like(sizes), _SHRINKAGE)
         rows, ones = torch.cat([outputs, table(features, nodes)], dim=1), torch.ones(len(nodes))
-        forest = extra_trees(
-            rows, sizes, ones, seed, min_samples_leaf=_LEAST_LEAF, max_features=1.0
-        )
-        return cls(table, Trees.of_forest(forest))
+        return cls(table, Trees.of_forest(extra_trees(rows, sizes, ones, seed, **_FOREST)))
 
     def __call__(self, features: Features, nodes: Tensor, outputs: Tensor) -> Tensor:
         """``(n, C)`` factors, of about 1 on average."""

@@ -9,12 +9,11 @@ from torch import Tensor
 
 from dgl_bayes_gsl.data import Labelled
 from dgl_bayes_gsl.ensemble.cross_fitting import CrossFitting
-from dgl_bayes_gsl.ensemble.folds import N_FOLDS
-from dgl_bayes_gsl.ensemble.members.base import Task
+from dgl_bayes_gsl.ensemble.members.base import N_FOLDS, Task
 from dgl_bayes_gsl.ensemble.stack import HeldOut, Stack, cross_fitted, temperatures
 
-# A member has clearly lost if its loss is this far above the least.
-_STANDARD_ERRORS = 3
+# A loss is clearly greater if it is so by this many.
+_STANDARD_ERRORS = 2
 
 
 @dataclass(frozen=True)
@@ -84,16 +83,16 @@ class OutOfFold:
         return cross_fitted(self._of(names, is_inductive), self.held_out, self.task.likelihood)
 
     def losers(self, names: Iterable[str]) -> list[str]:
-        """Those of these members that, each at its own temperature, are clearly behind the best."""
+        """Those of these members that would clearly harm their stack, with half of the vote."""
         outputs, (labels, weight, _, base) = self._of(names, False), self.held_out
         if len(outputs) < 2 or len(labels) < 2:
             return []
         likelihood = self.task.likelihood
+        stacked = Stack.fit(outputs, self.held_out, base, likelihood)(outputs)
         evidence = torch.stack([*outputs.values()]) - base
         factors = temperatures(evidence, self.held_out, likelihood).float()
-        calibrated = base + factors[:, None, None] * evidence
-        losses = torch.stack([weight * likelihood.losses(part, labels) for part in calibrated])
-        gaps = losses - losses[losses.sum(dim=1).argmin()]
+        mixed = (stacked + base + factors[:, None, None] * evidence) / 2
+        gaps = weight * (likelihood.losses(mixed, labels) - likelihood.losses(stacked, labels))
         errors = (gaps.var(dim=1) * len(labels) + 1).sqrt()
         return [
             n

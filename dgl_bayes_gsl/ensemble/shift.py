@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Self
 
+import sklearn
 import torch
 import torch.nn.functional as F
 from sklearn.ensemble import RandomForestClassifier
@@ -43,7 +44,7 @@ class Shift(NamedTuple):
         others = others[torch.randperm(len(others), generator=generator)[:_NODES_A_SIDE]]
         order, tables = torch.randperm(count, generator=generator), {}
         ids = torch.cat([labelled[order], others])
-        if features.graph.n_edges and not (features.is_dated or plan.kind == "period"):
+        if features.has_edges and not (features.is_dated or plan.kind == "period"):
             tables["graph"] = _surroundings(features, ids)
         if features.groups() and not (features.is_dated or plan.kind == "period"):
             tables["features"] = _own(features, _DIRECTIONS)[ids]
@@ -77,6 +78,8 @@ def _own(features: Features, directions: int) -> Tensor:
 
 def _surroundings(features: Features, ids: Tensor) -> Tensor:
     """The degrees, and the mean and the least of each of the edges' signals."""
+    if not features.is_in_memory:
+        return features.roles[ids]
     adjacency = features.graph.adjacency()
     is_homogeneous = features.groups() and not features.data.is_linked
     own = _own(features, 128) if is_homogeneous else features.positions
@@ -105,7 +108,10 @@ def _chances(table: Tensor, count: int, seed: int) -> Tensor:
     is_fitted = (torch.arange(len(table)) < _NODES_A_SIDE) | (torch.arange(len(table)) >= count)
     is_other = (torch.arange(len(table)) >= count)[is_fitted]
     trees = RandomForestClassifier(_N_TREES, min_samples_leaf=5, oob_score=True, random_state=seed)
-    trees.fit(table[is_fitted].numpy(), is_other.numpy())
-    chances = torch.tensor(trees.predict_proba(table.numpy())[:, 1])
+    with sklearn.config_context(skip_parameter_validation=True):
+        trees.fit(table[is_fitted].numpy(), is_other.numpy())
+    chances = torch.empty(len(table), dtype=torch.float64)
+    if not is_fitted.all():
+        chances[~is_fitted] = torch.tensor(trees.predict_proba(table[~is_fitted].numpy())[:, 1])
     chances[is_fitted] = torch.tensor(trees.oob_decision_function_[:, 1])
     return (chances.logit() - is_other.double().mean().logit()).sigmoid().float()

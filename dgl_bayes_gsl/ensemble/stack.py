@@ -113,12 +113,11 @@ class Stack:
 
 def temperatures(evidence: Tensor, held_out: HeldOut, likelihood: Checkable) -> Tensor:
     """The most probable factor on each member's ``(n, C)`` outputs less the base."""
-    (labels, weight, _, base), count = held_out, len(evidence)
+    (labels, weight, _, base), count, evidence = held_out, len(evidence), evidence.double()
 
     def loss(logs: Tensor) -> Tensor:
-        moves = (log.exp() * part.double() for log, part in zip(logs, evidence, strict=True))
-        losses = (weight.double() @ likelihood.losses(base + move, labels) for move in moves)
-        return sum(losses, (logs / TEMPERATURE_WIDTH).square().sum() / 2)
+        losses = likelihood.losses(base + logs.exp()[:, None, None] * evidence, labels)
+        return (losses @ weight.double()).sum() + (logs / TEMPERATURE_WIDTH).square().sum() / 2
 
     return _minimum(loss, [0.0] * count, [(-5, 5)] * count).exp()
 

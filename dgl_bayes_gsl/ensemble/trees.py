@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import sklearn
 import torch
 from sklearn.ensemble import ExtraTreesRegressor
 from torch import Tensor
 
-from dgl_bayes_gsl.ops.compiled import Array, as_arrays, kernel
+from dgl_bayes_gsl.ops.compiled import Array, kernel, launch
 
-_N_TREES, _MAX_LEAVES = 50, 1024
+_N_TREES, _MAX_LEAVES = 40, 512
+_ROWS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Trees:
             raise ValueError("The trees do not fit these features, so their file is damaged.")
         sums = torch.zeros(len(table), n_outputs, dtype=torch.float64)
         trees = self.roots, self.children.int(), self.column.int(), self.threshold, self.values
-        _add_leaves(*as_arrays(table, *trees, self.outputs, sums))
+        launch(_add_leaves, table, *trees, self.outputs, sums)
         return sums.float()
 
     def means(self, table: Tensor) -> Tensor:
@@ -80,13 +82,23 @@ def extra_trees(
 ) -> ExtraTreesRegressor:
     """A fitted forest. It has few trees, since a member averages the forests of all folds."""
     n_tried = min(table.shape[1], round(2 * table.shape[1] ** 0.5))
-    options = {"min_samples_leaf": 2, "max_features": n_tried} | options
-    forest = ExtraTreesRegressor(_N_TREES, max_leaf_nodes=_MAX_LEAVES, random_state=seed, **options)
-    return forest.fit(table.numpy(), targets.squeeze(1).numpy(), weight.numpy())
+    least = max(2, len(table) // _MAX_LEAVES)
+    options = {
+        "n_estimators": _N_TREES,
+        "min_samples_leaf": least,
+        "max_features": n_tried,
+    } | options
+    forest = ExtraTreesRegressor(random_state=seed, **options)
+    # A split reads one column at a time, and checking a tree's options outlasts a small fit.
+    with sklearn.config_context(skip_parameter_validation=True):
+        rows = np.asfortranarray(table.numpy())
+        return forest.fit(rows, targets.squeeze(1).numpy(), weight.numpy())
 
 
 @kernel
 def _add_leaves(
+    first: int,
+    step: int,
     table: Array,
     roots: Array,
     children: Array,
@@ -96,11 +108,25 @@ def _add_leaves(
     outputs: Array,
     sums: Array,
 ) -> None:
-    for row in range(len(table)):
+    # Rows go down a tree in groups, so that none waits for another's loads. Unsigned indices spare
+    # Numba a test for negative ones at every access.
+    nodes, index = np.empty(_ROWS_AT_ONCE, np.uint64), np.uint64
+    for start in range(first * _ROWS_AT_ONCE, len(table), step * _ROWS_AT_ONCE):
+        rows, totals = table[start : start + _ROWS_AT_ONCE], sums[start : start + _ROWS_AT_ONCE]
+        moving = np.empty(len(rows), np.uint64)
         for tree in range(len(roots)):
-            node, before = roots[tree], -1
-            while node > before:  # A child always comes after its parent.
-                before = node
-                node = children[node, int(table[row, column[node]] > threshold[node])]
-            for k in range(values.shape[1]):
-                sums[row, outputs[tree] + k] += values[node, k]
+            count = len(rows)
+            for row in range(count):
+                nodes[row], moving[row] = roots[tree], row
+            while count:
+                kept = index(0)
+                for place in range(count):
+                    at = moving[place]
+                    node = nodes[at]
+                    side = index(rows[at, index(column[node])] > threshold[node])
+                    nodes[at], moving[kept] = children[node, side], at
+                    kept += index(nodes[at] > node)  # A child always comes after its parent.
+                count = int(kept)
+            for row in range(len(rows)):
+                for k in range(values.shape[1]):
+                    totals[row, index(outputs[tree] + k)] += values[nodes[row], k]

@@ -1,23 +1,67 @@
-"""The workers that fit members, under whichever backend the user has given joblib."""
+"""The workers that fit members: threads, unless the user has given joblib another backend."""
 
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
+import torch
 from joblib import Parallel
 from joblib.parallel import MultiprocessingBackend, get_active_backend
+from threadpoolctl import ThreadpoolController
 
 
 @contextmanager
 def workers(n_jobs: int | None) -> Iterator[Parallel]:
-    backend, _ = get_active_backend()
-    if isinstance(backend, MultiprocessingBackend):
-        # It forks, and a forked process hangs in OpenMP. loky starts its processes afresh.
-        parallel = Parallel(n_jobs, backend="loky", return_as="generator")
-    else:
-        parallel = Parallel(
-            n_jobs, return_as="generator" if backend.supports_return_generator else "list"
-        )
-    # Threads restore each other's warning filters in any order, which could leave one behind.
-    with warnings.catch_warnings(), parallel:
-        yield parallel
+    """By default there are as many as torch has threads, which ``OMP_NUM_THREADS`` may limit."""
+    backend, configured = get_active_backend(prefer="threads")
+    with _LIMITS.held() as n_threads:
+        n_jobs = n_jobs or configured or n_threads
+        if isinstance(backend, MultiprocessingBackend):
+            # It forks, and a forked process hangs in OpenMP. loky starts its processes afresh.
+            parallel = Parallel(n_jobs, backend="loky", return_as="generator")
+        else:
+            results = "generator" if backend.supports_return_generator else "list"
+            parallel = Parallel(n_jobs, prefer="threads", return_as=results, batch_size=1)
+        # Threads restore each other's warning filters in any order, which could leave one behind.
+        with warnings.catch_warnings(), parallel:
+            yield parallel
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For a job, so that its sums have the same order however many other jobs run beside it."""
+    with _LIMITS.held() as n_threads, _LIMITS.pools.limit(limits=1, user_api="openmp"):
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(n_threads)
+
+
+class _Limits:
+    """BLAS has one limit for the whole process, so the last thread to leave restores it."""
+
+    pools: ThreadpoolController
+
+    def __init__(self) -> None:
+        self._lock, self._undo, self._holders, self._n_threads = threading.Lock(), ExitStack(), 0, 1
+
+    @contextmanager
+    def held(self) -> Iterator[int]:
+        """It gives the number of threads that torch had before any limit."""
+        with self._lock:
+            if not self._holders:
+                self._n_threads, self.pools = torch.get_num_threads(), ThreadpoolController()
+                self._undo.enter_context(self.pools.select(user_api="blas").limit(limits=1))
+            self._holders += 1
+        try:
+            yield self._n_threads
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._undo.close()
+
+
+_LIMITS = _Limits()

@@ -16,7 +16,9 @@ _WIDTH = 256
 _MAX_ENTRIES, _LEAST_WIDTH = 2**25, 32
 # Among wide features, up to this many well-filled columns are measurements in their own right.
 _MAX_MEASUREMENTS = 64
-_N_QUANTILES, _SAMPLED_ROWS = 128, 20_000
+_N_QUANTILES = 128
+#: The quantiles are those of so many random rows.
+SAMPLED_ROWS = 20_000
 
 
 class Dense(NamedTuple):
@@ -34,7 +36,11 @@ class Dense(NamedTuple):
 
     def leading(self, count: int) -> Tensor:
         """The ranks, and this many directions."""
-        return torch.cat([self.ranks, self.directions[:, :count]], dim=1)
+        return (
+            torch.cat([self.ranks, self.directions[:, :count]], dim=1)
+            if self.directions.shape[1]
+            else self.ranks
+        )
 
 
 @dataclass(frozen=True)
@@ -58,10 +64,12 @@ class DenseEncoder:
     plain: Embedding | None
 
     @classmethod
-    def fit(cls, feat: Tensor, generator: torch.Generator, is_wide: bool = False) -> Self:
+    def fit(
+        cls, feat: Tensor, generator: torch.Generator, n_rows: int, is_wide: bool = False
+    ) -> Self:
         """``is_wide`` embeds the features however few they are, and ranks none of them."""
-        sample = take_rows(feat, torch.randperm(len(feat), generator=generator)[:_SAMPLED_ROWS])
-        width = min(_WIDTH, max(_LEAST_WIDTH, _MAX_ENTRIES // len(feat)))
+        sample = take_rows(feat, torch.randperm(len(feat), generator=generator)[:SAMPLED_ROWS])
+        width = min(_WIDTH, max(_LEAST_WIDTH, _MAX_ENTRIES // n_rows))
         measured, scaler, embedding, plain = torch.arange(feat.shape[1]), None, None, None
         if is_wide or feat.shape[1] > max(width, _MAX_MEASUREMENTS):
             entries = sample if sample.is_sparse_csr else sample.to_sparse_csr()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data.dates import time_column
-from dgl_bayes_gsl.data.graph_data import EDGES, GraphData, Relation
+from dgl_bayes_gsl.data.graph_data import EDGES, GraphData
 from dgl_bayes_gsl.data.typed import EdgeType
 from dgl_bayes_gsl.features.blocks import BLOCKS, BlockOptions
 from dgl_bayes_gsl.features.blocks.neighbours import choose_hops
@@ -40,36 +40,25 @@ class FeatureEncoder:
     def fit(cls, data: GraphData, labelled: Tensor, seed: int) -> tuple[Self, GraphData]:
         """The encoder, and ``data`` as ``encode`` gives it."""
         generator = torch.Generator().manual_seed(seed)
-        of_tables = {
-            key: TableEncoder.fit(table.columns, _name(data, key), time_column(table), table.time)
-            for key, table in data.tables.items()
-        }
-        of_relations = {
-            key: TableEncoder.fit(
-                _varying(relation.columns), _name(data, key), time_column(relation), relation.time
-            )
-            for key, relation in data.relations.items()
-        }
-        if not (data.relations or any(table.width for table in of_tables.values())):
-            raise ValueError("graph is None and feat has no column to learn from. Pass either.")
-        data = _encoded(data, of_tables, of_relations)
-        groups = {
-            name: Group.all_of(of_tables[name], table.columns, generator)
-            for name, table in data.tables.items()
-        }
-        relations = {
-            key: RelationEncoder.fit(_label(data, key), of_relations[key], relation, generator)
-            for key, relation in data.relations.items()
-        }
+        counts = {name: table.nodes.count for name, table in data.tables.items()}
+        tables, groups, relations, data = fit_columns(data, counts, generator)
         if [*relations] == [EDGES] and data.target.time is None:
-            relations = {} if _is_plain(data.relations[EDGES], relations[EDGES]) else relations
+            relation = data.relations[EDGES].edges
+            is_plain = relations[EDGES].is_plain(relation.n_edges, len(relation.keys.unique()))
+            relations = {} if is_plain else relations
         nodes, options = FittedNodes.of(data, labelled, generator), BlockOptions([*BLOCKS])
-        encoder = cls(of_tables, groups, relations, nodes, options)
-        for choose in [choose_hops, choose_paths][: 2 if relations else 1]:
-            encoder = replace(encoder, options=choose(encoder.features(data)))
+        encoder = cls(tables, groups, relations, nodes, options)
+        encoder = encoder.with_blocks_for(encoder.features(data))
         return encoder, data.with_columns(
             _matrices(data), {k: data.relations[k].columns for k in relations}
         )
+
+    def with_blocks_for(self, features: Features) -> Self:
+        """With the hops and the paths that suit the input of the fit."""
+        encoder = self
+        for choose in [choose_hops, choose_paths][: 2 if self.relations else 1]:
+            encoder = replace(encoder, options=choose(replace(features, encoder=encoder)))
+        return encoder
 
     def encode(self, data: GraphData) -> GraphData:
         """``data`` with a matrix in place of each table's and each relation's columns."""
@@ -91,6 +80,39 @@ class FeatureEncoder:
         }
         data = replace(data, relations=relations).in_order(order)
         return Features(self, data, data.undirected, origins, order)
+
+
+def fit_columns(
+    data: GraphData, counts: dict[str, int], generator: torch.Generator
+) -> tuple[
+    dict[str, TableEncoder], dict[str, list[Group]], dict[EdgeType, RelationEncoder], GraphData
+]:
+    """A ``FeatureEncoder``'s first three parts, and ``data`` with its columns encoded.
+
+    The tables may be random samples of so many rows.
+    """
+    of_tables = {
+        key: TableEncoder.fit(table.columns, _name(data, key), time_column(table), table.time)
+        for key, table in data.tables.items()
+    }
+    of_relations = {
+        key: TableEncoder.fit(
+            _varying(relation.columns), _name(data, key), time_column(relation), relation.time
+        )
+        for key, relation in data.relations.items()
+    }
+    if not (data.relations or any(table.width for table in of_tables.values())):
+        raise ValueError("graph is None and feat has no column to learn from. Pass either.")
+    data = _encoded(data, of_tables, of_relations)
+    groups = {
+        name: Group.all_of(of_tables[name], table.columns, generator, counts[name])
+        for name, table in data.tables.items()
+    }
+    relations = {
+        key: RelationEncoder.fit(_label(data, key), of_relations[key], relation, generator)
+        for key, relation in data.relations.items()
+    }
+    return of_tables, groups, relations, data
 
 
 def signature(data: GraphData) -> Any:
@@ -136,13 +158,6 @@ def _varying(columns: pd.DataFrame | None) -> pd.DataFrame | None:
 
 def _matrices(data: GraphData) -> dict[str, Tensor]:
     return {name: table.columns for name, table in data.tables.items()}
-
-
-def _is_plain(relation: Relation, encoder: RelationEncoder) -> bool:
-    """Whether it has no direction, no columns and no repeated edges."""
-    edges = relation.edges
-    is_simple = len(edges.keys.unique()) == edges.n_edges and not encoder.groups
-    return is_simple and (encoder.is_undirected or edges.n_edges == 0)
 
 
 def _name(data: GraphData, key: Any) -> str:

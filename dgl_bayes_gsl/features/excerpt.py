@@ -15,6 +15,7 @@ from torch import Tensor
 from dgl_bayes_gsl.data import Graph
 from dgl_bayes_gsl.data.graph_data import GraphData, Relation
 from dgl_bayes_gsl.features.blocks import FeatureBlock, KnownLabels
+from dgl_bayes_gsl.features.cache import Cache
 from dgl_bayes_gsl.features.features import Features
 from dgl_bayes_gsl.features.grown import Part, joined, stacked
 from dgl_bayes_gsl.nn.hop import degrees_of
@@ -101,7 +102,7 @@ class Excerpt(Features):
 
     @cached_property
     def degrees(self) -> Tensor:
-        return self.matched(degrees_of(self.graph).T, self.whole.degrees.T).T.clamp(min=0)
+        return self.matched(degrees_of(self.graph).T, self.whole.degrees).clamp(min=0)
 
     def on_graph_of(self, learn: Callable[[Features], Graph]) -> Self:
         def compute() -> Any:
@@ -114,7 +115,7 @@ class Excerpt(Features):
         span, start = self.data.spans[table], self.whole.data.spans[table].start
         sources, twins, found = self.sources[span], self.twins[span] - span.start, []
         rows = (sources - start).clamp(min=0)
-        present = (degrees_of(self.graph) / self.degrees)[1, span][twins].nan_to_num(1)
+        present = (degrees_of(self.graph)[1] / self.degrees[:, 1])[span][twins].nan_to_num(1)
         for own, known in zip(super().passed_on(table), self.whole.passed_on(table), strict=True):
             # One more edge matters less among all of a row's edges than among those that are here.
             values = known.values[rows] + (own.values - own.values[twins]) * present[:, None]
@@ -148,7 +149,7 @@ class Excerpt(Features):
         """The whole, which keeps its states only once a part needs them."""
         whole = self.whole
         return whole.shared(
-            (Excerpt, whole.reads_relations), lambda: replace(whole, _blocks={}, _states={})
+            (Excerpt, whole.reads_relations), lambda: replace(whole, _blocks=Cache(), _states={})
         )
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import scipy
 import torch
@@ -14,10 +14,14 @@ from dgl_bayes_gsl.data.graph_data import GraphData
 from dgl_bayes_gsl.data.positions import roles
 from dgl_bayes_gsl.features.blocks import BLOCKS, FeatureBlock, KnownLabels
 from dgl_bayes_gsl.features.blocks.paths import table_blocks
+from dgl_bayes_gsl.features.cache import Cache
 from dgl_bayes_gsl.features.dense import Dense
 from dgl_bayes_gsl.features.groups import Group, paired
 from dgl_bayes_gsl.features.steps import Rows, Step
-from dgl_bayes_gsl.nn.hop import degrees_of, normalised
+from dgl_bayes_gsl.features.walks import Walks
+from dgl_bayes_gsl.nn.hop import degrees_of
+from dgl_bayes_gsl.ops.product import Product, SparseMatrix
+from dgl_bayes_gsl.ops.rows import by_rows, n_true
 from dgl_bayes_gsl.ops.sparse import as_scipy, compress, from_scipy, take_rows
 
 if TYPE_CHECKING:
@@ -47,10 +51,13 @@ class Features:
     reads_relations: bool = True
     candidates: Graph | None = None
     # What does not depend on the graph, and the blocks, which do.
-    _shared: dict[Any, Any] = field(default_factory=dict)
-    _blocks: dict[Any, list[FeatureBlock]] = field(default_factory=dict)
+    _shared: Cache = field(default_factory=Cache)
+    _blocks: Cache = field(default_factory=Cache)
     # What ``completed`` was given, if that is to be kept.
     _states: dict[Any, Tensor] | None = None
+
+    #: Whether ``graph`` holds the edges. Otherwise they lie in partitions.
+    is_in_memory: ClassVar[bool] = True
 
     @property
     def count(self) -> int:
@@ -60,6 +67,10 @@ class Features:
     @property
     def has_graph(self) -> bool:
         return self.graph.origin is not None
+
+    @property
+    def has_edges(self) -> bool:
+        return self.graph.n_edges > 0
 
     @property
     def has_columns(self) -> bool:
@@ -81,7 +92,7 @@ class Features:
     def on(self, graph: Graph) -> Self:
         """The same columns on another graph, which ties nothing to the fitted nodes."""
         _ = self.matrix  # It may hold positions, which need the fitted graph.
-        return replace(self, graph=graph, origins=None, reads_relations=False, _blocks={})
+        return replace(self, graph=graph, origins=None, reads_relations=False, _blocks=Cache())
 
     def on_graph_of(self, learn: Callable[["Features"], Graph]) -> Self:
         """On the graph that ``learn`` makes of these. It runs once, as a fit has one such graph."""
@@ -89,9 +100,7 @@ class Features:
 
     def shared(self, key: Any, compute: Callable[[], Result]) -> Result:
         """Something that is computed once for this input, whichever graph stands in for its own."""
-        if key not in self._shared:
-            self._shared[key] = compute()
-        return self._shared[key]
+        return self._shared.get(key, compute)
 
     @cached_property
     def without_graph(self) -> Self:
@@ -109,16 +118,19 @@ class Features:
             kind = BLOCKS[name]
             if kind.suits(self, labels):
                 key = name, kind.reads_labels and labels is not None and labels.digest
-                if key not in self._blocks:
-                    self._blocks[key] = kind.blocks(self, labels)
-                found += self._blocks[key]
+                found += self._blocks.get(key, partial(self._make, name, labels))
         return {block.name: block for block in found}
 
     def groups(self, table: str | None = None) -> list[tuple[Group, Dense]]:
         """The dense features of a table, by default of the one to predict."""
         table = next(iter(self.data.tables)) if table is None else table
         matrix, groups = self.data.tables[table].columns, self.encoder.groups[table]
-        return self.shared(table, lambda: [(group, group.encode(matrix)) for group in groups])
+        return self.shared(table, lambda: [(g, self.kept(g.encode(matrix))) for g in groups])
+
+    @property
+    def first_group(self) -> Group:
+        """Of the table to predict. It holds the narrow columns, if there are any."""
+        return next(iter(self.encoder.groups.values()))[0]
 
     def names_in(self, table: str, names: Iterable[Any]) -> tuple[Any, ...]:
         """What reports call these columns of a table."""
@@ -142,12 +154,23 @@ class Features:
         nodes = self.encoder.nodes
         if self.origins is None or nodes.positions is None:
             return None
-        return nodes.positions.placed(self.graph, self.origins, self.roles, nodes.position_reach)
+        is_new, start = self.origins < 0, self._fitted_rows(nodes.positions.coordinates)
+        reach, sums = nodes.position_reach * bool(n_true(is_new)), self.adjacency.__matmul__
+        return nodes.positions.placed(start, is_new, sums, self.roles, reach)
+
+    @cached_property
+    def adjacency(self) -> Product:
+        graph = self.graph
+        return SparseMatrix.of(graph.dst, graph.src, graph.weight, graph.n_nodes)
 
     @cached_property
     def degrees(self) -> Tensor:
-        """``(2, N)``: the weights that leave each node of ``graph``, and those that reach it."""
-        return degrees_of(self.graph)
+        """``(N, 2)``: the weights that leave each node of ``graph``, and those that reach it."""
+        return degrees_of(self.graph.with_weight(self.graph.weight.double())).T.float()
+
+    @cached_property
+    def walks(self) -> Walks:
+        return Walks(self.adjacency, self.degrees[:, 0], self.degrees[:, 1])
 
     @cached_property
     def unit(self) -> Tensor:
@@ -157,23 +180,59 @@ class Features:
     @cached_property
     def roles(self) -> Tensor:
         """The columns that describe every node's degree, and those of the nodes around it."""
-        graph = self.graph.with_weight(self.graph.weight / self.unit)
-        return roles(graph, self.degrees[1] / self.unit)
+        degree = self.degrees[:, 1:] / self.unit
+        return self.kept(roles(lambda state: self.adjacency @ state / self.unit, degree))
 
-    def walk(self, norm: str, is_lazy: bool = False) -> Graph:
-        """``graph`` with its weights divided by the degrees, and with self-loops if it is lazy."""
-        graph = self.graph.with_self_loops() if is_lazy else self.graph
-        return normalised(graph, norm, self.degrees + is_lazy)
+    @cached_property
+    def edge_counts(self) -> Tensor:
+        """Of each node to predict. With dates, only the edges that it has at its own date count."""
+        if not (self.is_dated and self.steps):
+            return self._neighbour_counts()
+        target = next(iter(self.data.tables))
+        counts = [step.final.summary.counts for step in self.steps if step.target.name == target]
+        return sum(counts[1:], counts[0]) if counts else 0 * self._neighbour_counts()
 
-    def labelled(self, labels: KnownLabels) -> tuple[Tensor, Tensor]:
-        """The nodes that have one of these ``labels``, and its place among them."""
+    def newcomers(self, nodes: Tensor) -> tuple[int, float]:
+        """How many of these nodes the fit lacked, and the median of their ``edge_counts``."""
+        new = nodes if self.origins is None else nodes[self.origins[nodes] < 0]
+        return len(new), float(self.edge_counts[new].float().median())
+
+    @cached_property
+    def has_fitted_rows(self) -> bool:
+        """Whether the fitted nodes' columns are as they were."""
+        return self.encoder.nodes.has_same_rows(self.data.target.columns, self.origins)
+
+    @property
+    def typical(self) -> Tensor:
+        """Nodes that are a random sample of those to predict."""
+        return torch.arange(self.count)
+
+    def of_target(self, values: Tensor) -> Tensor:
+        """Of a row for each node of ``graph``, those of the nodes to predict."""
+        return values[: self.count]
+
+    def at_all_nodes(self, values: Tensor) -> Tensor:
+        """The other way round, with zeros for the nodes of other tables."""
+        return torch.nn.functional.pad(values, (0, 0, 0, self.graph.n_nodes - self.count))
+
+    def kept(self, values: Result) -> Result:
+        """``values``, which will be read more than once. Partitioned ones are then stored."""
+        return values
+
+    def places_of(self, labels: KnownLabels) -> Tensor:
+        """Each node's place among these ``labels``, or -1."""
         assert self.origins is not None
-        places = labels.places_of(self.origins[: self.count])
-        nodes = (places >= 0).nonzero()[:, 0]
-        return nodes, places[nodes]
+        return labels.places_of(self.of_target(self.origins))
 
     def n_labelled(self, labels: KnownLabels) -> int:
-        return self.shared((int, labels.digest), lambda: len(self.labelled(labels)[0]))
+        return self.shared((int, labels.digest), lambda: n_true(self.places_of(labels) >= 0))
+
+    def densities(self, sources: list[Tensor], n_steps: int) -> Tensor:
+        """A column for each of these sets of nodes: its share of the nodes around each node."""
+        state = self.at_all_nodes(_spread_over(self._ids, sources))
+        for _ in range(n_steps):
+            state = self.walks.lazy_mean(state)
+        return self.of_target(state)
 
     def completed(self, name: Any, state: Tensor) -> Tensor:
         """``state`` as it is. In an ``Excerpt``, it gets what has come from beyond the part's edge.
@@ -211,28 +270,34 @@ class Features:
             parts = [torch.nn.functional.pad(part, (1, 0), value=1) for part in parts]
         return self.data.edges, torch.block_diag(*parts)
 
-    def _steps(self, key: Any) -> list[Step]:
-        tables, spans = self.data.tables, self.data.spans
+    @property
+    def _ids(self) -> Tensor:
+        """What ``densities`` calls each node to predict."""
+        return torch.arange(self.count)
+
+    def _make(self, kind: str, labels: KnownLabels | None) -> list[FeatureBlock]:
+        return BLOCKS[kind].blocks(self, labels)
+
+    def _fitted_rows(self, values: Tensor) -> Tensor:
+        """Of a row for each fitted node, that of each of these nodes, or zeros."""
+        assert self.origins is not None
+        return values[self.origins].masked_fill_(self.origins[:, None] < 0, 0)
+
+    def _neighbour_counts(self) -> Tensor:
+        return self.graph.dst.bincount(minlength=self.graph.n_nodes)[: self.count]
+
+    def _steps(self, key: Any) -> Iterable[Step]:
+        tables, relation = self.data.tables, self.data.relations[key]
         rows = [Rows(name, tables[name].nodes.count, tables[name].time) for name in key[::2]]
-        starts = [spans[name].start for name in key[::2]]
-        encoder, relation = self.encoder.relations[key], self.data.relations[key]
-        names = paired(
-            encoder.name,
-            (
-                n
-                for g in encoder.groups
-                for n in g.names(min(encoder.directions, g.encoder.n_directions))
-            ),
-        )
-        kinds = {} if self.data.is_linked else {f"{encoder.name} ({t})": t for t in encoder.types}
-        return [
-            replace(
-                step,
-                names=names[: step.columns.shape[1]],
-                kind=kinds.get(step.relation, "" if kinds else encoder.name),
-            )
-            for step in encoder.steps(relation, rows, starts, self.is_dated)
-        ]
+        starts = [self.data.spans[name].start for name in key[::2]]
+        kinds = {"is_dated": self.is_dated, "is_linked": self.data.is_linked}
+        unit = relation.edges.typical_weight
+        return self.encoder.relations[key].steps(relation, rows, starts, unit, **kinds)
+
+
+@by_rows
+def _spread_over(ids: Tensor, sources: list[Tensor]) -> Tensor:
+    return torch.stack([torch.isin(ids, own) / len(own) for own in sources], dim=1)
 
 
 def block_diagonal(parts: list[Tensor]) -> Tensor:

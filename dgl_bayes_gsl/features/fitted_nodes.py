@@ -1,6 +1,8 @@
 """What a fit remembers of its nodes, in order to recognise them in a later input."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import pandas as pd
@@ -28,7 +30,7 @@ class FittedNodes:
         labelled: With ``prints``, a hash of each labelled node's features. Other nodes get none,
             since a row can be found from its hash.
         edges: ``(2, n)``, a sample of the edges.
-        positions: None if there was no graph, or if it was dated.
+        positions: None if there was no graph, if it was dated, or if it was partitioned.
     """
 
     keys: list[pd.Index | int]
@@ -43,10 +45,16 @@ class FittedNodes:
     position_reach: int = REACH
 
     @classmethod
-    def of(cls, data: GraphData, labelled: Tensor, generator: torch.Generator) -> Self:
-        """The columns of ``data`` are encoded."""
-        graph, positions = data.undirected, None
-        if data.relations and data.target.time is None:
+    def of(
+        cls,
+        data: GraphData,
+        labelled: Tensor,
+        generator: torch.Generator,
+        among: Graph | None = None,
+    ) -> Self:
+        """The columns of ``data`` are encoded. If it is a sample, some edges are ``among`` it."""
+        graph, positions = data.undirected if among is None else among, None
+        if among is None and data.relations and data.target.time is None:
             has_features = any(table.columns.shape[1] for table in data.tables.values())
             positions = Positions(_POSITION_WIDTHS[has_features and graph.n_nodes > _MANY_NODES])
             positions.float().adapt(graph)
@@ -54,7 +62,9 @@ class FittedNodes:
         nodes = [table.nodes for table in data.tables.values()]
         keys = [part.count if part.keys is None else part.keys for part in nodes]
         edges = torch.stack([sample.src, sample.dst])
-        return cls(keys, labelled, _prints(data.target.columns, labelled), edges, positions)
+        return cls(
+            keys, labelled, _prints(take_rows(data.target.columns, labelled)), edges, positions
+        )
 
     @property
     def counts(self) -> list[int]:
@@ -62,15 +72,12 @@ class FittedNodes:
 
     def find(self, data: GraphData) -> Tensor | None:
         """Each fitted node's id in ``data``, or -1, unless this is another graph."""
-        rows, feat, keys = self._rows(data, by_key=True), data.target.columns, self.keys[0]
+        rows, feat = self._rows(data, by_key=True), data.target.columns
         is_present = rows[: self.counts[0]] >= 0
-        if is_present.double().mean() < self.same_nodes:
+        has_same_features = self.are_unchanged(partial(take_rows, feat), rows[self.labelled])
+        if not self.are_present(rows, has_same_features, data.target.nodes.keys is not None):
             return None
-        has_same_features = self._are_unchanged(feat, rows[self.labelled])
-        has_keys = data.target.nodes.keys is not None and isinstance(keys, pd.Index)
-        if not (has_same_features or (has_keys and not is_positional(keys))):
-            return None
-        if not self._share_of_edges(data.undirected, rows) < self.same_edges:
+        if self.has_same_edges(data.undirected, rows):
             return rows
         by_position = self._rows(data, by_key=False)
         is_stale = (by_position >= 0).all() and self._share_of_edges(
@@ -83,6 +90,16 @@ class FittedNodes:
             )
         return None
 
+    def are_present(self, rows: Tensor, has_same_features: bool, has_keys: bool) -> bool:
+        """Whether the nodes at these ``rows``, which are -1 for the missing, may be the fitted."""
+        keys = self.keys[0]
+        are_named = has_keys and isinstance(keys, pd.Index) and not is_positional(keys)
+        share = (rows[: self.counts[0]] >= 0).double().mean()
+        return bool(share >= self.same_nodes) and (has_same_features or are_named)
+
+    def has_same_edges(self, graph: Graph, rows: Tensor) -> bool:
+        return not self._share_of_edges(graph, rows) < self.same_edges
+
     def has_same_rows(self, feat: Tensor, origins: Tensor | None) -> bool:
         """Whether the fitted nodes are as they were, if each node's id in the fit is known."""
         if origins is None:
@@ -91,13 +108,13 @@ class FittedNodes:
             torch.full((self.counts[0],), -1),
             (origins[: len(feat)] >= 0).nonzero()[:, 0],
         )
-        return self._are_unchanged(
-            feat, rows.index_copy(0, origins[present], present)[self.labelled]
+        return self.are_unchanged(
+            partial(take_rows, feat), rows.index_copy(0, origins[present], present)[self.labelled]
         )
 
-    def _are_unchanged(self, feat: Tensor, rows: Tensor) -> bool:
-        """Judging by the labelled nodes, which are at these ``rows`` or are missing."""
-        is_unchanged = _prints(feat, rows[rows >= 0]) == self.prints[rows >= 0]
+    def are_unchanged(self, take: Callable[[Tensor], Tensor], rows: Tensor) -> bool:
+        """Judging by the labelled nodes, whose columns ``take`` finds at ``rows`` but for -1."""
+        is_unchanged = _prints(take(rows[rows >= 0])) == self.prints[rows >= 0]
         return bool(is_unchanged.double().mean() >= self.same_features)
 
     def _rows(self, data: GraphData, by_key: bool) -> Tensor:
@@ -122,5 +139,5 @@ def fitted_first(rows: Tensor, n_nodes: int) -> Tensor:
     return torch.cat([present, everyone[~torch.isin(everyone, present)]])
 
 
-def _prints(feat: Tensor, rows: Tensor) -> Tensor:
-    return fingerprints(take_rows(feat, rows)) if feat.shape[1] and len(rows) else 0 * rows
+def _prints(rows: Tensor) -> Tensor:
+    return fingerprints(rows) if rows.numel() else torch.zeros(len(rows), dtype=torch.long)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dgl_bayes_gsl.features.dense import Dense, DenseEncoder, take_columns
 from dgl_bayes_gsl.features.tables import TableEncoder
+from dgl_bayes_gsl.ops.rows import by_rows
 
 #: In place of a column's name: a direction among all narrow columns, if those are very many.
 MIXED = ...
@@ -33,11 +34,15 @@ class Group:
 
     @classmethod
     def all_of(
-        cls, table: TableEncoder, matrix: Tensor, generator: torch.Generator
+        cls, table: TableEncoder, matrix: Tensor, generator: torch.Generator, n_rows: int
     ) -> list["Group"]:
+        """``matrix`` may be a random sample of the table's ``n_rows``."""
+
         def group(suffix: str, columns: list[Any], places: Any) -> "Group":
             places = torch.tensor(places, dtype=torch.long)
-            encoder = DenseEncoder.fit(take_columns(matrix, places), generator, bool(suffix))
+            encoder = DenseEncoder.fit(
+                take_columns(matrix, places), generator, n_rows, bool(suffix)
+            )
             ranked = [owners[place] for place in places[encoder.measured].tolist()]
             return cls(suffix, columns, places, ranked, encoder)
 
@@ -54,6 +59,7 @@ class Group:
             groups.insert(0, group("", [*names], [place for span in places for place in span]))
         return groups
 
+    @by_rows
     def encode(self, matrix: Tensor) -> Dense:
         return self.encoder.encode(take_columns(matrix, self.places))
 

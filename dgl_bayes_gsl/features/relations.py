@@ -15,8 +15,8 @@ from dgl_bayes_gsl.data.relations import WEIGHT
 from dgl_bayes_gsl.features.columns import Categories, Numbers
 from dgl_bayes_gsl.features.columns.base import FEW_TERMS
 from dgl_bayes_gsl.features.dense import take_columns
-from dgl_bayes_gsl.features.groups import Group
-from dgl_bayes_gsl.features.steps import Rows, Step
+from dgl_bayes_gsl.features.groups import Group, paired
+from dgl_bayes_gsl.features.steps import ListedStep, Rows
 from dgl_bayes_gsl.features.tables import TableEncoder
 from dgl_bayes_gsl.ops.sparse import take_rows
 
@@ -81,13 +81,15 @@ class RelationEncoder:
             prefix = f"{split.column} " if types or not split.is_category else ""
             for value, (place, ends) in split.types.items():
                 types[prefix + value], bounds[prefix + value] = place, ends
-        groups = Group.all_of(columns, relation.columns, generator)
+        groups = Group.all_of(columns, relation.columns, generator, relation.edges.n_edges)
         # Several numbers may be amounts and no types.
         is_typed = any(s.is_category or s.is_named or len(s.types) == 2 for s in splits[:1])
         keeps_whole = not is_typed or len(types) > _FEW_TYPES
-        return cls(
-            name, columns, groups, _is_symmetric(relation), types, keeps_whole, bounds=bounds
-        )
+        return cls(name, columns, groups, is_symmetric(relation), types, keeps_whole, bounds=bounds)
+
+    def is_plain(self, n_edges: int, n_pairs: int) -> bool:
+        """Whether so many edges, between so many pairs, have no direction, columns or repeats."""
+        return n_pairs == n_edges and not self.groups and (self.is_undirected or n_edges == 0)
 
     def completed(self, relation: Relation) -> Relation:
         """An undirected relation's edges, followed by the reverses that were not listed."""
@@ -118,34 +120,49 @@ class RelationEncoder:
         return (values >= low) & (values <= high)
 
     def steps(
-        self, relation: Relation, rows: list[Rows], starts: list[int], is_dated: bool
-    ) -> Iterator[Step]:
-        """``rows`` and ``starts`` are the tables at its ends, and their first rows' ids."""
+        self,
+        relation: Relation,
+        rows: list[Rows],
+        starts: list[int],
+        unit: Tensor,
+        *,
+        is_dated: bool,
+        is_linked: bool,
+    ) -> Iterator[ListedStep]:
+        """``rows`` and ``starts`` are the tables at its ends, and their first rows' ids.
+
+        The weights are divided by ``unit``.
+        """
         edges, columns = relation.edges, self.dense_columns(relation)
         is_by_value = all(low == high for low, high in self.bounds.values())
         if is_by_value and not self.keeps_whole and len(self.columns.used) == 1:
             columns = columns[:, :0]  # Within a type, its flags are constant.
-        weight = edges.weight / edges.weight[edges.weight > 0].median()
+        weight = edges.weight / unit
         _, dates = self.columns.dates(relation.columns)
         ends = [ids - start for ids, start in zip((edges.src, edges.dst), starts, strict=True)]
-        parts = {self.name: edges.weight > 0} if self.keeps_whole else {}
+        parts = {self.name: ("" if self.types and not is_linked else self.name, edges.weight > 0)}
+        parts = parts if self.keeps_whole else {}
         for name in self.types:
-            parts[f"{self.name} ({name})"] = (edges.weight > 0) & self.is_of_type(relation, name)
+            keep = (edges.weight > 0) & self.is_of_type(relation, name)
+            parts[f"{self.name} ({name})"] = self.name if is_linked else name, keep
+        directions = ((g, min(self.directions, g.encoder.n_directions)) for g in self.groups)
+        names = paired(self.name, (name for g, count in directions for name in g.names(count)))
         for a, b, direction in [(0, 1, "along"), (1, 0, "against")][: 2 - self.is_undirected]:
-            known = rows[a].dates(-math.inf)[ends[a]] if is_dated else None
+            known = rows[a].dates(ends[a], -math.inf) if is_dated else None
             if known is not None and relation.time is not None:
                 known = known.fmax(relation.time)
-            for name, keep in parts.items():
-                # Filtering first keeps the memory linear in the edges, whatever the types' number.
-                ids = keep.nonzero()[:, 0]
-                kept = [part[ids] for part in (ends[a], ends[b], weight, columns, dates)]
-                parts_of_step: list[Any] = [
+            for name, (kind, keep) in parts.items():
+                about = (
+                    f"{direction} {name}",
+                    name,
                     rows[a],
                     rows[b],
-                    *kept,
-                    known if known is None else known[ids],
-                ]
-                yield Step(f"{direction} {name}", name, *parts_of_step)
+                    names[: columns.shape[1]],
+                    kind,
+                )
+                step = ListedStep(*about, ends[a], ends[b], weight, columns, dates, known)
+                # Filtering at once keeps the memory linear in the edges, however many types.
+                yield step if keep.all() else step.where(keep.nonzero()[:, 0])
 
 
 def _splits(columns: TableEncoder, relation: Relation) -> list[_Split]:
@@ -178,7 +195,7 @@ def _column_at(relation: Relation, place: int) -> Tensor:
     return take_columns(relation.columns, torch.tensor([place])).to_dense()[:, 0].double()
 
 
-def _is_symmetric(relation: Relation) -> bool:
+def is_symmetric(relation: Relation) -> bool:
     """Whether each edge has a reverse with the same weight and columns."""
     edges = relation.edges
     marks = fingerprints(edges.weight[:, None])

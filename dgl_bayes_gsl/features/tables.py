@@ -16,6 +16,7 @@ from dgl_bayes_gsl.data.schema import CPU_FLOAT
 from dgl_bayes_gsl.features.columns import COLUMNS, Column, Numbers
 from dgl_bayes_gsl.features.dense import take_columns
 from dgl_bayes_gsl.features.profiles import Profile
+from dgl_bayes_gsl.ops.rows import by_rows
 
 #: A table's columns are read one by one, so more than this are refused. A matrix may be wider.
 MAX_COLUMNS = 50_000
@@ -86,6 +87,7 @@ class TableEncoder:
         ends = list(accumulate((column.width for column in self.used), initial=0))
         return list(map(range, ends, ends[1:]))
 
+    @by_rows
     def dates(self, matrix: Tensor) -> tuple[list[Any], Tensor]:
         """The names of the columns of dates or years, and those columns in years."""
         found = {

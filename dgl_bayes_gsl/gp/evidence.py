@@ -2,31 +2,64 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.gp.kernel import Blocks, Kernel
 
-_STEPS, _RATE = 30, 0.25
+_STEPS, _RATE, _MEMORIES = 20, 0.35, (0.7, 0.9)
 # The deviation of the normal priors on a logarithm's own move, and on that of its block's family.
 _PRIOR_WIDTH = 1.25
 
 
-def log_evidence(covariance: Tensor, targets: Tensor) -> Tensor:
-    """``log N(targets | 0, covariance)`` of independent columns, with its first derivative."""
-    with torch.no_grad():
-        root = torch.linalg.cholesky(covariance)
-        inverse = torch.cholesky_inverse(root)
-        solved, n_columns = inverse @ targets.to(inverse), targets.shape[1]
+class Evidence:
+    """``log N(targets | 0, kernel + noise / weight)`` of independent columns, for any settings.
+
+    A step is bound by reading the blocks' Gram matrices, so only their lower triangles are kept.
+    """
+
+    def __init__(self, rows: Blocks, targets: Tensor, weight: Tensor) -> None:
+        self._i, self._j = np.tril_indices(count := len(targets))
+        self._places = torch.from_numpy(self._i * count + self._j)
+        self._diagonal = np.flatnonzero(self._i == self._j)
+        self._grams = torch.stack([(x @ x.T).view(-1)[self._places] for x in rows.values()])
+        self._targets, self._weight = targets.to(self._grams), weight.to(self._grams).numpy()
+
+    def __call__(self, settings: np.ndarray) -> tuple[float, np.ndarray]:
+        """Its value and its gradient at a ``Kernel``'s settings, in the order of their fields."""
+        i, j, diagonal, grams = self._i, self._j, self._diagonal, self._grams
+        amplitude, constant, noise = settings[-3:].tolist()
+        linear, inner = (torch.tensor(settings[:-3]).to(grams).view(2, -1) @ grams).numpy()
+        lengths = inner[diagonal]
+        distance = np.sqrt(3 * (lengths.take(i) + lengths.take(j) - 2 * inner).clip(min=0))
+        decay = np.exp(-distance)
+        matern = (1 + distance) * decay
+        covariance = linear + amplitude * matern + constant
+        covariance[diagonal] += noise / self._weight
+        value, slope = self._of_covariance(covariance)
+
+        # The kernel falls by 3/2 · amplitude · decay for each unit of squared distance.
+        of_inner = 3 * amplitude * decay * slope
+        of_inner[diagonal] = 0
+        of_inner[diagonal] = -(np.bincount(i, of_inner) + np.bincount(j, of_inner)) / 2
+        of_blocks = torch.from_numpy(np.stack([slope, of_inner])) @ grams.T
+        others = slope @ matern, slope.sum(), (slope[diagonal] / self._weight).sum()
+        return value, np.append(of_blocks.numpy(), others)
+
+    def _of_covariance(self, packed: np.ndarray) -> tuple[float, np.ndarray]:
+        """The evidence, and its derivative in each entry of the lower triangle."""
+        (count, n_columns), targets = self._targets.shape, self._targets
+        lower = targets.new_zeros(count**2).index_copy_(0, self._places, torch.from_numpy(packed))
+        root = torch.linalg.cholesky(lower.view(count, count))
+        inverse = torch.cholesky_inverse(root).T
+        solved = inverse @ targets
         value = -(solved * targets).sum() / 2 - n_columns * root.diagonal().log().sum()
-        value -= targets.numel() * math.log(2 * math.pi) / 2
-        # Autograd through the factorisation would take three times as long.
-        slope = torch.addmm(inverse, solved, solved.T, beta=-n_columns).to(covariance) / 2
-    linear = (slope * covariance).sum()
-    return value + (linear - linear.detach())
+        slope = inverse.addmm_(solved, solved.T, beta=-n_columns).reshape(-1)[self._places].numpy()
+        slope[self._diagonal] /= 2
+        return float(value) - targets.numel() * math.log(2 * math.pi) / 2, slope
 
 
-@torch.enable_grad()
 def most_evident_kernel(
     rows: Blocks, families: list[str], targets: Tensor, weight: Tensor, least_noise: float
 ) -> Kernel:
@@ -35,25 +68,18 @@ def most_evident_kernel(
     The blocks of one of the ``families`` share a factor, so few labels can switch them all off.
     Without a ``least_noise``, equal nodes with equal labels would earn unbounded evidence.
     """
-    grams, count = torch.stack([block @ block.T for block in rows.values()]), len(rows)
-    start = torch.tensor([0.3 / count] * count + [0.5 / count] * count + [0.5, 0.05, 0.3]).log()
-    family = torch.tensor([families.index(name) for name in families])
-    moves = start.new_zeros(len(start) + count).requires_grad_()
-    optimiser = torch.optim.Adam([moves], _RATE, betas=(0.7, 0.9))
-
-    def kernel() -> Kernel:
-        own, shared = moves.split([len(start), count])
-        logs = start + own + torch.nn.functional.pad(shared[family].repeat(2), (0, 3))
-        linear, closeness, (amplitude, constant, noise) = logs.exp().split([count, count, 3])
-        return Kernel(list(rows), linear, closeness, amplitude, constant, noise + least_noise)
-
-    for step in range(_STEPS):
-        optimiser.param_groups[0]["lr"] = _RATE * min(1, 2 * (1 - step / _STEPS))
-        optimiser.zero_grad()
-        trial = kernel()
-        covariance = trial.of_grams(grams) + torch.diag(trial.noise / weight).to(grams)
-        penalty = (moves / _PRIOR_WIDTH).square().sum() / 2
-        (penalty - log_evidence(covariance, targets)).backward()
-        optimiser.step()
-    moves.requires_grad_(False)
-    return kernel()
+    evidence, count = Evidence(rows, targets, weight), len(rows)
+    start = np.log([0.3 / count] * count + [0.5 / count] * count + [0.5, 0.05, 0.3])
+    in_family = np.eye(count)[[families.index(name) for name in families]]
+    # From the moves, first each setting's own and then the families', to the logarithms.
+    design = np.c_[np.eye(len(start)), np.r_[in_family, in_family, np.zeros((3, count))]]
+    floor, (moves, mean, square) = least_noise * np.eye(len(start))[-1], 0 * design[:3]
+    # This is Adam, since torch's would take longer than the evidence of a few labels.
+    for step in range(1, _STEPS + 1):
+        settings = np.exp(start + design @ moves)
+        slope = (evidence(settings + floor)[1] * settings) @ design - moves / _PRIOR_WIDTH**2
+        mean += (slope - mean) * (1 - _MEMORIES[0]) / (1 - _MEMORIES[0] ** step)
+        square += (slope**2 - square) * (1 - _MEMORIES[1]) / (1 - _MEMORIES[1] ** step)
+        moves += _RATE * min(1, 2 * (1 - (step - 1) / _STEPS)) * mean / (square**0.5 + 1e-8)
+    found = torch.tensor(np.exp(start + design @ moves) + floor).float()
+    return Kernel(list(rows), *found[:-3].clone().view(2, -1), *map(torch.clone, found[-3:]))

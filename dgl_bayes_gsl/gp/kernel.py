@@ -1,12 +1,14 @@
 """A linear kernel for each block of features, one Matérn 3/2 kernel over all, and a constant."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 Blocks = dict[str, Tensor]
+
+_WIDE = 100
 
 
 @dataclass(frozen=True)
@@ -37,25 +39,32 @@ class Kernel:
 
     def __call__(self, first: Blocks, second: Blocks) -> Tensor:
         """``(n, m)``, in the blocks' dtype."""
-        some = first[self.names[0]]
-        linear, inner = some.new_zeros(2, len(some), len(second[self.names[0]]))
-        for name, weight, closeness in zip(self.names, self.linear, self.closeness, strict=True):
-            products = first[name] @ second[name].T
-            linear.add_(products, alpha=float(weight))
-            inner.add_(products, alpha=float(closeness))
-        lengths = (self._squares(rows, self.closeness) for rows in (first, second))
-        return self._combined(linear, inner, *lengths)
+        return self.beside(second)(first)
 
-    def of_grams(self, grams: Tensor) -> Tensor:
-        """The same among some nodes, from their ``(V, n, n)`` products. It is differentiable."""
-        linear, inner = torch.tensordot(
-            torch.stack([self.linear, self.closeness]).to(grams), grams, 1
-        )
-        return self.of_products(linear, inner)
+    def beside(self, second: Blocks) -> Callable[[Blocks], Tensor]:
+        """The same as a function of ``first``, for many calls."""
+        weights = torch.stack([self.linear, self.closeness])
+        # One product of a wide block serves both sums. Narrow ones are cheaper side by side, twice.
+        wide = [name for name in self.names if second[name].shape[1] >= _WIDE]
+        narrow = [name for name in self.names if name not in wide]
+        others, lengths = _joined(second, narrow), self._squares(second, self.closeness)
+        widths = torch.tensor([second[name].shape[1] * (name in narrow) for name in self.names])
+        factors = weights.to(others).repeat_interleave(widths, dim=1)[:, None] * others
+
+        def between(first: Blocks) -> Tensor:
+            rows = _joined(first, narrow)
+            linear, inner = (rows @ factor.T for factor in factors)
+            for name in wide:
+                products, own = first[name] @ second[name].T, weights[:, self.names.index(name)]
+                linear.add_(products, alpha=float(own[0]))
+                inner.add_(products, alpha=float(own[1]))
+            return self._combined(linear, inner, self._squares(first, self.closeness), lengths)
+
+        return between
 
     def of_products(self, linear: Tensor, inner: Tensor) -> Tensor:
-        """The same from the sums of those products, weighted by ``linear`` and by ``closeness``."""
-        return self._combined(linear, inner, inner.diagonal(), inner.diagonal())
+        """Among some nodes, from their products under ``linear`` and under ``closeness``."""
+        return self._combined(linear.clone(), inner.clone(), inner.diagonal(), inner.diagonal())
 
     def diagonal(self, rows: Blocks) -> Tensor:
         return self._squares(rows, self.linear) + self.amplitude + self.constant
@@ -72,10 +81,16 @@ class Kernel:
         )
 
     def _squares(self, rows: Blocks, weights: Tensor) -> Tensor:
-        squares = torch.stack([rows[name].square().sum(dim=1) for name in self.names])
+        squares = torch.stack([rows[name].norm(dim=1) for name in self.names]).square_()
         return weights.to(squares) @ squares
 
     def _combined(self, linear: Tensor, inner: Tensor, first: Tensor, second: Tensor) -> Tensor:
-        # The floor keeps the root's gradient finite, and costs nothing: the kernel is flat at 0.
-        distance = (3 * (first[:, None] + second - 2 * inner)).clamp(min=1e-20).sqrt()
-        return linear + self.amplitude * (1 + distance) * (-distance).exp() + self.constant
+        """It overwrites ``linear`` and ``inner``."""
+        distance = inner.mul_(-6).add_(3 * first[:, None]).add_(3 * second).clamp_(min=0).sqrt_()
+        decay = distance.neg().exp_()
+        linear.add_(self.constant)
+        return linear.addcmul_(distance.add_(1), decay, value=float(self.amplitude))
+
+
+def _joined(rows: Blocks, names: list[str]) -> Tensor:
+    return torch.cat([next(iter(rows.values()))[:, :0], *(rows[name] for name in names)], dim=1)

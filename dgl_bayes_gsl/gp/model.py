@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import torch
@@ -11,7 +12,7 @@ from dgl_bayes_gsl.features.blocks import FeatureBlock
 from dgl_bayes_gsl.gp.anchors import disguised
 from dgl_bayes_gsl.gp.evidence import most_evident_kernel
 from dgl_bayes_gsl.gp.kernel import Blocks, Kernel
-from dgl_bayes_gsl.gp.posterior import Posterior, at, condition
+from dgl_bayes_gsl.gp.posterior import NODES_AT_ONCE, Moments, Posterior, at, condition, exact
 
 # Up to this many labels, each is an anchor.
 _MAX_ANCHORS = 1200
@@ -46,8 +47,12 @@ class GaussianProcess:
         weight: Tensor,
         least_noise: float,
         kernels: Sequence[Kernel] = (),
+        is_kept: bool = True,
     ) -> Self:
-        """``ids`` are in a random order. The mean of any ``kernels`` stands in for a new one."""
+        """``ids`` are in a random order. The mean of any ``kernels`` stands in for a new one.
+
+        A process that is not kept, as that of a fold, need not disguise its anchors.
+        """
         varying = [b for b in blocks.values() if b.spread > _LEAST_SPREAD * float(b.centre.norm())]
         centres, spreads = {b.name: b.centre for b in varying}, {b.name: b.spread for b in varying}
         rows = _standardised(blocks, centres, spreads, ids)
@@ -59,11 +64,22 @@ class GaussianProcess:
                 at(rows, few), [*families, _BLANK], targets[few], weight[few], least_noise
             )
         anchors = rows if len(ids) <= _MAX_ANCHORS else at(rows, torch.arange(_MAX_ANCHORS))
-        anchors = disguised(anchors, [b.name for b in varying if b.hops and b.columns])
+        if is_kept:
+            anchors = disguised(anchors, [b.name for b in varying if b.hops and b.columns])
+        given = exact if anchors is rows else partial(condition, anchors=anchors)
         names = [n for n in kernel.names if n == _BLANK or not blocks[n].is_transductive]
-        labels = rows, targets, weight, anchors
-        inductive = None if names == kernel.names else condition(kernel.on(names), *labels)
-        return cls(centres, spreads, condition(kernel, *labels), inductive)
+        labels = rows, targets, weight
+        if names == kernel.names:
+            inductive = None
+        elif is_kept:
+            inductive = given(kernel.on(names), *labels)
+        else:  # It only weighs the members for other graphs, for which the anchors' labels suffice.
+            inductive = exact(kernel.on(names), anchors, *(p[:_MAX_ANCHORS] for p in labels[1:]))
+        return cls(centres, spreads, given(kernel, *labels), inductive)
+
+    def predict(self, blocks: Mapping[str, FeatureBlock], nodes: Tensor) -> Moments:
+        parts = (self.on(blocks, part)[1] for part in nodes.split(NODES_AT_ONCE))
+        return self.on(blocks, nodes[:0])[0].predict_parts(parts)
 
     def on(self, blocks: Mapping[str, FeatureBlock], nodes: Tensor) -> tuple[Posterior, Blocks]:
         """The posterior that suits these ``blocks``, and what it reads of these ``nodes``."""

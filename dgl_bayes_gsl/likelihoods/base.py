@@ -168,6 +168,10 @@ class Likelihood(nn.Module, ABC):
         earlier, present = self.distribution(beliefs.squeeze(-2)), self.distribution(outputs)
         return -torch.distributions.kl_divergence(earlier, present)
 
+    def side_by_side(self, count: int) -> "Likelihood":
+        """For the consistency term of so many networks, whose outputs lie next to each other."""
+        return type(self)(n_outputs=1)  # One output's units broadcast.
+
     def survey(self, outputs: Tensor) -> None:
         """After calibration, see the outputs of some unlabelled nodes."""
         return

@@ -224,6 +224,18 @@ class Classes(Discrete):
     def log_answers(self, outputs: Tensor) -> Tensor:
         return outputs.log_softmax(dim=-1).unsqueeze(-2)
 
+    def side_by_side(self, count: int) -> "Classes":
+        return _Questions(self.n_outputs)
+
+
+class _Questions(Classes):
+    """Several questions a node, each with the same classes."""
+
+    def log_answers(self, outputs: Tensor) -> Tensor:
+        # With the nodes last in memory, sums over a few classes vectorise.
+        answers = outputs.T.contiguous().view(-1, self.n_outputs, len(outputs))
+        return answers.log_softmax(dim=1).permute(2, 0, 1)
+
 
 class Labels(Discrete):
     """Independent yes-or-no labels."""

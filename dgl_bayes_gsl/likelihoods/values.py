@@ -103,8 +103,8 @@ class Values(Checkable):
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         squares = (outputs - self.as_numbers(labels).to(outputs)).square()
-        variance = squares.mean(dim=0) + FLOOR
-        return (squares / variance + variance.log()).sum(dim=1) / 2
+        variance = squares.mean(dim=-2, keepdim=True) + FLOOR
+        return (squares / variance + variance.log()).sum(dim=-1) / 2
 
     def merits(self, decisions: Tensor, labels: Tensor, weight: Tensor) -> Tensor:
         return _influences(decisions, labels, weight).mean(dim=1)

@@ -76,7 +76,10 @@ class ResidualSage(nn.Module):
             own, *others = block.get_parameter("weight").split(state.shape[1], dim=1)
             update = F.linear(normal, own, block.get_parameter("bias"))
             for relation, weight in zip(relations, others, strict=True):
-                update.index_add_(0, relation.receivers, F.linear(relation.mean(normal), weight))
+                if len(relation.receivers) == len(state):
+                    update.addmm_(relation.mean(normal), weight.T)
+                else:
+                    update.index_add_(0, relation.receivers, relation.mean(normal) @ weight.T)
             if dropout:
                 scale_some(update, dropout, 0.0)
             state = state.add(update.relu_(), alpha=1 / (1 - dropout))

@@ -1,6 +1,5 @@
 """A small planted graph, as arrays and as tables."""
 
-import functools
 from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
@@ -8,7 +7,8 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 
-from dgl_bayes_gsl import LAG, DepthGNN, NodeClassifier, NodeRegressor
+from dgl_bayes_gsl import NodeClassifier, NodeRegressor
+from dgl_bayes_gsl.ensemble.members import learners
 
 N, C = 90, 3
 
@@ -60,15 +60,11 @@ def shuffled(table, seed=0):
 @contextmanager
 def few_epochs(epochs=8):
     """For tests that need the learners to be there, but not to be good."""
-
-    def shortened(cls):
-        @functools.wraps(fit := cls.fit)
-        def short_fit(*arguments, **settings):
-            return fit(*arguments, **settings | {"epochs": epochs})
-
-        return mock.patch.object(cls, "fit", short_fit)
-
-    with shortened(LAG), shortened(DepthGNN):
+    with (
+        mock.patch.dict(learners._GRAPH, epochs=epochs, cut_off=epochs),
+        mock.patch.dict(learners._LAG, epochs=epochs),
+        mock.patch.dict(learners._DEPTH, epochs=epochs),
+    ):
         yield
 
 

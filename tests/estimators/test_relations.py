@@ -109,7 +109,9 @@ def test_friends_and_foes_are_followed_apart(columns):
     _, given = Schema.infer(EDGES.assign(**columns), NOISE, TRUTH, None)
     encoder, given = FeatureEncoder.fit(given, torch.arange(N), 0)
     ((key, relation),) = encoder.relations.items()
-    steps = relation.steps(given.relations[key], [Rows("", N, None)] * 2, [0, 0], False)
+    steps = relation.steps(
+        given.relations[key], [Rows("", N, None)] * 2, [0, 0], 1, is_dated=False, is_linked=False
+    )
     followed = [step.src.tolist() for step in steps]
     assert all(PAIRS[sign == SIGNS, 0].tolist() in followed for sign in (1, -1))
 

@@ -7,7 +7,7 @@ import torch
 
 from dgl_bayes_gsl.features.blocks import FeatureBlock
 from dgl_bayes_gsl.gp import model, posterior
-from dgl_bayes_gsl.gp.evidence import log_evidence, most_evident_kernel
+from dgl_bayes_gsl.gp.evidence import Evidence, most_evident_kernel
 from dgl_bayes_gsl.gp.kernel import Kernel
 from dgl_bayes_gsl.gp.posterior import at, condition, leave_one_out_errors
 
@@ -58,21 +58,23 @@ def assert_close(found, expected, tolerance=1e-9):
     np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
 
 
-def test_the_kernel_in_each_of_its_forms():
+@pytest.mark.parametrize("wide", [1, 3, 100])
+def test_the_kernel_in_each_of_its_forms(wide, monkeypatch):
+    monkeypatch.setattr("dgl_bayes_gsl.gp.kernel._WIDE", wide)
     assert_close(KERNEL(at(ROWS, slice(5)), ROWS), prior()[:5])
-    assert_close(KERNEL.of_grams(torch.stack([x @ x.T for x in ROWS.values()])), prior())
+    grams = torch.stack([x @ x.T for x in ROWS.values()])
+    products = torch.tensordot(torch.stack([KERNEL.linear, KERNEL.closeness]), grams, 1)
+    assert_close(KERNEL.of_products(*products), prior())
     assert_close(KERNEL.diagonal(ROWS), prior().diagonal())
     assert_close(KERNEL.on(["mean at 1"])(ROWS, ROWS), prior(SETTINGS * [0, 1, 0, 1, 1, 1, 1]))
 
 
 def test_the_evidence_and_its_gradient():
-    settings = torch.tensor(SETTINGS, requires_grad=True)
-    kernel, grams = kernel_of(settings), torch.stack([x[:18] @ x[:18].T for x in ROWS.values()])
-    covariance = kernel.of_grams(grams) + torch.diag(kernel.noise / torch.tensor(WEIGHT))
-    value = log_evidence(covariance, torch.tensor(TARGETS))
-    assert_close(value.item(), evidence(SETTINGS))
+    labelled = at(ROWS, slice(18)), torch.tensor(TARGETS), torch.tensor(WEIGHT)
+    value, gradient = Evidence(*labelled)(SETTINGS)
+    assert_close(value, evidence(SETTINGS))
     slopes = [(evidence(SETTINGS + h) - evidence(SETTINGS - h)) / 2e-6 for h in 1e-6 * np.eye(7)]
-    assert_close(torch.autograd.grad(value, settings)[0], slopes, 1e-6)
+    assert_close(gradient, slopes, 1e-6)
 
 
 def test_the_fitted_kernel_finds_the_view_that_matters():
@@ -89,12 +91,15 @@ def settings_of(kernel):
     return np.hstack([part.double().numpy() for part in parts])
 
 
-@pytest.mark.parametrize("n_anchors", [18, 7], ids=["exact", "FITC"])
+@pytest.mark.parametrize("n_anchors", [None, 18, 7], ids=["exact", "all anchors", "FITC"])
 def test_the_posterior(n_anchors, monkeypatch):
     monkeypatch.setattr(posterior, "NODES_AT_ONCE", 5)
     labelled = at(ROWS, slice(18)), torch.tensor(TARGETS), torch.tensor(WEIGHT)
-    found = condition(KERNEL, *labelled, at(ROWS, slice(n_anchors)))
-    matrix = prior() if n_anchors == 18 else through(np.arange(n_anchors), prior())
+    monkeypatch.setattr(posterior, "_BAND", 4)
+    found = posterior.exact(KERNEL, *labelled)
+    if n_anchors:
+        found = condition(KERNEL, *labelled, at(ROWS, slice(n_anchors)))
+    matrix = prior() if n_anchors != 7 else through(np.arange(n_anchors), prior())
 
     (mean, covariance), moments = conditioned(matrix, LABELLED), found.predict(ROWS)
     assert_close(moments.mean[18:], mean[18:])

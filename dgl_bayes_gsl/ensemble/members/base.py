@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -10,11 +10,14 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data import Graph, Labelled
+from dgl_bayes_gsl.features.block_table import BlockTable
 from dgl_bayes_gsl.features.blocks import KnownLabels
 from dgl_bayes_gsl.features.features import Features
 from dgl_bayes_gsl.gp.model import GaussianProcess
 from dgl_bayes_gsl.likelihoods import Checkable
 
+#: The default number of folds.
+N_FOLDS = 5
 #: Blocks of labels and the leaves of trees hold a number for each output, so both stop here.
 MANY_OUTPUTS = 64
 #: Beyond this many nodes, the costly members are left out unless they are asked for.
@@ -29,7 +32,7 @@ class Task:
         train: In a random order.
         held_out: The fold. A model may choose its epoch on it, and nothing more.
         fold_models: For the fit to all labels, the same member's models of the folds.
-        graph_learner: The one that was fitted to all labels, if there is one yet.
+        graph_learner: The one that was fitted first, if there is one yet.
     """
 
     features: Features
@@ -99,9 +102,42 @@ class Model(ABC):
     def fit(cls, task: Task) -> Self:
         """Raise a ``FloatingPointError`` if the data make it diverge."""
 
+    @classmethod
+    def folds_at_once(cls, task: Task) -> int:
+        """How many folds ``fit_together`` should get."""
+        return 1
+
+    @classmethod
+    def fit_together(cls, tasks: Sequence[Task], **options: Any) -> Sequence[Self]:
+        """A model for each of these tasks, which differ in their labels alone."""
+        return [cls.fit(task, **options) for task in tasks]
+
     @abstractmethod
     def predict(self, features: Features, nodes: Tensor, likelihood: Checkable) -> Tensor:
         """``(n, C)`` logits or standardised values, which the stack calibrates."""
+
+    @property
+    def known_labels(self) -> KnownLabels | None:
+        """What the blocks of labels that it reads are made from."""
+        return None
+
+    def reading(self, labels: KnownLabels) -> Self:
+        """The same model on the blocks of other labels, if it is bagged and reads any."""
+        return self
+
+
+@dataclass(frozen=True)
+class TableModel(Model):
+    """A model of the blocks as the columns of one ``table``."""
+
+    table: BlockTable
+
+    @property
+    def known_labels(self) -> KnownLabels | None:
+        return self.table.labels
+
+    def reading(self, labels: KnownLabels) -> Self:
+        return replace(self, table=replace(self.table, labels=labels))
 
 
 class GraphLearner(Model):
@@ -122,6 +158,10 @@ class Reference(Model):
     process: GaussianProcess
     labels: KnownLabels
 
+    @property
+    def known_labels(self) -> KnownLabels:
+        return self.labels
+
     @abstractmethod
     def moments(
         self, features: Features, nodes: Tensor, likelihood: Checkable
@@ -141,13 +181,18 @@ class Bag(Model):
 
     @classmethod
     def fit(cls, task: Task) -> Self:
-        return cls(list(task.fold_models))
+        """All its models then read the blocks of all labels, which are computed only once."""
+        return cls([model.reading(task.known_labels) for model in task.fold_models])
 
     def predict(self, features: Features, nodes: Tensor, likelihood: Checkable) -> Tensor:
         outputs = [model.predict(features, nodes, likelihood) for model in self.models]
         return torch.stack(outputs).mean(dim=0)
 
+    @property
+    def known_labels(self) -> KnownLabels | None:
+        return self.models[0].known_labels
 
-def is_network(model: Model) -> bool:
-    """Whether it reads the graph and the matrix, and no blocks."""
-    return not (model.models[0] if isinstance(model, Bag) else model).reads_blocks
+
+def kind_of(model: Model) -> type[Model]:
+    """Its class, or that of the models in a bag."""
+    return type(model.models[0] if isinstance(model, Bag) else model)

@@ -8,11 +8,10 @@ import torch
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from torch import Tensor
 
-from dgl_bayes_gsl.ensemble.members.base import MANY_OUTPUTS, Model, Task
+from dgl_bayes_gsl.ensemble.members.base import MANY_OUTPUTS, TableModel, Task
 from dgl_bayes_gsl.ensemble.members.external import problems_of
 from dgl_bayes_gsl.ensemble.members.forest import MAX_LABELS, in_parts, table_for
 from dgl_bayes_gsl.ensemble.trees import Trees, extra_trees
-from dgl_bayes_gsl.features.block_table import BlockTable
 from dgl_bayes_gsl.features.features import Features
 from dgl_bayes_gsl.likelihoods import Checkable, Values
 
@@ -33,10 +32,9 @@ _OPTIONS = {
 
 
 @dataclass(frozen=True)
-class Boosting(Model):
+class Boosting(TableModel):
     """``start`` plus the leaves of ``trees``, which is None if no output varies."""
 
-    table: BlockTable
     columns: Tensor
     trees: Trees | None
     start: Tensor
@@ -59,6 +57,7 @@ class Boosting(Model):
                 task.numbers[:MAX_LABELS],
                 weight,
                 task.seed,
+                n_estimators=25,
                 min_samples_leaf=5,
                 max_features=0.1,
             )

@@ -10,15 +10,14 @@ from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
-from dgl_bayes_gsl.ensemble.members.base import Model, Task
+from dgl_bayes_gsl.ensemble.members.base import TableModel, Task
 from dgl_bayes_gsl.ensemble.members.forest import DOUBT, in_parts, table_for
-from dgl_bayes_gsl.features.block_table import BlockTable
 from dgl_bayes_gsl.features.features import Features
 from dgl_bayes_gsl.likelihoods import Checkable, Classes, Values
 
 
 @dataclass(frozen=True)
-class ExternalModel(Model):
+class ExternalModel(TableModel):
     """Fitted ``estimators``, each with the outputs that it predicts. Others stay at ``average``.
 
     Attributes:
@@ -26,7 +25,6 @@ class ExternalModel(Model):
         offset: What the predictions then lack on average, as a mean's logarithm is no mean.
     """
 
-    table: BlockTable
     estimators: list[tuple[list[int], Any]]
     average: Tensor
     least: Tensor | None = None

@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from dgl_bayes_gsl.ensemble.members.base import MANY_OUTPUTS, Model, Task
+from dgl_bayes_gsl.ensemble.members.base import MANY_OUTPUTS, TableModel, Task
 from dgl_bayes_gsl.ensemble.trees import Trees, extra_trees
 from dgl_bayes_gsl.features.block_table import BlockTable
 from dgl_bayes_gsl.features.features import Features
@@ -22,10 +22,9 @@ MAX_LABELS = 20_000
 
 
 @dataclass(frozen=True)
-class Forest(Model):
+class Forest(TableModel):
     """Its leaves hold the means of the labels' numbers."""
 
-    table: BlockTable
     trees: Trees
     average: Tensor
     doubt: float

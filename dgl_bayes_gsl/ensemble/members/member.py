@@ -1,5 +1,6 @@
 """A member: a kind of model, and the graph that it reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -59,23 +60,30 @@ class Member:
     def respects_time(self) -> bool:
         return self.model.respects_time and self.edges != "trusted"
 
+    @property
+    def needs_whole_graph(self) -> bool:
+        return needs_whole_graph(self.model, self.edges)
+
     def suits(self, task: Task) -> bool:
         """Whether it joins by default."""
         features = task.features
         # Otherwise it would be the twin of another member, or know nothing.
         if self.edges == "none" and not (features.has_graph and features.groups()):
             return False
-        if self.edges == "trusted" and features.graph.n_nodes > MANY_NODES:
+        if self.edges == "trusted" and features.whole.graph.n_nodes > MANY_NODES:
             return False
         if self.edges == "trusted" and self.model.reads_blocks and not features.groups():
             return False
         return self.model.suits(task) and (self.respects_time or not features.is_dated)
 
-    def fit(self, task: Task) -> Model:
-        if self.model.is_bagged and task.fold_models:
-            return Bag.fit(task)
-        features = reading(self.edges, task.features, task.graph_learner)
-        return self.model.fit(replace(task, features=features), **self.options)
+    def fit(self, tasks: Sequence[Task]) -> Sequence[Model]:
+        """A model for each of these folds, or for all labels."""
+        first = tasks[0]
+        if self.model.is_bagged and first.fold_models:
+            return [Bag.fit(first)]
+        features = reading(self.edges, first.features, first.graph_learner)
+        tasks = [replace(task, features=features) for task in tasks]
+        return self.model.fit_together(tasks, **self.options)
 
     def predict(self, model: Model, task: Task, nodes: Tensor) -> Predicted:
         """At ``nodes`` of the graph of the fit."""
@@ -90,6 +98,11 @@ class Member:
             )
         # Without columns, a network knows a node by its position.
         return Predicted(outputs, outputs if features.has_columns else None, variance)
+
+
+def needs_whole_graph(model: type[Model], edges: Edges) -> bool:
+    """Otherwise its blocks can be computed by partition."""
+    return edges == "trusted" or not model.reads_blocks
 
 
 def reading(edges: Edges, features: Features, graph_learner: GraphLearner | None) -> Features:

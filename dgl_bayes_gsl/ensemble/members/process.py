@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 from typing import Self
 
-import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.ensemble.members.base import Reference, Task
 from dgl_bayes_gsl.features.blocks import KnownLabels
 from dgl_bayes_gsl.features.features import Features
 from dgl_bayes_gsl.gp.model import GaussianProcess
-from dgl_bayes_gsl.gp.posterior import NODES_AT_ONCE
 from dgl_bayes_gsl.likelihoods import Checkable
 
 
@@ -32,9 +30,8 @@ class ProcessModel(Reference):
     def fit(cls, task: Task) -> Self:
         blocks, (ids, _, weight) = task.features.blocks(task.known_labels), task.train
         kernels = [model.process.posterior.kernel for model in task.fold_models]
-        process = GaussianProcess.fit(
-            blocks, ids, task.targets, weight, task.likelihood.least_noise, kernels
-        )
+        labels = ids, task.targets, weight, task.likelihood.least_noise
+        process = GaussianProcess.fit(blocks, *labels, kernels, is_kept=task.held_out is None)
         return cls(process, task.average, task.spread, task.known_labels)
 
     def predict(self, features: Features, nodes: Tensor, likelihood: Checkable) -> Tensor:
@@ -43,10 +40,7 @@ class ProcessModel(Reference):
     def moments(
         self, features: Features, nodes: Tensor, likelihood: Checkable
     ) -> tuple[Tensor, Tensor]:
-        blocks = features.blocks(self.labels)
-        parts = (self.process.on(blocks, part) for part in nodes.split(NODES_AT_ONCE))
-        found = [posterior.predict(rows) for posterior, rows in parts]
-        mean, latent = map(torch.cat, zip(*found, strict=True))
+        mean, latent = self.process.predict(features.blocks(self.labels), nodes)
         variance = self.spread**2 * (latent + self.process.posterior.kernel.noise)
         slope = likelihood.slope(self.average, variance, self.caution)
         outputs = likelihood.outputs_for(self.average) + slope * (self.spread * mean)

@@ -11,18 +11,19 @@ from dgl_bayes_gsl.data import FeatureScaler
 from dgl_bayes_gsl.ensemble.members.base import MANY_NODES, Model, Task
 from dgl_bayes_gsl.ensemble.stack import HeldOut, temperatures
 from dgl_bayes_gsl.features.features import Features
+from dgl_bayes_gsl.features.steps import ListedStep
 from dgl_bayes_gsl.likelihoods import Checkable
 from dgl_bayes_gsl.nn.residual import Neighbours, ResidualSage
 from dgl_bayes_gsl.randomness import seeded
-from dgl_bayes_gsl.training.fit import descend
 from dgl_bayes_gsl.training.loop import snapshot
+from dgl_bayes_gsl.training.muon import Muon
 
 # A deep network wins only with this many labels, and its time is linear in the nodes.
 _MANY_LABELS, _NODES_PER_LABEL = 1000, 10
-_BLOCKS, _WIDTH, _DROPOUT, _RATE, _DECAY = 10, 32, 0.2, 0.01, 0.03
+_BLOCKS, _WIDTHS, _DROPOUT, _DECAY = 10, (16, 32), 0.15, 0.03
 # Without a fold, this share of the labels chooses the epoch.
 _HELD_OUT_SHARE = 0.2
-_EPOCHS, _CHECK_EVERY, _PATIENCE = 250, 5, 40
+_EPOCHS, _WARM_UP, _RATE, _CHECK_EVERY, _PATIENCE = 120, 5, 0.04, 10, 30
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class ResidualModel(Model):
 
     @classmethod
     def suits(cls, task: Task) -> bool:
-        n_labels, n_nodes = len(task.train.ids), task.features.graph.n_nodes
+        n_labels, n_nodes = len(task.train.ids), task.features.whole.graph.n_nodes
         return n_labels >= _MANY_LABELS and n_nodes <= min(MANY_NODES, _NODES_PER_LABEL * n_labels)
 
     @classmethod
@@ -51,7 +52,9 @@ class ResidualModel(Model):
         scaler = FeatureScaler(feat.shape[1], is_idle=not task.features.has_columns).float()
         scaler.adopt(scaler.scaling_for(feat))
         with seeded(task.seed):
-            sizes = feat.shape[1], task.likelihood.n_outputs, _BLOCKS, _DROPOUT, _WIDTH
+            n_outputs = task.likelihood.n_outputs
+            width = min(max(_WIDTHS[0], 2 * n_outputs), _WIDTHS[1])
+            sizes = feat.shape[1], n_outputs, _BLOCKS, _DROPOUT, width
             network = ResidualSage(*sizes, len(relations)).float()
             _train(network, relations, scaler(feat), task)
         return cls(scaler, network)
@@ -69,13 +72,15 @@ def _train(network: ResidualSage, relations: list[Neighbours], feat: Tensor, tas
     decay = _DECAY * _reads_undirected(task.features)
     for weight in network.later_weights() if decay else []:
         weight.zero_()
-    optimiser = torch.optim.Adam(network.parameters(), _RATE)
+    optimiser = Muon(network, [block.get_parameter("weight") for block in network.blocks])
     best, best_epoch, state = math.inf, 0, snapshot(network)
     for epoch in range(1, _EPOCHS + 1):
+        # The rate falls to 0 over the last 40 % of the epochs.
+        rate = _RATE * min(epoch / _WARM_UP, 1, (_EPOCHS + 1 - epoch) / _EPOCHS / 0.4)
         with torch.enable_grad():
             losses = likelihood.losses(network.train()(relations, feat)[train.ids], train.labels)
             penalty = sum(weight.square().sum() for weight in network.later_weights())
-            descend(optimiser, (train.weight * losses).mean() + decay * penalty)
+            optimiser.descend((train.weight * losses).mean() + decay * penalty, rate)
         if epoch % _CHECK_EVERY:
             continue
         outputs = network.eval()(relations, feat)[held.ids]
@@ -103,6 +108,7 @@ def _inputs(features: Features) -> tuple[list[Neighbours], Tensor]:
     # Beside the undirected graph, one direction of the only relation says all.
     steps = features.steps[: 1 if relations and len(features.steps) == 2 else None]
     for step in (step.causal for step in steps):
+        assert isinstance(step, ListedStep)
         src, dst = (
             step.src + spans[step.source.name].start,
             step.dst + spans[step.target.name].start,

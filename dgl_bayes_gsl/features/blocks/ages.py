@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dgl_bayes_gsl.features.blocks.base import FeatureBlock
-from dgl_bayes_gsl.features.blocks.edges import edge_statistics, name_of, paths_of, relations_in
+from dgl_bayes_gsl.features.blocks.edges import name_of, paths_of, relations_in
 from dgl_bayes_gsl.features.steps import mean_along
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def age_blocks(features: "Features") -> Iterator[FeatureBlock]:
             source = features.names_in(path[0].source.name, [name])
             yield FeatureBlock(block, _compressed(column), "ages", source, *where[2:])
         if len(path) == 1:
-            ages = (now - edge_statistics(last, last.dates)) * (last.counts > 0)[:, None]
+            ages = (now - last.summary.dates) * (last.summary.counts > 0)[:, None]
             yield FeatureBlock(f"ages of edges {name_of(path)}", _compressed(ages), *where)
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.io.checkpoint import digest
+from dgl_bayes_gsl.ops.rows import by_rows
 
 if TYPE_CHECKING:
     from dgl_bayes_gsl.features.features import Features
@@ -62,6 +63,7 @@ class KnownLabels:
     ids: Tensor
     targets: Tensor
 
+    @by_rows
     def places_of(self, origins: Tensor) -> Tensor:
         """The place among these labels of each of those fitted nodes, or -1."""
         return self._places[origins.clamp(max=len(self._places) - 1)]

@@ -14,7 +14,7 @@ from torch import Tensor
 from dgl_bayes_gsl.features.blocks.base import FeatureBlock, KnownLabels
 from dgl_bayes_gsl.features.blocks.edges import name_of, paths_of, relations_in
 from dgl_bayes_gsl.features.steps import mean_along
-from dgl_bayes_gsl.nn.hop import hop
+from dgl_bayes_gsl.ops.rows import by_rows
 
 if TYPE_CHECKING:
     from dgl_bayes_gsl.features.features import Features
@@ -24,36 +24,47 @@ class _Folds:
     """The labels that are present, with columns of their own for each fold."""
 
     def __init__(self, features: "Features", labels: KnownLabels) -> None:
-        self._n_folds, self._count = features.encoder.options.label_folds, features.count
-        self._ids, places = features.labelled(labels)
-        self._folds, self._n_labels = places % self._n_folds, features.whole.n_labelled(labels)
-        state = torch.zeros(self._count, self._n_folds, labels.targets.shape[1] + 1)
-        state[self._ids, self._folds] = F.pad(labels.targets[places], (0, 1), value=1)
+        self._n_folds, self._places = (
+            features.encoder.options.label_folds,
+            features.places_of(labels),
+        )
+        self._n_labels = features.whole.n_labelled(labels)
         #: ``(nodes, folds · (C + 1))``: each label, and a 1 that counts it.
-        self.state = state.flatten(1)
+        self.state = _in_folds(self._places, labels.targets, self._n_folds)
 
     def means(self, sums: Tensor, n_nodes: int) -> Tensor:
         """From a linear function of ``state``, which has averaged over so many nodes."""
-        sums = sums[: self._count].unflatten(1, (self._n_folds, -1))
-        total = sums.sum(dim=1) * (1 - 1 / self._n_folds)
-        # Subtracting the own fold would leave its rounding error, from which trees could read it.
-        is_other = self._folds[:, None] != torch.arange(self._n_folds)
-        total[self._ids] = (sums[self._ids] * is_other[:, :, None]).sum(dim=1)
         # A mean of few labels is drawn towards 0.
-        return total[:, :-1] / (total[:, -1:] + max(self._n_labels, 1) / n_nodes / 2)
+        return _means(sums, self._places, self._n_folds, max(self._n_labels, 1) / n_nodes / 2)
+
+
+@by_rows
+def _in_folds(places: Tensor, targets: Tensor, n_folds: int) -> Tensor:
+    state, own = torch.zeros(len(places), n_folds, targets.shape[1] + 1), places[places >= 0]
+    state[places >= 0, own % n_folds] = F.pad(targets[own], (0, 1), value=1)
+    return state.flatten(1)
+
+
+@by_rows
+def _means(sums: Tensor, places: Tensor, n_folds: int, shrinkage: float) -> Tensor:
+    sums, is_labelled = sums.unflatten(1, (n_folds, -1)), places >= 0
+    total = sums.sum(dim=1) * (1 - 1 / n_folds)
+    # Subtracting the own fold would leave its rounding error, from which trees could read it.
+    is_other = places[is_labelled, None] % n_folds != torch.arange(n_folds)
+    total[is_labelled] = (sums[is_labelled] * is_other[:, :, None]).sum(dim=1)
+    return total[:, :-1] / (total[:, -1:] + shrinkage)
 
 
 def nearby_labels(features: "Features", labels: KnownLabels) -> Iterator[FeatureBlock]:
-    graph, folds, options = features.graph, _Folds(features, labels), features.encoder.options
-    walk, lazy_walk = features.walk("right"), features.walk("right", is_lazy=True)
-    state = F.pad(folds.state, (0, 0, 0, graph.n_nodes - features.count))
+    walks, folds, options = features.walks, _Folds(features, labels), features.encoder.options
+    state = features.at_all_nodes(folds.state)
     for hops in range(1, max(options.label_hops) + 1):
         if hops in options.label_hops and hops > 2:
             state = features.completed((labels.digest, hops), state)
         # The first steps never stay put, since neighbours may well differ from a node.
-        state = hop(walk if hops <= 2 else lazy_walk, state)
+        state = walks.mean(state) if hops <= 2 else walks.lazy_mean(state)
         if hops in options.label_hops:
-            values = folds.means(state, features.whole.graph.n_nodes)
+            values = folds.means(features.of_target(state), features.whole.graph.n_nodes)
             yield FeatureBlock(f"labels within {hops}", values, "labels", hops=hops)
 
 

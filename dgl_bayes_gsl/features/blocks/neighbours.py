@@ -2,44 +2,42 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from dgl_bayes_gsl.data import N_ROLE_COLUMNS
 from dgl_bayes_gsl.features.blocks.base import BlockOptions, FeatureBlock
 from dgl_bayes_gsl.features.blocks.own import block_of, topic_blocks
-from dgl_bayes_gsl.nn.hop import hop
+from dgl_bayes_gsl.ops.rows import summed
 
 if TYPE_CHECKING:
     from dgl_bayes_gsl.features.features import Features
 
 
 def neighbour_blocks(features: "Features") -> Iterator[FeatureBlock]:
-    graph, count, options = features.graph, features.count, features.encoder.options
-    yield FeatureBlock("degrees", features.roles[:count], "degrees", hops=1)
-    averaging, smoothing = features.walk("right"), features.walk("both", is_lazy=True)
+    options, walks, of_target = features.encoder.options, features.walks, features.of_target
+    yield FeatureBlock("degrees", of_target(features.roles), "degrees", hops=1)
     for group, dense in features.groups():
         own, n_ranks = dense.leading(options.smoothed_directions), dense.ranks.shape[1]
-        own, width = F.pad(own, (0, 0, 0, graph.n_nodes - count)), own.shape[1] - n_ranks
+        own, width = features.at_all_nodes(own), own.shape[1] - n_ranks
+        block = partial(block_of, group, n_directions=width, has_ranks=True)
         state = own
         for hops in (1, 2):
-            state = hop(averaging, state)
-            yield block_of(
-                group, f"mean features at {hops}", state[:count], hops, width, has_ranks=True
-            )
+            state = walks.mean(state)
+            yield block(f"mean features at {hops}", of_target(state), hops)
         state = own
         for hops in range(1, max(options.smoothing_hops) + 1):
             if hops in options.smoothing_hops and hops > 2:
                 state = features.completed((group.suffix, hops), state)
-            state = hop(smoothing, state)
+            values = of_target(state := walks.smoothed(state))
             if hops in options.smoothing_hops:  # Only the angle of an embedding has a meaning.
-                values = state[:count] if n_ranks else F.normalize(state[:count])
-                yield block_of(
-                    group, f"features smoothed over {hops}", values, hops, width, has_ranks=True
-                )
-            yield from topic_blocks(group, state[:count, n_ranks:], hops, options)
+                name = f"features smoothed over {hops}"
+                yield block(name, values if n_ranks else F.normalize(values), hops)
+            yield from topic_blocks(group, values[:, n_ranks:], hops, options)
 
 
 def choose_hops(features: "Features") -> BlockOptions:
@@ -50,23 +48,34 @@ def choose_hops(features: "Features") -> BlockOptions:
     options, count = features.encoder.options, features.count
     if features.is_dated or not (features.has_graph and features.groups()):
         return options
+
+    def moments(values: Tensor) -> tuple[Tensor, float]:
+        """The mean row, and the sum of the squared distances from it."""
+        sums, squares = _sums_and_squares(values)
+        return (sums / count).float(), float((squares - sums.square() / count).sum())
+
     own = torch.cat([dense.leading(options.plain_topics) for _, dense in features.groups()], dim=1)
-    state = F.pad(own - own.mean(dim=0), (0, 0, 0, features.graph.n_nodes - count))
-    error, walk = state.norm() / count**0.5, features.walk("both", is_lazy=True)
+    mean, spread = moments(own)
+    state = features.at_all_nodes(own - mean)
     for hops in range(1, max(options.smoothing_hops) + 1):
-        state = hop(walk, state)
-        if hops > 2 and (state[:count] - state[:count].mean(dim=0)).norm() < error:
+        state = features.kept(features.walks.smoothed(state))
+        if hops > 2 and moments(features.of_target(state))[1] < spread / count:
             return replace(
                 options, smoothing_hops=tuple(h for h in options.smoothing_hops if h < hops)
             )
     return options
 
 
+@summed
+def _sums_and_squares(values: Tensor) -> Tensor:
+    return torch.stack([part.sum(dim=0, dtype=torch.float64) for part in (values, values.square())])
+
+
 def position_blocks(features: "Features") -> Iterator[FeatureBlock]:
     options, positions = features.encoder.options, features.positions
     assert positions is not None
     for width in options.position_widths:
-        values = F.normalize(positions[: features.count, :-N_ROLE_COLUMNS][:, :width])
+        values = F.normalize(features.of_target(positions)[:, :-N_ROLE_COLUMNS][:, :width])
         yield FeatureBlock(
             f"position in {width} directions",
             values,

@@ -11,13 +11,12 @@ from torch import Tensor
 
 from dgl_bayes_gsl.features.blocks.base import BlockOptions, FeatureBlock
 from dgl_bayes_gsl.features.blocks.edges import (
-    edge_counts,
-    edge_statistics,
     name_of,
     paths_of,
     relations_in,
 )
 from dgl_bayes_gsl.features.steps import Step, mean_along
+from dgl_bayes_gsl.ops.rows import n_true
 
 if TYPE_CHECKING:
     from dgl_bayes_gsl.features.features import Features
@@ -32,7 +31,8 @@ def choose_paths(features: "Features") -> BlockOptions:
     """The options with every step into the predicted table, and the commonest pairs of steps."""
     steps, options = features.steps, features.encoder.options
     target = next(iter(features.data.tables))
-    lasts = [i for i, step in enumerate(steps) if step.target.name == target and len(step.dst)]
+    into = [i for i, step in enumerate(steps) if step.target.name == target]
+    lasts = [i for i in into if n_true(steps[i].summary.counts > 0)]
     reach = {
         (i, j): _reach(first, steps[j])
         for j in lasts
@@ -74,8 +74,8 @@ def table_blocks(features: "Features", table: str) -> Iterator[FeatureBlock]:
         yield FeatureBlock(name, values, f"{name} in {table}", columns, n_directions=n_directions)
     steps = [step.causal for step in features.steps if step.target.name == table]
     summaries = {
-        "mean edge counts": [edge_counts(step)[:, :1] for step in steps],
-        "mean edge columns": [edge_statistics(step, step.columns) for step in steps],
+        "mean edge counts": [step.summary.log_counts[:, :1] for step in steps],
+        "mean edge columns": [step.summary.columns for step in steps],
     }
     for name, parts in summaries.items():
         if any(part.shape[1] for part in parts):
@@ -91,11 +91,11 @@ def _unless_folded(names: tuple[Any, ...], values: Tensor) -> tuple[Any, ...]:
 
 def _reach(first: Step, last: Step) -> int:
     """The number of nodes at which some path of these two steps ends."""
-    return len(last.dst[first.counts[last.src] > 0].unique())
+    return n_true(last.matrix @ first.summary.counts[:, None].float() > 0)
 
 
 def _folded(values: Tensor, width: int) -> Tensor:
     """At most ``width`` columns, as in feature hashing: the further ones are added to the first."""
     if values.shape[1] <= width:
         return values
-    return F.pad(values, (0, -values.shape[1] % width)).view(len(values), -1, width).sum(dim=1)
+    return F.pad(values, (0, -values.shape[1] % width)).unflatten(1, (-1, width)).sum(dim=1)

@@ -33,6 +33,8 @@ _LATER_IN_REPORT: Fields = {
     **{name: {"pairs": []} for name in ("scope_by_relation", "read_as")},
     **{name: {"pairs": []} for name in ("column_losses", "relation_losses")},
     **{name: [] for name in ("reliability", "confusion", "labels_to_check", "edges_to_check")},
+    "left_out": [],
+    "n_unused_labels": 0,
     **dict.fromkeys(["rare_class", "rare_share", "top_precision", "rare_coverage"]),
 }
 _EDGES = {
@@ -172,10 +174,8 @@ def _model(name: str, models: list[Fields], layout: Fields, memory: Fields) -> F
         return {"bag": {"models": [{"residual model": _fields(model)} for model in models]}}
     fields = _fields(models[0])
     if name in ("lag", "depth"):
-        return {
-            f"{name} model": fields
-            | ({"networks": [], "least_trust": 0.05} if name == "lag" else {})
-        }
+        constants = {"least_trust": 0.05} if name == "lag" else {}
+        return {f"{name} model": fields | {"networks": []} | constants}
     if name.startswith("trees"):
         return _forest(fields, layout["has_graph"] and name == "trees", _fields(memory["profile"]))
     process = _fields(fields["process"]).copy()

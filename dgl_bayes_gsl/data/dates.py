@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from dgl_bayes_gsl.data.adapters import library_of
 from dgl_bayes_gsl.data.cells import decoded, is_categorical, is_missing, quantity_in, read_numbers
@@ -46,6 +47,14 @@ def dated(
         parts[key] = parts[key]._replace(time=torch.tensor(numbers))
     tables, relations = {k: parts[k] for k in data.tables}, {k: parts[k] for k in data.relations}
     return GraphData(tables, relations), notations
+
+
+def dates_in(key: Any, part: NodeTable | Relation, time: Any, kept: Notations) -> Tensor | None:
+    """What ``dated`` gives some rows of one table or relation."""
+    if (values := _column(key, part, time, None)) is None:
+        return None
+    quantity = quantity_in(values := _plain(values)) or "number"
+    return torch.tensor(read_numbers(values, quantity, "time", kept.get(key))[0])
 
 
 def time_column(part: NodeTable | Relation) -> Any:

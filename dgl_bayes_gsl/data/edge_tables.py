@@ -56,7 +56,7 @@ def own_weight_in(columns: pd.DataFrame, name: str) -> OwnWeight | None:
     """The column named "weight", if there is one."""
     if "weight" not in columns.columns:
         return None
-    values = _filled(_as_numbers(columns["weight"], name))
+    values = _filled(as_numbers(columns["weight"], name))
     with suppress(TypeError, ValueError):  # ``list_edges`` explains what is no number.
         values = values.astype(float).to_numpy()
     return OwnWeight(values, f"{name}'s column 'weight'")
@@ -136,7 +136,7 @@ def weight_in(table: pd.DataFrame, weight: Any) -> Any:
     if not isinstance(weight, Tensor | None) and pd.api.types.is_scalar(weight):
         if weight not in table.columns:
             raise ValueError(f"edge_weight is {weight!r}, but graph has the columns {list(table)}.")
-        weight = _filled(_as_numbers(table[weight], "graph")).set_axis(table.index)
+        weight = _filled(as_numbers(table[weight], "graph")).set_axis(table.index)
     if not isinstance(weight, pd.Series):
         return weight
     if not weight.index.equals(table.index):  # The table may have been sorted or filtered since.
@@ -144,11 +144,11 @@ def weight_in(table: pd.DataFrame, weight: Any) -> Any:
         if len(lacking := table.index[~table.index.isin(weight.index)]):
             raise ValueError(f"edge_weight's index lacks {first(lacking)!r}, a row of graph.")
         weight = weight.loc[table.index]
-    weight = _as_numbers(weight, "graph")
+    weight = as_numbers(weight, "graph")
     return weight if weight.dtype.kind in "biuf" else as_floats(weight, "edge_weight")
 
 
-def _as_numbers(weights: pd.Series, name: str) -> pd.Series:
+def as_numbers(weights: pd.Series, name: str) -> pd.Series:
     """Weights that are numbers written as text are read, and any others are left alone."""
     if weights.dtype.kind != "O" or quantity_in(weights) != "number":
         return weights

@@ -1,10 +1,29 @@
-"""Polars and Arrow tables: read as pandas, and written back in their own kind."""
+"""Tables of other libraries: read as pandas, and written back in their own kind."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
+
+
+def is_dask(value: Any) -> bool:
+    """Whether it is a Dask table, column or index. This does not import Dask."""
+    return type(value).__module__.startswith("dask") and hasattr(value, "divisions")
+
+
+def dask_tables_in(*arguments: Any) -> list[Any]:
+    """Those among these, and among the values of any dict."""
+    values = (a.values() if isinstance(a, Mapping) else [a] for a in arguments)
+    return [value for own in values for value in own if is_dask(value)]
+
+
+def are_partitioned(graph: Any, feat: Any) -> bool:
+    """Whether some are Dask tables, and none is a graph or a matrix that is in memory anyway."""
+    values = [v for a in (graph, feat) for v in (a.values() if isinstance(a, Mapping) else [a])]
+    others = (value for value in values if not isinstance(value, str | int | pd.DataFrame | None))
+    return any(map(is_dask, values)) and all(is_dask(v) or library_of_frame(v) for v in others)
 
 
 def library_of_frame(value: Any) -> str | None:
@@ -15,6 +34,8 @@ def library_of_frame(value: Any) -> str | None:
 
 def as_pandas(value: Any) -> Any:
     """A table or a column of another library as a pandas object. Anything else is left alone."""
+    if is_dask(value):
+        return _collected(value)
     found = _wrapped(value)
     if found is None:
         return _in_native_order(value) if isinstance(value, pd.DataFrame | pd.Series) else value
@@ -54,8 +75,18 @@ def _in_native_order(table: Any) -> Any:
     return table.astype(dtypes) if dtypes else table
 
 
+def _collected(value: Any) -> Any:
+    """An unnamed index that starts again in each partition only counts the rows."""
+    table = value.compute()
+    index = getattr(table, "index", None)
+    if index is None or index.name is not None or index.dtype.kind not in "iu":
+        return table
+    is_counted = ((np.diff(index, prepend=-1) == 1) | (index == 0)).all()
+    return table.reset_index(drop=True) if is_counted else table
+
+
 def _wrapped(value: Any) -> Any:
-    if isinstance(value, pd.DataFrame | pd.Series):
+    if isinstance(value, pd.DataFrame | pd.Series) or is_dask(value):
         return None
     found = nw.from_native(value, pass_through=True, allow_series=True)
     return None if found is value else found

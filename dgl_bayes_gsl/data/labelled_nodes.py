@@ -1,7 +1,7 @@
 """From labels, masks and weights to what is fitted or scored."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,17 @@ from dgl_bayes_gsl.data.nodes import (
 from dgl_bayes_gsl.data.sentinels import check_no_sentinel
 from dgl_bayes_gsl.data.targets import Labelled, Targets, as_split
 from dgl_bayes_gsl.data.weights import weighted
+
+
+class Labelling(NamedTuple):
+    """All that a fit is told about the nodes' labels. ``masks`` are for training and validation."""
+
+    labels: Any
+    masks: Sequence[Any]
+    sample_weight: Any
+    class_weight: Any
+    groups: Any
+    are_values: bool
 
 
 def read_targets(

@@ -210,12 +210,22 @@ def sorted_distinct(values: pd.Series) -> pd.Index:
 def rows_of(named: Any, keys: pd.Index, name: str, advice: str = "") -> Tensor:
     rows = rows_or_gaps(named := as_index(named), keys, name)
     if (rows < 0).any():
-        raise ValueError(
-            f"{name} names {first(named[rows < 0])!r}, which is not among the {len(keys)} nodes "
-            f"({int((rows < 0).sum())} of its {len(rows)} rows name none). They are named by "
-            f"feat's index if it has one, and begin with {keys[:3].tolist()}.{advice}"
+        advice = (
+            f" They are named by feat's index if it has one, and begin with {keys[:3].tolist()}."
+            + advice
         )
+        unknown = named[rows < 0]
+        raise unknown_keys(name, first(unknown), len(unknown), len(rows), len(keys), advice)
     return torch.tensor(rows, dtype=torch.long)
+
+
+def unknown_keys(
+    name: str, example: Any, count: int, n_rows: int, n_nodes: int, advice: str = ""
+) -> ValueError:
+    return ValueError(
+        f"{name} names {example!r}, which is not among the {n_nodes} nodes ({count} of its "
+        f"{n_rows} rows name none).{advice}"
+    )
 
 
 def rows_or_gaps(named: pd.Index, keys: pd.Index, name: str) -> np.ndarray:

@@ -69,22 +69,25 @@ class Positions(Resizing):
         is_new = torch.arange(graph.n_nodes, device=graph.src.device) >= n_known
         start = F.pad(self.coordinates, (0, 0, 0, graph.n_nodes - n_known))
         reach *= graph.n_nodes > n_known
-        return self.placed(start, is_new, partial(_sums, graph), _roles_in(graph), reach)
+        return self.with_roles(placed(start, is_new, partial(_sums, graph), reach), graph)
 
-    def placed(
-        self, start: Tensor, is_new: Tensor, sums: Sums, role_columns: Tensor, reach: int
-    ) -> Tensor:
-        """The same from each node's fitted coordinates, which are 0 if it ``is_new``."""
-        placed = start
-        for _ in range(reach):
-            placed = F.normalize(sums(placed)).where(is_new[:, None], start)
+    def with_roles(self, coordinates: Tensor, graph: Graph) -> Tensor:
+        """Followed by the columns for the degrees in a graph that has each edge both ways."""
         shift, scale = self.role_moments
-        return torch.cat([placed, (role_columns - shift) / scale], dim=1)
+        return torch.cat([coordinates, (_roles_in(graph) - shift) / scale], dim=1)
 
     def _smoothness(self, graph: Graph) -> Tensor:
         known = graph.where(graph.src.maximum(graph.dst) < len(self.coordinates))
         cosines = edge_products(self.coordinates, self.coordinates, known.src, known.dst)
         return (cosines @ known.weight / known.weight.sum()).nan_to_num()
+
+
+def placed(start: Tensor, is_new: Tensor, sums: Sums, reach: int) -> Tensor:
+    """The fitted nodes' coordinates, and in place of a new node's zeros those of its neighbours."""
+    coordinates = start
+    for _ in range(reach):
+        coordinates = F.normalize(sums(coordinates)).where(is_new[:, None], start)
+    return coordinates
 
 
 def with_roles(graph: Graph, feat: Tensor) -> Tensor:

@@ -92,21 +92,39 @@ def read_table_relation(
     graph: Any, ends: tuple[End, End], n_nodes: int, weight: Any, reads_own: bool, name: str
 ) -> Relation:
     """An edge table, whose first two columns hold keys, or edges that name nodes by their rows."""
-    if isinstance(graph, pd.DataFrame):
-        columns, index = graph.iloc[:, 2:], graph.index
-        check_columns(columns, name)
-        rows = [
-            end.rows(graph.iloc[:, place], f"{name}'s column {graph.columns[place]!r}")
-            for place, end in enumerate(ends)
-        ]
-    else:
+    starts = [end.start for end in ends]
+    if not isinstance(graph, pd.DataFrame):
         rows, columns = _by_row(graph, ends, name)
-        index = None
+        return _relation(columns, columns, rows, starts, n_nodes, weight, reads_own, name)
+    check_columns(graph.iloc[:, 2:], name)
+    rows = [
+        end.rows(graph.iloc[:, place], f"{name}'s column {graph.columns[place]!r}")
+        for place, end in enumerate(ends)
+    ]
+    return relation_between(graph, rows, starts, n_nodes, weight, reads_own, name)
+
+
+def relation_between(table: pd.DataFrame, *arguments: Any) -> Relation:
+    """An edge table whose ends have been found. The other ``arguments`` are ``_relation``'s."""
+    return _relation(table, table.iloc[:, 2:], *arguments)
+
+
+def _relation(
+    table: pd.DataFrame,
+    columns: pd.DataFrame,
+    rows: list[Tensor],
+    starts: list[int],
+    n_nodes: int,
+    weight: Any,
+    reads_own: bool,
+    name: str,
+) -> Relation:
+    """``rows`` are those at the two ends, or -1, in tables whose ids begin at ``starts``."""
+    index = None if table is columns else table.index
     own = edge_tables.own_weight_in(columns, name) if weight is None and reads_own else None
     listed = torch.stack(
-        [part.clamp(min=0) + end.start for part, end in zip(rows, ends, strict=True)]
+        [part.clamp(min=0) + start for part, start in zip(rows, starts, strict=True)]
     )
-    table = graph if isinstance(graph, pd.DataFrame) else columns
     edges = list_edges(listed, n_nodes, own or edge_tables.weight_in(table, weight), name)
     if not (is_kept := (rows[0] >= 0) & (rows[1] >= 0)).all():
         edges, columns = edges.where(is_kept), columns[is_kept.numpy()]

@@ -22,7 +22,7 @@ from dgl_bayes_gsl.data.inputs import read_graph
 from dgl_bayes_gsl.data.keys import may_name_keys, rows_among, words_in
 from dgl_bayes_gsl.data.labels import label_table
 from dgl_bayes_gsl.data.leaks import leaks_in
-from dgl_bayes_gsl.data.linked import as_linked, check_names, for_relation, is_linked
+from dgl_bayes_gsl.data.linked import Linked, as_linked, check_names, for_relation, is_linked
 from dgl_bayes_gsl.data.nodes import ByKey, Nodes, as_index, is_positional
 from dgl_bayes_gsl.data.relations import (
     End,
@@ -81,6 +81,16 @@ class Schema:
     labels_by_key: bool | None = None
 
     @classmethod
+    def blank(
+        cls, graph: Any, feat: Any, labels: Any, edge_weight: Any, time: Any, unknown_nodes: str
+    ) -> Self:
+        """What a fit's arguments say before any table is read."""
+        check_choice("unknown_nodes", unknown_nodes, ("refuse", "drop", "add"))
+        target = _target_of(labels) if is_linked(graph, feat) else None
+        signed: Any = None if edge_weight is None else []
+        return cls(target, signed=signed, time=time, unknown_nodes=unknown_nodes)
+
+    @classmethod
     def infer(
         cls,
         graph: Any,
@@ -91,14 +101,7 @@ class Schema:
         unknown_nodes: str = "refuse",
     ) -> tuple[Self, GraphData]:
         """The schema of a fit's input, and that input."""
-        check_choice("unknown_nodes", unknown_nodes, ("refuse", "drop", "add"))
-        target = _target_of(labels) if is_linked(graph, feat) else None
-        schema = cls(
-            target,
-            signed=None if edge_weight is None else [],
-            time=time,
-            unknown_nodes=unknown_nodes,
-        )
+        schema = cls.blank(graph, feat, labels, edge_weight, time, unknown_nodes)
         known = labelled_nodes(schema.labels_in(labels))
         if feat is None and isinstance(known, int):
             edge_tables.check_numbered_in_order(graph)
@@ -114,17 +117,23 @@ class Schema:
                 schema = replace(schema, key_columns=(keys := keys | {name: None}))
                 data = schema.read(graph, feat, edge_weight, known)
         schema = replace(schema, labels_by_key=_are_by_key(data, given))
-        data = schema._with_convention(data)
+        return schema.settled(schema._with_convention(data), graph, feat, edge_weight, known)
+
+    def settled(
+        self, data: GraphData, graph: Any, feat: Any, edge_weight: Any, known: Known = 1
+    ) -> tuple[Self, GraphData]:
+        """With what the fit's ``data`` shows of the relations, the weights and the dates."""
+        time = self.time
         data, time_notations = (data, {}) if time is None else dated(data, time, {}, graph)
-        weights = {key: schema.weight_of(key, edge_weight) for key in data.relations}
+        weights = {key: self.weight_of(key, edge_weight) for key in data.relations}
         relations = data.relations.items()
         return replace(
-            schema,
+            self,
             relations=list(data.relations),
             signed=[
                 key for key, part in relations if "weight" in getattr(part.columns, "columns", ())
             ],
-            reads_own_weight=edge_weight is None or schema._has_weights(data, graph, feat, known),
+            reads_own_weight=edge_weight is None or self._has_weights(data, graph, feat, known),
             reads_edge_columns=any(part.columns is not None for _, part in relations),
             is_weighted=any(_differ(part.edges.weight) for _, part in relations),
             time_notations=time_notations,
@@ -214,15 +223,24 @@ class Schema:
         """What an error calls a table or a relation."""
         return argument if self.target is None else f"{argument}[{key!r}]"
 
-    def _graphs(self, graph: Any, feat: Any) -> tuple[dict[EdgeType, Any], dict[str, Any]]:
-        """The relations, with each edge table's ends as its first columns, and the node tables."""
+    def target_in(self, feat: Any) -> Any:
+        """The table to predict, if there is one."""
+        return feat.get(self.target) if is_by_type(feat) else feat
+
+    def parts_of(self, graph: Any, feat: Any) -> Linked:
+        """The relations and the node tables, as they were given."""
         if self.target is None and is_linked(graph, feat):
             raise ValueError(
                 "graph is heterogeneous, but this model reads one type of node. Convert it with "
                 "to_homogeneous, or fit an estimator to the linked tables."
             )
         graphs, feats = as_linked(graph, feat)
-        graphs = {key: as_pandas(graphs[key]) for key in self._relations_in(graphs, graph, feat)}
+        return Linked({key: graphs[key] for key in self._relations_in(graphs, graph, feat)}, feats)
+
+    def _graphs(self, graph: Any, feat: Any) -> tuple[dict[EdgeType, Any], dict[str, Any]]:
+        """The same, with each edge table's ends as its first columns."""
+        graphs, feats = self.parts_of(graph, feat)
+        graphs = {key: as_pandas(table) for key, table in graphs.items()}
         for key, table in graphs.items():
             if isinstance(table, pd.DataFrame):
                 graphs[key] = ends_first(table, self.ends_of(key, table, feats))
@@ -286,9 +304,7 @@ class Schema:
             ends, called = self._ends_at(name, graphs, feats), self.name_of("feat", name)
             if feats[name] is not None:
                 key = (
-                    self._key_column(
-                        name, feats[name], graphs, ends, known if name == target else 0
-                    )
+                    self.key_column(name, feats[name], graphs, ends, known if name == target else 0)
                     if self.key_columns is None
                     else self.key_columns[name]
                 )
@@ -306,7 +322,7 @@ class Schema:
             raise ValueError("graph is None and feat has no column to learn from. Pass either.")
         return tables
 
-    def _key_column(
+    def key_column(
         self, name: str, feat: Any, graphs: dict[EdgeType, Any], ends: list[pd.Series], known: Known
     ) -> Any:
         """Without an edge table, the keys show in NetworkX's nodes or in the labels' index."""

@@ -24,6 +24,8 @@ from dgl_bayes_gsl.diagnostics.scope import scopes
 from dgl_bayes_gsl.ensemble.conformal import Conformal
 from dgl_bayes_gsl.ensemble.ensemble import Ensemble, Predictions
 from dgl_bayes_gsl.ensemble.fitting import Fitted
+from dgl_bayes_gsl.ensemble.problem import Problem
+from dgl_bayes_gsl.features.read_as import read_as
 from dgl_bayes_gsl.likelihoods import Classes, Values
 
 _N_CHECKED = 10
@@ -34,11 +36,10 @@ _LEAST_DOUBT = 3
 def assess(
     fitted: Fitted,
     predictions: Predictions,
-    data: GraphData,
-    encoder: LabelEncoder,
-    read_as: dict[Any, str],
+    problem: Problem,
 ) -> Report:
-    """``predictions`` are on ``data``, the encoded input of the fit."""
+    """``predictions`` are on the input of the fit."""
+    data, encoder = problem.data, problem.label_encoder
     ensemble, names, likelihood = fitted.ensemble, encoder.names.tolist(), encoder.likelihood
     held = ensemble.transductive.conformal
     decisions = held.decide(held.outputs, held.scale, likelihood)
@@ -67,9 +68,9 @@ def assess(
         members=dict(ensemble.transductive.stack.weights),
         views=ensemble.reference.process.shares(),
         scope_by_relation=scope_by_relation,
-        read_as=read_as,
+        read_as=read_as(problem.schema, problem.features.encoder),
         left_out=fitted.left_out,
-        n_unused_labels=0,
+        n_unused_labels=problem.n_unused_labels,
         column_losses=column_losses(fitted.ablation),
         relation_losses=relation_losses(fitted.ablation),
         reliability=reliability,

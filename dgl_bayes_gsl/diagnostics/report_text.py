@@ -67,7 +67,7 @@ def _expected(report: Report) -> Iterator[str]:
             "need the whole graph, were left out. So were the nodes' positions in the graph."
         )
     if report.n_unused_labels:
-        yield f"The fit took a random sample of the labels, and left {report.n_unused_labels:,} out."
+        yield f"The fit took a sample of the labels, and left {report.n_unused_labels:,} out."
     weakest = report._weakest()
     if weakest and max(weakest.values()) - min(weakest.values()) > 2 * _NOTABLE:
         name, own = next(iter(weakest.items()))

@@ -69,7 +69,7 @@ class Drift:
         return Departures(1 - drift[:, None], excess[:, None])
 
     def of_whole(self, features: Features) -> tuple[bool, float]:
-        """Whether no node is as the fit had it, and the chance that such nodes' predictions fail."""
+        """Whether no node is as the fit had it, and the chance that later nodes' results fail."""
         return features.shared(Drift, partial(self._measured, features))
 
     def _measured(self, features: Features) -> tuple[bool, float]:

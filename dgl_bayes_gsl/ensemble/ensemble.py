@@ -1,7 +1,7 @@
 """A fitted ensemble, and its predictions for one input."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.data import Labelled
+from dgl_bayes_gsl.data.labels import LabelEncoder
+from dgl_bayes_gsl.data.nodes import Nodes
 from dgl_bayes_gsl.ensemble.calibrated import CalibratedStack
 from dgl_bayes_gsl.ensemble.conformal import likeliest
 from dgl_bayes_gsl.ensemble.fallback import Fallback
-from dgl_bayes_gsl.ensemble.members.base import GraphLearner, Model, Reference
-from dgl_bayes_gsl.ensemble.members.member import Edges, moments, reading
+from dgl_bayes_gsl.ensemble.members.base import GraphLearner, Model, Reference, kind_of
+from dgl_bayes_gsl.ensemble.members.member import Edges, moments, needs_whole_graph, reading
 from dgl_bayes_gsl.ensemble.stack import Stack
 from dgl_bayes_gsl.features.features import Features
 from dgl_bayes_gsl.likelihoods import Checkable, Values, WarpedValues
@@ -56,6 +58,20 @@ class Ensemble:
         models = (member.model for member in self.members.values())
         return next((model for model in models if isinstance(model, GraphLearner)), None)
 
+    def stack_for(self, is_fitted_graph: bool) -> CalibratedStack:
+        return self.transductive if is_fitted_graph else self.inductive
+
+    def running(self, is_fitted_graph: bool) -> list[FittedMember]:
+        """The members that a prediction may need."""
+        stacks = [self.stack_for(is_fitted_graph), *filter(None, [self.fallback])]
+        weighed = (self.members[name] for part in stacks for name in part.stack.weights)
+        return [FittedMember(self.reference, "given"), *weighed]
+
+    @property
+    def needs_whole_graph(self) -> bool:
+        members = self.running(True) + self.running(False)
+        return any(needs_whole_graph(kind_of(model), edges) for model, edges in members)
+
     @property
     def reference(self) -> Reference:
         models = (member.model for member in self.members.values() if member.edges == "given")
@@ -74,7 +90,7 @@ class Predictions:
     ) -> None:
         self.ensemble, self.features, self.likelihood = ensemble, features, likelihood
         self.nodes = torch.arange(features.count) if nodes is None else nodes
-        self.calibrated = ensemble.inductive if features.origins is None else ensemble.transductive
+        self.calibrated = ensemble.stack_for(features.origins is not None)
         self._moments: dict[int, tuple[Tensor, Tensor | None]] = {}
         self._lock = threading.RLock()
 
@@ -83,6 +99,9 @@ class Predictions:
         other = Predictions(ensemble, self.features, self.likelihood, self.nodes)
         other._moments = dict(self._moments)
         return other
+
+    def in_users_order(self, values: Tensor) -> Tensor:
+        return self.features.in_users_order(values)
 
     def of_member(self, name: str) -> Tensor:
         return self._moments_of(*self.ensemble.members[name])[0]
@@ -109,18 +128,18 @@ class Predictions:
             raise FloatingPointError("The predictions are not finite: feat is far from the fit's.")
         return outputs
 
-    @property
+    @cached_property
     def is_unusual(self) -> Tensor:
         """``(N, 1)`` flags for the nodes that are unlike any held-out node."""
         share, trust, excess = self._departures
         return (share < 1) | (trust < 1) | (excess > 0)
 
-    @property
+    @cached_property
     def disagreement(self) -> Tensor:
         stack = self.calibrated.stack
         return stack.disagreement(self._of(stack)).expand_as(self.outputs)
 
-    @property
+    @cached_property
     def variance(self) -> Tensor:
         """``(N, 1)``, of a node's label as numbers, by the reference."""
         variance = self._moments_of(self.ensemble.reference, "given")[1]
@@ -190,3 +209,7 @@ class Predictions:
 
     def _run(self, model: Model, edges: Edges, features: Features) -> tuple[Tensor, Tensor | None]:
         return moments(model, features, self.nodes, self.likelihood)
+
+
+#: From the labels' encoder, some nodes and their predictions to what a user gets for them.
+Result = Callable[[LabelEncoder, Nodes, Predictions], Any]

@@ -80,7 +80,7 @@ def fit_ensemble(
 
     with (
         tqdm(desc="Members", disable=not progress) as bar,
-        workers(n_jobs) as parallel,
+        workers(n_jobs, shares_memory=not is_in_memory) as parallel,
     ):
         run = CrossFitting(task, _with_helpers(chosen, task), folds, validation.ids, parallel, bar)
         _weigh_down_wrong_labels(run, known)

@@ -7,7 +7,6 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold
 from torch import Tensor
 
-from dgl_bayes_gsl.data import N_ROLE_COLUMNS
 from dgl_bayes_gsl.features.columns import Categories
 from dgl_bayes_gsl.features.dense import take_columns
 from dgl_bayes_gsl.features.features import Features
@@ -93,7 +92,7 @@ def by_region(
 
     if excess(random) <= least - 0.5 or features.positions is None:
         return None
-    places, plans = features.positions[labelled, :-N_ROLE_COLUMNS], [random]
+    places, plans = features.positions[labelled], [random]
     for n_regions in (len(random) * 2**power for power in range(_N_SIZES)):
         # A few leading eigenvectors draw large regions, and more draw small ones.
         leading = torch.nn.functional.normalize(places[:, : 2 * n_regions])

@@ -4,6 +4,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from joblib import Parallel
@@ -12,17 +13,18 @@ from threadpoolctl import ThreadpoolController
 
 
 @contextmanager
-def workers(n_jobs: int | None) -> Iterator[Parallel]:
+def workers(n_jobs: int | None, shares_memory: bool = False) -> Iterator[Parallel]:
     """By default there are as many as torch has threads, which ``OMP_NUM_THREADS`` may limit."""
-    backend, configured = get_active_backend(prefer="threads")
-    with _LIMITS.held() as n_threads:
+    hints: Any = {"prefer": "threads", "require": "sharedmem" if shares_memory else None}
+    backend, configured = get_active_backend(**hints)
+    with thread_limits() as n_threads:
         n_jobs = n_jobs or configured or n_threads
         if isinstance(backend, MultiprocessingBackend):
             # It forks, and a forked process hangs in OpenMP. loky starts its processes afresh.
             parallel = Parallel(n_jobs, backend="loky", return_as="generator")
         else:
             results = "generator" if backend.supports_return_generator else "list"
-            parallel = Parallel(n_jobs, prefer="threads", return_as=results, batch_size=1)
+            parallel = Parallel(n_jobs, return_as=results, batch_size=1, **hints)
         # Threads restore each other's warning filters in any order, which could leave one behind.
         with warnings.catch_warnings(), parallel:
             yield parallel
@@ -31,7 +33,7 @@ def workers(n_jobs: int | None) -> Iterator[Parallel]:
 @contextmanager
 def one_thread() -> Iterator[None]:
     """For a job, so that its sums have the same order however many other jobs run beside it."""
-    with _LIMITS.held() as n_threads, _LIMITS.pools.limit(limits=1, user_api="openmp"):
+    with thread_limits() as n_threads, _LIMITS.pools.limit(limits=1, user_api="openmp"):
         torch.set_num_threads(1)
         try:
             yield
@@ -65,3 +67,4 @@ class _Limits:
 
 
 _LIMITS = _Limits()
+thread_limits = _LIMITS.held

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -13,8 +14,9 @@ from torch import Tensor
 
 from dgl_bayes_gsl.checks import check_count, check_range
 from dgl_bayes_gsl.data import Labelled
+from dgl_bayes_gsl.data.frames import are_partitioned, dask_tables_in
 from dgl_bayes_gsl.data.graph_data import GraphData
-from dgl_bayes_gsl.data.labelled_nodes import read_groups, read_scored, read_targets
+from dgl_bayes_gsl.data.labelled_nodes import Labelling, read_scored
 from dgl_bayes_gsl.data.labels import LabelEncoder
 from dgl_bayes_gsl.data.nodes import Nodes
 from dgl_bayes_gsl.data.schema import Schema
@@ -26,14 +28,14 @@ from dgl_bayes_gsl.diagnostics.expected import made_cautious
 from dgl_bayes_gsl.diagnostics.explanation import Explanation, explain
 from dgl_bayes_gsl.diagnostics.report import Report
 from dgl_bayes_gsl.diagnostics.uncertainty import uncertainty
-from dgl_bayes_gsl.ensemble.ensemble import Ensemble, Predictions
+from dgl_bayes_gsl.ensemble.ensemble import Ensemble, Predictions, Result
 from dgl_bayes_gsl.ensemble.fitting import Fitted, fit_ensemble
 from dgl_bayes_gsl.ensemble.folds import check_cv_option, plan_folds
 from dgl_bayes_gsl.ensemble.members.base import Task
 from dgl_bayes_gsl.ensemble.modes import default_modes
+from dgl_bayes_gsl.ensemble.problem import Problem
 from dgl_bayes_gsl.estimators import options, saving
 from dgl_bayes_gsl.features.encoder import FeatureEncoder, signature
-from dgl_bayes_gsl.features.read_as import read_as
 from dgl_bayes_gsl.io import damage
 from dgl_bayes_gsl.io.archive import FilePath
 from dgl_bayes_gsl.likelihoods.base import Uncertainty
@@ -51,10 +53,6 @@ class Answer(NamedTuple):
     def nodes(self) -> Nodes:
         return self.data.target.nodes
 
-    def in_order(self, values: Tensor) -> Tensor:
-        """Rows of the ``predictions`` in the order of the user's table."""
-        return self.predictions.features.in_users_order(values)
-
 
 class NodeEstimator(BaseEstimator):
     """Every method that takes a ``graph`` takes its ``edge_weight`` too."""
@@ -68,7 +66,7 @@ class NodeEstimator(BaseEstimator):
     ensemble_: Ensemble
     report_: Report
     # The predictions for the latest input.
-    _recent: Memo[Predictions]
+    _recent: Memo[Any]
 
     def __init__(
         self,
@@ -105,37 +103,45 @@ class NodeEstimator(BaseEstimator):
         check_cv_option(self.cv)
         seed = options.seed_of(self.random_state)
 
-        # Read the tables and the labels.
-        schema, data = Schema.infer(graph, feat, labels, edge_weight, time, self.unknown_nodes)
-        nodes = data.target.nodes
-        labels, *masks, sample_weight, groups = map(
+        # Read the tables and the labels, and encode them.
+        inputs, arguments = (
+            (graph, feat, edge_weight),
+            (labels, edge_weight, time, self.unknown_nodes),
+        )
+        schema = Schema.blank(graph, feat, *arguments)
+        labels, *masks, weight, groups = map(
             schema.labels_in, (labels, train_mask, val_mask, sample_weight, groups)
         )
-        weights = sample_weight, getattr(self, "class_weight", None)
-        label_encoder, targets = read_targets(nodes, labels, masks, weights, self._predicts_values)
-        likelihood = label_encoder.likelihood
-        schema, data = schema.without_leaks(data, labels, targets.known().ids)
+        by_class = getattr(self, "class_weight", None)
+        given = Labelling(labels, masks, weight, by_class, groups, self._predicts_values)
+        if is_partitioned := are_partitioned(graph, feat):
+            problem, by_partition = _on_dask().read_problem(schema, inputs, given, members, seed)
+        else:
+            problem = Problem.in_memory(*Schema.infer(graph, feat, *arguments), given, seed)
+        features, targets, likelihood = (
+            problem.features,
+            problem.targets,
+            problem.label_encoder.likelihood,
+        )
 
-        # Encode the columns and the relations, and plan the folds.
-        groups = read_groups(nodes, groups, targets.train.ids)
-        feature_encoder, data = FeatureEncoder.fit(data, targets.train.ids, seed)
-        features = feature_encoder.features(data)
+        # Fit the members on the folds, stack them, and judge the stack on the held-out labels.
         task = Task(features, targets.train, likelihood, seed)
-        plan = plan_folds(self.cv, task, groups, targets.unlabelled())
-
-        # Fit the members, stack them, and judge the stack on the held-out labels.
+        plan = plan_folds(self.cv, task, problem.groups, targets.unlabelled())
         fitted = fit_ensemble(task, targets, members, plan, self.n_jobs, self.progress)
         predictions = Predictions(fitted.ensemble, features, likelihood)
-        report = assess(fitted, predictions, data, label_encoder, read_as(schema, feature_encoder))
+        report = assess(fitted, predictions, problem)
         ensemble = made_cautious(fitted, report.expected_score)
 
-        recent: Memo[Predictions] = Memo()
-        recent.get(signature(data), lambda: predictions.under(ensemble))
+        recent: Memo[Any] = Memo()
+        if is_partitioned:
+            recent.get(_on_dask().signature(inputs), partial(by_partition, ensemble))
+        else:
+            recent.get(signature(problem.data), partial(predictions.under, ensemble))
         # In one step, so that an interrupted fit changes nothing.
         self.__dict__.update(
-            schema_=schema,
-            label_encoder_=label_encoder,
-            feature_encoder_=feature_encoder,
+            schema_=problem.schema,
+            label_encoder_=problem.label_encoder,
+            feature_encoder_=features.encoder,
             ensemble_=ensemble,
             report_=report,
             _recent=recent,
@@ -206,11 +212,7 @@ class NodeEstimator(BaseEstimator):
 
         That part is the members' disagreement and the Gaussian process's doubt about its function.
         """
-        with self._answer(graph, feat, edge_weight) as answer:
-            parts = uncertainty(answer.predictions)._asdict().items()
-            return Uncertainty(
-                *(answer.nodes.named(answer.in_order(part), name=name) for name, part in parts)
-            )
+        return self._predicted(graph, feat, edge_weight, _uncertainty)
 
     def learned_graph(
         self, graph: Any, feat: Any, edge_weight: Any = None, *, min_weight: float = 0.0
@@ -307,14 +309,44 @@ class NodeEstimator(BaseEstimator):
         self, graph: Any, feat: Any, labels: Any, mask: Any, edge_weight: Any, sample_weight: Any
     ) -> tuple[Labelled, Tensor]:
         """The labels to score, and the predicted ones, encoded alike."""
+        check_is_fitted(self)
+        given = map(self.schema_.labels_in, (labels, mask, sample_weight))
+        with default_modes():
+            if found := self._by_partition(graph, feat, edge_weight):
+                return found.scored(*given)
+        with self._answer(graph, feat, edge_weight) as (data, predictions):
+            scored = read_scored(data.target.nodes, self.label_encoder_, *given)
+            return scored, predictions.in_users_order(predictions.decisions)[scored.ids]
+
+    @default_modes()
+    def _predicted(self, graph: Any, feat: Any, edge_weight: Any, result: Result) -> Any:
+        """What ``result`` makes of the predictions, in the kind of table that was given."""
+        check_is_fitted(self)
+        if found := self._by_partition(graph, feat, edge_weight):
+            return found.answer(result)
         with self._answer(graph, feat, edge_weight) as answer:
-            given = map(self.schema_.labels_in, (labels, mask, sample_weight))
-            scored = read_scored(answer.nodes, self.label_encoder_, *given)
-            return scored, answer.in_order(answer.predictions.decisions)[scored.ids]
+            found = result(self.label_encoder_, answer.nodes, answer.predictions)
+        if not are_partitioned(graph, feat):
+            return found
+        return _on_dask().like_table(found, self.schema_.target_in(feat))
+
+    def _by_partition(self, *inputs: Any) -> Any:
+        """The predictions for Dask tables, or None if they must be made in memory."""
+        if not are_partitioned(*inputs[:2]):
+            return None
+        on_dask = _on_dask()
+        if self.ensemble_.needs_whole_graph:
+            advice = "Fit it on Dask tables, or with members that read only blocks of features."
+            on_dask.check_can_collect(inputs, "This model has a network, which", advice)
+            return None
+        read = partial(on_dask.read_predictions, self, inputs)
+        return self._recent.get(on_dask.signature(inputs), read, lambda found: not found.is_lost)
 
     @contextmanager
     def _answer(self, graph: Any, feat: Any, edge_weight: Any) -> Iterator[Answer]:
         check_is_fitted(self)
+        if dask_tables_in(graph, feat):
+            _on_dask().check_can_collect((graph, feat), "This method", "Pass a part of the graph.")
         with default_modes():
             data, encoder = self._read(graph, feat, edge_weight), self.feature_encoder_
 
@@ -334,3 +366,17 @@ class NodeEstimator(BaseEstimator):
             none = known[:0] if isinstance(known, pd.Index) else 1
             data = encoder.encode(self.schema_.read(graph, feat, edge_weight, none))
         return data
+
+
+def _uncertainty(_: LabelEncoder, nodes: Nodes, predictions: Predictions) -> Uncertainty:
+    parts = uncertainty(predictions)._asdict().items()
+    return Uncertainty(*(nodes.named(predictions.in_users_order(p), name=n) for n, p in parts))
+
+
+def _on_dask() -> Any:
+    """Dask is optional, and slow to import."""
+    try:
+        from dgl_bayes_gsl.estimators import on_dask
+    except ImportError as error:
+        raise ImportError('Dask tables need pip install "dgl-bayes-gsl[dask]".') from error
+    return on_dask

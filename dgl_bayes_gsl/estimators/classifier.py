@@ -1,6 +1,7 @@
 """``NodeClassifier``: one call for classes, or for several labels a node."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,14 +10,18 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from dgl_bayes_gsl.estimators.base import Answer, NodeEstimator
+from dgl_bayes_gsl.data.labels import LabelEncoder
+from dgl_bayes_gsl.data.nodes import Nodes
+from dgl_bayes_gsl.ensemble.ensemble import Predictions
+from dgl_bayes_gsl.estimators.base import NodeEstimator
 
 
 class NodeClassifier(ClassifierMixin, NodeEstimator):
     """Predicts the classes of nodes by stacking several models on their out-of-fold predictions.
 
-    It needs no option and no validation label. Where ``feat`` is a table, results are tables or
-    columns of the same kind, with the same index. Otherwise they are NumPy arrays.
+    It needs no option and no validation label. Where ``feat`` is a table of pandas, Polars, Arrow
+    or Dask, results are tables or columns of the same kind, with the same index. Otherwise they
+    are NumPy arrays.
 
     Example:
         >>> import pandas as pd
@@ -40,7 +45,8 @@ class NodeClassifier(ClassifierMixin, NodeEstimator):
         unknown_nodes: What to do about edges whose keys ``feat`` lacks, in the fit and later:
             ``"refuse"`` them, ``"drop"`` them, or ``"add"`` their nodes as empty rows.
         random_state: A whole number gives the same result every time.
-        n_jobs: The processes that fit the members, as in joblib.
+        n_jobs: The threads that fit the members, as in joblib. By default there is one for each
+            core. The result does not depend on it.
         progress: Whether to show a progress bar.
 
     Attributes:
@@ -124,14 +130,11 @@ class NodeClassifier(ClassifierMixin, NodeEstimator):
 
     def predict(self, graph: Any, feat: Any, edge_weight: Any = None) -> Any:
         """Return each node's label as it was given, or a 0 or 1 for each of several labels."""
-        with self._answer(graph, feat, edge_weight) as answer:
-            labels = self.label_encoder_.decode(answer.in_order(answer.predictions.decisions))
-        return answer.nodes.named(labels, self.label_encoder_.names)
+        return self._predicted(graph, feat, edge_weight, _labels)
 
     def predict_proba(self, graph: Any, feat: Any, edge_weight: Any = None) -> Any:
         """Return calibrated probabilities, with a row for each node and a column for each class."""
-        with self._answer(graph, feat, edge_weight) as answer:
-            return self._by_class(answer, answer.predictions.probabilities)
+        return self._predicted(graph, feat, edge_weight, _probabilities)
 
     def predict_set(
         self,
@@ -146,9 +149,7 @@ class NodeClassifier(ClassifierMixin, NodeEstimator):
 
         No row is empty. With ``per_class`` the coverage holds within each class too.
         """
-        with self._answer(graph, feat, edge_weight) as answer:
-            classes = self.classes_.tolist() if per_class else None
-            return self._by_class(answer, answer.predictions.sets(coverage, classes))
+        return self._predicted(graph, feat, edge_weight, partial(_sets, coverage, per_class))
 
     def score(
         self,
@@ -168,5 +169,17 @@ class NodeClassifier(ClassifierMixin, NodeEstimator):
     def _held_out(self, outputs: Tensor, scale: Tensor) -> Tensor:
         return self.label_encoder_.likelihood.predict(outputs.double())
 
-    def _by_class(self, answer: Answer, values: Tensor) -> Any:
-        return answer.nodes.named(answer.in_order(values), self.label_encoder_.names)
+
+def _labels(encoder: LabelEncoder, nodes: Nodes, found: Predictions) -> Any:
+    return nodes.named(encoder.decode(found.in_users_order(found.decisions)), encoder.names)
+
+
+def _probabilities(encoder: LabelEncoder, nodes: Nodes, found: Predictions) -> Any:
+    return nodes.named(found.in_users_order(found.probabilities), encoder.names)
+
+
+def _sets(
+    coverage: float, per_class: bool, encoder: LabelEncoder, nodes: Nodes, found: Predictions
+) -> Any:
+    sets = found.sets(coverage, encoder.names.tolist() if per_class else None)
+    return nodes.named(found.in_users_order(sets), encoder.names)

@@ -1,5 +1,6 @@
 """``NodeRegressor``: one call for real values."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,10 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from torch import Tensor
 
-from dgl_bayes_gsl.estimators.base import Answer, NodeEstimator
+from dgl_bayes_gsl.data.labels import LabelEncoder
+from dgl_bayes_gsl.data.nodes import Nodes
+from dgl_bayes_gsl.ensemble.ensemble import Predictions
+from dgl_bayes_gsl.estimators.base import NodeEstimator
 from dgl_bayes_gsl.likelihoods import WarpedValues
 
 
@@ -55,14 +59,7 @@ class NodeRegressor(RegressorMixin, NodeEstimator):
         """Return each node's mean value or values and, if asked, their standard deviations."""
         if np.ndim(return_std) or isinstance(return_std, str):
             raise TypeError("return_std must be True or False. Pass edge_weight by its name.")
-        with self._answer(graph, feat, edge_weight) as answer:
-            found, names = answer.predictions, self.label_encoder_.names
-            moments = found.calibrated.conformal.moments(
-                found.outputs, found.scale, self._likelihood
-            )
-            values, deviations = (
-                answer.nodes.named(self._decoded(answer, part), names) for part in moments
-            )
+        values, deviations = self._predicted(graph, feat, edge_weight, _moments)
         return (values, deviations) if return_std else values
 
     def predict_interval(
@@ -73,14 +70,7 @@ class NodeRegressor(RegressorMixin, NodeEstimator):
         An array has shape ``(N, 2)`` or ``(N, C, 2)``. A table's columns are ``low`` and ``high``,
         under each target's name if there are several.
         """
-        with self._answer(graph, feat, edge_weight) as answer:
-            encoder, sides = self.label_encoder_, ["low", "high"]
-            parts = answer.predictions.intervals(coverage)
-            ends = np.stack([self._decoded(answer, part) for part in parts], axis=-1)
-        if answer.nodes.keys is None or encoder.is_flat:
-            return answer.nodes.named(ends, sides)
-        columns = pd.MultiIndex.from_product([encoder.names.to_flat_index(), sides])
-        return answer.nodes.named(ends.reshape(len(ends), -1), columns)
+        return self._predicted(graph, feat, edge_weight, partial(_intervals, coverage))
 
     def score(
         self,
@@ -100,14 +90,23 @@ class NodeRegressor(RegressorMixin, NodeEstimator):
         )
         return float(r2_score(values, means, sample_weight=true.weight.double().numpy()))
 
-    @property
-    def _likelihood(self) -> WarpedValues:
-        assert isinstance(self.label_encoder_.likelihood, WarpedValues)
-        return self.label_encoder_.likelihood
-
     def _held_out(self, outputs: Tensor, scale: Tensor) -> np.ndarray:
         conformal = self.ensemble_.transductive.conformal
-        return self.label_encoder_.decode(conformal.decide(outputs, scale, self._likelihood))
+        return self.label_encoder_.decode(
+            conformal.decide(outputs, scale, self.label_encoder_.likelihood)
+        )
 
-    def _decoded(self, answer: Answer, values: Tensor) -> np.ndarray:
-        return self.label_encoder_.decode(answer.in_order(values))
+
+def _moments(encoder: LabelEncoder, nodes: Nodes, found: Predictions) -> list[Any]:
+    assert isinstance(encoder.likelihood, WarpedValues)
+    parts = found.calibrated.conformal.moments(found.outputs, found.scale, encoder.likelihood)
+    return [nodes.named(encoder.decode(found.in_users_order(p)), encoder.names) for p in parts]
+
+
+def _intervals(coverage: float, encoder: LabelEncoder, nodes: Nodes, found: Predictions) -> Any:
+    parts, sides = map(found.in_users_order, found.intervals(coverage)), ["low", "high"]
+    ends = np.stack([*map(encoder.decode, parts)], axis=-1)
+    if nodes.keys is None or encoder.is_flat:
+        return nodes.named(ends, sides)
+    columns = pd.MultiIndex.from_product([encoder.names.to_flat_index(), sides])
+    return nodes.named(ends.reshape(len(ends), -1), columns)

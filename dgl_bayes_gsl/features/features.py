@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dgl_bayes_gsl.data import Graph
 from dgl_bayes_gsl.data.graph_data import GraphData
-from dgl_bayes_gsl.data.positions import roles
+from dgl_bayes_gsl.data.positions import placed, roles
 from dgl_bayes_gsl.features.blocks import BLOCKS, FeatureBlock, KnownLabels
 from dgl_bayes_gsl.features.blocks.paths import table_blocks
 from dgl_bayes_gsl.features.cache import Cache
@@ -115,11 +115,15 @@ class Features:
         """By name, with any that are made from these ``labels`` of fitted nodes."""
         found = []
         for name in self.encoder.options.kinds:
-            kind = BLOCKS[name]
-            if kind.suits(self, labels):
-                key = name, kind.reads_labels and labels is not None and labels.digest
+            if BLOCKS[name].suits(self, labels):
+                key = self.key_of(name, labels)
                 found += self._blocks.get(key, partial(self._make, name, labels))
         return {block.name: block for block in found}
+
+    @staticmethod
+    def key_of(kind: str, labels: KnownLabels | None) -> tuple[str, Any]:
+        """It is the same wherever the blocks of this ``kind`` are."""
+        return kind, BLOCKS[kind].reads_labels and labels is not None and labels.digest
 
     def groups(self, table: str | None = None) -> list[tuple[Group, Dense]]:
         """The dense features of a table, by default of the one to predict."""
@@ -150,13 +154,13 @@ class Features:
 
     @cached_property
     def positions(self) -> Tensor | None:
-        """Every node's place in the fitted graph, followed by the columns for its degrees."""
+        """Every node's place in the fitted graph."""
         nodes = self.encoder.nodes
         if self.origins is None or nodes.positions is None:
             return None
         is_new, start = self.origins < 0, self._fitted_rows(nodes.positions.coordinates)
         reach, sums = nodes.position_reach * bool(n_true(is_new)), self.adjacency.__matmul__
-        return nodes.positions.placed(start, is_new, sums, self.roles, reach)
+        return placed(start, is_new, sums, reach)
 
     @cached_property
     def adjacency(self) -> Product:
@@ -229,7 +233,7 @@ class Features:
 
     def densities(self, sources: list[Tensor], n_steps: int) -> Tensor:
         """A column for each of these sets of nodes: its share of the nodes around each node."""
-        state = self.at_all_nodes(_spread_over(self._ids, sources))
+        state = self.at_all_nodes(_spread_over(self.ids, sources))
         for _ in range(n_steps):
             state = self.walks.lazy_mean(state)
         return self.of_target(state)
@@ -253,9 +257,11 @@ class Features:
         """For networks: a row for each node of ``graph``, with its columns or else its position."""
 
         def compute() -> Tensor:
-            matrix = None if self.has_columns else self.positions
-            parts = [table.columns for table in self.data.tables.values()]
-            return block_diagonal(parts) if matrix is None else matrix
+            if self.has_columns or self.positions is None:
+                return block_diagonal([table.columns for table in self.data.tables.values()])
+            assert self.encoder.nodes.positions is not None
+            graph = self.graph.with_weight(self.graph.weight / self.unit)
+            return self.encoder.nodes.positions.with_roles(self.positions, graph)
 
         return self.shared(Tensor, compute)
 
@@ -271,7 +277,7 @@ class Features:
         return self.data.edges, torch.block_diag(*parts)
 
     @property
-    def _ids(self) -> Tensor:
+    def ids(self) -> Tensor:
         """What ``densities`` calls each node to predict."""
         return torch.arange(self.count)
 

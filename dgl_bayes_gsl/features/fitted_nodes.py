@@ -18,7 +18,7 @@ from dgl_bayes_gsl.ops.sparse import take_rows
 
 # Beside features, a large graph gets the fewer eigenvectors.
 _POSITION_WIDTHS, _MANY_NODES = (128, 16), 100_000
-_REMEMBERED_EDGES = 4096
+REMEMBERED_EDGES = 4096
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class FittedNodes:
             has_features = any(table.columns.shape[1] for table in data.tables.values())
             positions = Positions(_POSITION_WIDTHS[has_features and graph.n_nodes > _MANY_NODES])
             positions.float().adapt(graph)
-        sample = graph.where(torch.randperm(graph.n_edges, generator=generator)[:_REMEMBERED_EDGES])
+        sample = graph.where(torch.randperm(graph.n_edges, generator=generator)[:REMEMBERED_EDGES])
         nodes = [table.nodes for table in data.tables.values()]
         keys = [part.count if part.keys is None else part.keys for part in nodes]
         edges = torch.stack([sample.src, sample.dst])

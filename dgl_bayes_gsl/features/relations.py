@@ -124,7 +124,7 @@ class RelationEncoder:
         relation: Relation,
         rows: list[Rows],
         starts: list[int],
-        unit: Tensor,
+        unit: Tensor | float,
         *,
         is_dated: bool,
         is_linked: bool,

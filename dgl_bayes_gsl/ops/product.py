@@ -30,6 +30,7 @@ class SparseMatrix(NamedTuple):
     Attributes:
         starts: Where the entries of each band and chunk begin.
         row: Within the band, as ``column`` is within the chunk.
+        chunks: The columns at which those begin.
     """
 
     starts: Array
@@ -37,12 +38,13 @@ class SparseMatrix(NamedTuple):
     column: Array
     weight: Array
     n_rows: int
+    chunks: Array
 
     @classmethod
     def of(
-        cls, row: Tensor, column: Tensor, weight: Tensor, n_rows: int, chunks: Sequence[int] = (0,)
+        cls, row: Tensor, column: Tensor, weight: Tensor, n_rows: int, chunks: Any = (0,)
     ) -> Self:
-        """``chunks`` are the columns at which those begin. No id is checked."""
+        """No id is checked."""
         rows, columns, weights = map(as_array, (row, column, weight))
         chunk = np.searchsorted(chunks, columns, side="right") - 1
         n_tiles, tile = -(-n_rows // _BAND) * len(chunks), rows // _BAND * len(chunks) + chunk
@@ -53,25 +55,36 @@ class SparseMatrix(NamedTuple):
             (rows % _BAND).astype(np.uint16),
             (columns - np.take(chunks, chunk)).astype(np.uint32),
         )
-        return cls(starts, within[0][order], within[1][order], weights[order], n_rows)
+        return cls(
+            starts, within[0][order], within[1][order], weights[order], n_rows, np.asarray(chunks)
+        )
 
     def __matmul__(self, state: Tensor) -> Tensor:
-        return self.times([state], None, state.dtype)
+        return self.times([state], 0, None, state.dtype)
 
-    def times(self, chunks: Sequence[Tensor], start: Tensor | None, dtype: torch.dtype) -> Tensor:
-        """The product with the ``chunks`` of a state, added to any ``start``."""
+    def entries(self) -> tuple[Tensor, Tensor]:
+        """Their rows and their columns in the whole matrix."""
+        bands, chunks = np.divmod(np.arange(len(self.starts) - 1), len(self.chunks))
+        starts = (
+            part.repeat(np.diff(self.starts)) for part in (bands * _BAND, self.chunks[chunks])
+        )
+        rows, columns = map(np.add, starts, (self.row, self.column))
+        return torch.from_numpy(rows), torch.from_numpy(columns)
+
+    def times(
+        self, chunks: Sequence[Tensor], first: int, start: Tensor | None, dtype: torch.dtype
+    ) -> Tensor:
+        """Any ``start``, plus the product with some ``chunks`` of a state from the ``first`` on."""
         width, states = chunks[0].shape[1], [as_array(chunk).reshape(-1) for chunk in chunks]
         result = np.empty((self.n_rows, width), torch.empty(0, dtype=dtype).numpy().dtype)
-        starts, tile = self.starts.tolist(), 0
-        for first in range(0, self.n_rows, _BAND):
-            band = result[first : first + _BAND]
-            total = np.zeros(band.shape)
-            if start is not None:
-                total += start[first : first + _BAND].numpy()
-            for state in states:
-                own, tile = slice(starts[tile], starts[tile + 1]), tile + 1
+        starts = self.starts.tolist()
+        for band, top in enumerate(range(0, self.n_rows, _BAND)):
+            rows = slice(top, top + _BAND)
+            total = np.zeros(result[rows].shape) if start is None else start[rows].numpy().copy()
+            for tile, state in enumerate(states, band * len(self.chunks) + first):
+                own = slice(starts[tile], starts[tile + 1])
                 _add(self.row[own], self.column[own], self.weight[own], state, total)
-            band[:] = total
+            result[rows] = total
         return torch.from_numpy(result)
 
 

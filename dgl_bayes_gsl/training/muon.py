@@ -17,8 +17,8 @@ _FAINT = 1e-4
 class Muon:
     """Orthogonalised momentum for ``matrices`` of one shape, and Adam for the other parameters.
 
-    After Jordan et al., "Muon: An optimizer for hidden layers in neural networks". torch has it only
-    in recent releases, and computes in bfloat16, which most CPUs emulate.
+    After Jordan et al., "Muon: An optimizer for hidden layers in neural networks". torch has it
+    only in recent releases, and computes in bfloat16, which most CPUs emulate.
     """
 
     def __init__(self, network: nn.Module, matrices: Sequence[Tensor]) -> None:

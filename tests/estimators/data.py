@@ -61,11 +61,17 @@ def shuffled(table, seed=0):
 def few_epochs(epochs=8):
     """For tests that need the learners to be there, but not to be good."""
     with (
-        mock.patch.dict(learners._GRAPH, epochs=epochs, cut_off=epochs),
+        mock.patch.dict(
+            learners._GRAPH, epochs=epochs, cut_off=epochs, update_every=1 + epochs // 4
+        ),
         mock.patch.dict(learners._LAG, epochs=epochs),
         mock.patch.dict(learners._DEPTH, epochs=epochs),
     ):
         yield
+
+
+def watched(owner, name):
+    return mock.patch.object(owner, name, wraps=getattr(owner, name))
 
 
 def answers(model, graph, feat):

@@ -140,7 +140,7 @@ def test_many_types_of_edge_share_a_bounded_number_of_columns():
 
 
 def dense(feat):
-    return DenseEncoder.fit(feat, torch.Generator())
+    return DenseEncoder.fit(feat, torch.Generator(), len(feat))
 
 
 def test_ranks_ignore_units_and_outliers():

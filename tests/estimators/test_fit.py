@@ -302,10 +302,13 @@ def test_many_wrong_labels_are_down_weighted_and_sound_ones_left_alone():
 
     def weights(labels):
         """Those of the labels that a network gets, by node."""
-        with data.few_epochs(2), mock.patch.object(LagModel, "fit", wraps=LagModel.fit) as fit:
+        no_race = mock.patch("dgl_bayes_gsl.ensemble.out_of_fold.OutOfFold.losers", return_value=[])
+        with data.few_epochs(2), no_race, data.watched(LagModel, "fit_together") as fit:
             estimator(members=["trees", "lag"]).fit(edges, feat, labels)
-        ids, _, weight = fit.call_args_list[0].args[0].train
-        return weight[ids.argsort()]
+        weights = torch.ones(240)
+        for task in (task for call in fit.call_args_list for task in call.args[0]):
+            weights[task.train.ids] = task.train.weight
+        return weights
 
     with_lone_classes = np.where(np.arange(240) < 30, 3 + np.arange(240), classes % 2)
     assert (weights(classes) == 1).all()

@@ -3,7 +3,6 @@
 import contextlib
 import pickle
 import random
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -160,7 +159,7 @@ def raising(error):
 
 
 def test_an_interrupted_fit_leaves_the_estimator_as_it_was(plain, monkeypatch):
-    monkeypatch.setattr(torch.optim.Adam, "step", raising(KeyboardInterrupt))
+    monkeypatch.setattr(torch.linalg, "cholesky", raising(KeyboardInterrupt))
     old, new = pickle.loads(pickle.dumps(plain)), estimator(members=["lag"])
     before = global_state()
     for model in (old, new):
@@ -196,7 +195,7 @@ def test_a_bug_in_a_member_is_raised(bug, monkeypatch):
 
 
 def test_when_lag_fails_so_do_the_members_that_wait_for_it(monkeypatch):
-    monkeypatch.setattr(LagModel, "fit", raising(FloatingPointError("diverged")))
+    monkeypatch.setattr(LagModel, "fit_together", raising(FloatingPointError("diverged")))
     with pytest.warns(UserWarning, match="diverged"), pytest.raises(RuntimeError, match="Every"):
         estimator(members=["depth"]).fit(*INPUTS)
 
@@ -215,8 +214,8 @@ def test_a_member_without_weight_is_not_kept(monkeypatch):
 
 def test_a_costly_member_that_clearly_loses_is_fitted_no_further_but_keeps_its_graph(monkeypatch):
     monkeypatch.setattr(LagModel, "predict", misleading)
-    with data.few_epochs(), mock.patch.object(LagModel, "fit", wraps=LagModel.fit) as fit:
+    with data.few_epochs(), data.watched(LagModel, "fit_together") as fit:
         model = estimator(members=["process", "lag", "depth"]).fit(EDGES, FEAT, CLASSES)
-    assert fit.call_count == 2  # On all labels, and on the first fold.
+    assert [len(call.args[0]) for call in fit.call_args_list] == [1]
     assert model.report().members == {"process": 1}
     assert len(model.suspicious_edges(EDGES, FEAT, 3).ids) == 3

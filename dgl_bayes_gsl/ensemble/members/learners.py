@@ -23,7 +23,7 @@ from dgl_bayes_gsl.structure.scored import ScoredGraph
 from dgl_bayes_gsl.training.options import Settings
 
 # The networks of all folds are averaged, so each needs only a short fit.
-_GRAPH = {"epochs": 40, "cut_off": 40, "lr": 0.04, "update_every": 3, "edge_lr": 0.3}
+_GRAPH = {"epochs": 40, "cut_off": 40, "update_every": 3, "lr": 0.04, "edge_lr": 0.3}
 _LAG = {"epochs": 50, "lr": 0.04, "consistency": 2.0}
 _DEPTH, _DEPTH_SHAPE = (
     {"epochs": 40, "lr": 0.02, "consistency": 1.0},

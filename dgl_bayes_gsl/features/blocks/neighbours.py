@@ -9,7 +9,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dgl_bayes_gsl.data import N_ROLE_COLUMNS
 from dgl_bayes_gsl.features.blocks.base import BlockOptions, FeatureBlock
 from dgl_bayes_gsl.features.blocks.own import block_of, topic_blocks
 from dgl_bayes_gsl.ops.rows import summed
@@ -75,7 +74,7 @@ def position_blocks(features: "Features") -> Iterator[FeatureBlock]:
     options, positions = features.encoder.options, features.positions
     assert positions is not None
     for width in options.position_widths:
-        values = F.normalize(features.of_target(positions)[:, :-N_ROLE_COLUMNS][:, :width])
+        values = F.normalize(features.of_target(positions)[:, :width])
         yield FeatureBlock(
             f"position in {width} directions",
             values,

@@ -1,0 +1,80 @@
+"""What an estimator does with Dask tables. It is imported only when it gets some."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import pandas as pd
+from dask.base import get_scheduler, tokenize
+
+from dgl_bayes_gsl.data.frames import dask_tables_in, is_dask
+from dgl_bayes_gsl.data.labelled_nodes import Labelling
+from dgl_bayes_gsl.data.schema import Schema
+from dgl_bayes_gsl.ensemble.ensemble import Ensemble
+from dgl_bayes_gsl.ensemble.members import Member
+from dgl_bayes_gsl.ensemble.problem import Problem
+from dgl_bayes_gsl.partitioned.features import PartitionedFeatures
+from dgl_bayes_gsl.partitioned.parts import Parts, leaves, with_leaves
+from dgl_bayes_gsl.partitioned.predictions import PartitionedPredictions
+from dgl_bayes_gsl.partitioned.sampling import sampled_problem
+from dgl_bayes_gsl.partitioned.source import Source
+from dgl_bayes_gsl.partitioned.tables import Table
+from dgl_bayes_gsl.partitioned.taken import Sample
+
+#: What needs the whole graph in one process refuses Dask tables with more rows than this in all.
+MAX_COLLECTED_ROWS = 10_000_000
+
+
+def read_problem(
+    schema: Schema,
+    inputs: tuple[Any, Any, Any],
+    given: Labelling,
+    members: dict[str, Member] | None,
+    seed: int,
+) -> tuple[Problem, Callable[[Ensemble], PartitionedPredictions]]:
+    """The problem, and how its ensemble will predict the same tables without reading them again."""
+    for name, member in (members or {}).items():
+        if member.needs_whole_graph:
+            raise ValueError(
+                f"The member {name!r} needs the whole graph in one process, so it cannot be fitted "
+                "on Dask tables. Leave it out, or pass the tables' compute()."
+            )
+    problem, source = sampled_problem(Source.open(schema, *inputs, given.labels), given, seed)
+    whole, nodes = cast(Sample, problem.features).source, source.target
+    return problem, lambda ensemble: PartitionedPredictions(
+        ensemble, problem.label_encoder, whole, nodes
+    )
+
+
+def read_predictions(model: Any, inputs: tuple[Any, Any, Any]) -> PartitionedPredictions:
+    """Without a table, the edges do not show the fitted nodes that have none."""
+    encoder, feat = model.feature_encoder_, model.schema_.target_in(inputs[1])
+    for known in (encoder.nodes.keys[0], None):
+        source = Source.open(model.schema_, *inputs, known)
+        features = PartitionedFeatures.read(encoder, source)
+        if feat is not None or features.origins is not None:
+            break
+    return PartitionedPredictions(model.ensemble_, model.label_encoder_, features, source.target)
+
+
+def signature(inputs: tuple[Any, Any, Any]) -> Any:
+    """Equal for the same tables on the same cluster."""
+    return tokenize(*inputs), get_scheduler()
+
+
+def check_can_collect(inputs: tuple[Any, ...], what: str, advice: str) -> None:
+    if (count := sum(map(len, dask_tables_in(*inputs)))) > MAX_COLLECTED_ROWS:
+        raise ValueError(
+            f"{what} needs the whole graph in one process, but the Dask tables have {count:,} "
+            f"rows, and the limit for that is {MAX_COLLECTED_ROWS:,}. {advice}"
+        )
+
+
+def like_table(result: Any, feat: Any) -> Any:
+    """Results that were computed in memory, in the partitions of ``feat`` if that is Dask's."""
+    found, tables = leaves(pd.Series | pd.DataFrame, result), []
+    for part in found:
+        table = Table.of(feat if is_dask(feat) else part)
+        if len(added := part.iloc[len(table) :]):
+            table = table.plus(Table.of(added))
+        tables.append(table.like(Parts.of([part]), [len(part)], part))
+    return with_leaves(pd.Series | pd.DataFrame, result, tables)

@@ -1,0 +1,141 @@
+"""A user's table in parts of even size, and results in the partitions that it came in."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from dask.dataframe.dispatch import concat
+
+from dgl_bayes_gsl.data.frames import as_pandas, is_dask
+from dgl_bayes_gsl.data.nodes import as_index, is_positional
+from dgl_bayes_gsl.partitioned.parts import Parts, bounds_of, by_owner, owners_of, resliced
+
+#: A part of the nodes has about so many rows, until there are so many parts.
+ROWS_PER_PART, MAX_PARTS = 2**17, 256
+# A small table keeps up to this many of its own partitions.
+_FEW_PARTS = 3
+
+
+@dataclass(frozen=True)
+class Table:
+    """The partitions as they were given.
+
+    Attributes:
+        frames: Held by the workers, so that each pass sees the same rows in the same order.
+        is_counted: Whether the index only counts the rows, in each partition or through all.
+    """
+
+    frames: Parts
+    sizes: list[int]
+    divisions: tuple[Any, ...] | None
+    is_counted: bool
+
+    @classmethod
+    def of(cls, table: Any) -> Self:
+        """A Dask table or column, or one in memory."""
+        if not is_dask(table):
+            return cls.of_parts(Parts.of([as_pandas(table)]))
+        found = cls.of_parts(Parts.of_delayed(table.to_delayed()))
+        return replace(found, divisions=table.divisions if table.known_divisions else None)
+
+    @classmethod
+    def of_parts(cls, frames: Parts) -> Self:
+        frames = frames.kept()
+        sizes, firsts = zip(*frames.map(_counting_from).compute(), strict=True)
+        starts = bounds_of(sizes)
+        is_counted = all(
+            not n or first in (0, s) for n, first, s in zip(sizes, firsts, starts, strict=False)
+        )
+        return cls(frames, [*sizes], None, is_counted)
+
+    def __len__(self) -> int:
+        return sum(self.sizes)
+
+    @cached_property
+    def blank(self) -> pd.DataFrame:
+        """Its columns, without a row."""
+        return self.take(np.arange(min(1, len(self)))).iloc[:0]
+
+    def in_parts(self, sizes: list[int]) -> Parts:
+        return resliced(self.frames, self.sizes, sizes, joined)
+
+    def take(self, rows: np.ndarray) -> Any:
+        """The ascending ``rows``, in memory."""
+        groups, starts = (
+            by_owner(owners_of(rows, self.sizes), len(self.sizes)),
+            bounds_of(self.sizes),
+        )
+        calls = [
+            (self.frames[i], rows[own] - starts[i]) for i, own in enumerate(groups) if len(own)
+        ]
+        return joined(Parts.run(_take, calls or [(self.frames[0], rows)]).compute())
+
+    def random_rows(self, count: int, seed: int) -> np.ndarray:
+        """They do not depend on the partitions."""
+        return np.sort(np.random.default_rng(seed).choice(len(self), min(count, len(self)), False))
+
+    def keyed(self, column: Any) -> Self:
+        """With its keys as the index. They are in ``column``, or else they are the index."""
+        if column is None and not self.is_counted:
+            return self
+        calls = zip(self.frames, bounds_of(self.sizes), strict=False)
+        frames = Parts.run(_keyed, ((frame, column, start) for frame, start in calls))
+        return replace(self, frames=frames, divisions=None, is_counted=False)
+
+    def plus(self, other: "Table") -> Self:
+        """With further partitions."""
+        frames = Parts.of([*self.frames, *other.frames])
+        return replace(self, frames=frames, sizes=self.sizes + other.sizes, divisions=None)
+
+    def like(self, results: Parts, sizes: list[int], blank: Any) -> Any:
+        """Parts of those sizes as a Dask table or column, with this index and these partitions."""
+        pairs = zip(resliced(results, sizes, self.sizes, pd.concat), self.indices, strict=True)
+        parts, index = Parts.run(_indexed, pairs), self.blank.index
+        # Dask would otherwise turn labels of any type into text.
+        with dask.config.set({"dataframe.convert-string": False}):
+            return dd.from_delayed(
+                parts.plain(), blank.iloc[:0].set_axis(index), self.divisions, verify_meta=False
+            )
+
+    @cached_property
+    def indices(self) -> Parts:
+        return self.frames.map(getattr, "index").kept()
+
+
+def n_parts_for(tables: list[Table], rows_per_part: int = ROWS_PER_PART) -> int:
+    needed = -(-sum(map(len, tables)) // rows_per_part)
+    return min(max(needed, min(len(tables[0].sizes), _FEW_PARTS)), MAX_PARTS)
+
+
+def even_sizes(n_rows: int, count: int) -> list[int]:
+    return np.diff(np.arange(count + 1) * n_rows // count).tolist()
+
+
+def joined(frames: list[Any]) -> Any:
+    """Dask's ``concat`` unites the categories of the partitions."""
+    return concat([frame for frame in frames if len(frame)] or frames[:1])
+
+
+def _counting_from(frame: Any) -> tuple[int, int | None]:
+    """Its length, and the first entry of an unnamed index that counts up."""
+    index = frame.index
+    counts = len(index) and index.name is None and index.dtype.kind in "iu"
+    return len(index), int(index[0]) if counts and is_positional(index - index[0]) else None
+
+
+def _take(frame: Any, rows: np.ndarray) -> Any:
+    return frame.iloc[rows]
+
+
+def _keyed(frame: pd.DataFrame, column: Any, start: int) -> pd.DataFrame:
+    if column is None:
+        return frame.set_axis(pd.RangeIndex(start, start + len(frame)))
+    return frame.drop(columns=column).set_axis(as_index(frame[column]).rename(column))
+
+
+def _indexed(result: Any, index: pd.Index) -> Any:
+    return result.set_axis(index)

@@ -24,7 +24,7 @@ from benchmarks.records import Records, print_table
 from benchmarks.scale import in_new_process, peak_gib
 from dgl_bayes_gsl import NodeClassifier
 
-IN_MEMORY, N_LABELS, N_COLUMNS, EDGES_PER_NODE, FALSE_SHARE = 200_000, 6000, 32, 10, 0.4
+IN_MEMORY, N_LABELS, N_COLUMNS, EDGES_PER_NODE, FALSE_SHARE = 200_000, 6000, 32, 10, 0.65
 ROWS_PER_FILE, WORKER_MEMORY = 100_000, "3GiB"
 
 

@@ -56,6 +56,13 @@ def in_library(result: pd.Series | pd.DataFrame, library: Any) -> Any:
     return nw.from_dict(columns, backend=library).to_native()
 
 
+def only_counts(index: pd.Index) -> bool:
+    """Whether it is unnamed and counts up, or starts again from 0 as each of several files does."""
+    if index.name is not None or index.dtype.kind not in "iu":
+        return False
+    return bool(((np.diff(index) == 1) | (index[1:] == 0)).all())
+
+
 def native(values: Any) -> Any:
     """An array, a column or an index in this machine's byte order, which FITS files lack."""
     is_swapped = _is_swapped(getattr(values, "dtype", None))
@@ -76,13 +83,9 @@ def _in_native_order(table: Any) -> Any:
 
 
 def _collected(value: Any) -> Any:
-    """An unnamed index that starts again in each partition only counts the rows."""
     table = value.compute()
-    index = getattr(table, "index", None)
-    if index is None or index.name is not None or index.dtype.kind not in "iu":
-        return table
-    is_counted = ((np.diff(index, prepend=-1) == 1) | (index == 0)).all()
-    return table.reset_index(drop=True) if is_counted else table
+    index = getattr(table, "index", [])
+    return table.reset_index(drop=True) if 0 in index[:1] and only_counts(index) else table
 
 
 def _wrapped(value: Any) -> Any:

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from dask.dataframe.dispatch import concat
 
-from dgl_bayes_gsl.data.frames import as_pandas, is_dask
-from dgl_bayes_gsl.data.nodes import as_index, is_positional
+from dgl_bayes_gsl.data.frames import as_pandas, is_dask, only_counts
+from dgl_bayes_gsl.data.nodes import as_index
 from dgl_bayes_gsl.partitioned.parts import Parts, bounds_of, by_owner, owners_of, resliced
 
 #: A part of the nodes has about so many rows, until there are so many parts.
@@ -39,17 +39,17 @@ class Table:
         """A Dask table or column, or one in memory."""
         if not is_dask(table):
             return cls.of_parts(Parts.of([as_pandas(table)]))
-        found = cls.of_parts(Parts.of_delayed(table.to_delayed()))
+        # Dask's full optimisation would merge the partitions of a few columns of a wide file.
+        found = cls.of_parts(Parts.of_delayed(table.simplify().to_delayed(optimize_graph=False)))
         return replace(found, divisions=table.divisions if table.known_divisions else None)
 
     @classmethod
     def of_parts(cls, frames: Parts) -> Self:
         frames = frames.kept()
-        sizes, firsts = zip(*frames.map(_counting_from).compute(), strict=True)
-        starts = bounds_of(sizes)
-        is_counted = all(
-            not n or first in (0, s) for n, first, s in zip(sizes, firsts, starts, strict=False)
-        )
+        sizes, ends = zip(*frames.map(_survey).compute(), strict=True)
+        ends = [own for own, size in zip(ends, sizes, strict=True) if size]
+        pairs = zip(ends, [(0, -1), *ends], strict=False)
+        is_counted = all(ends) and all(own[0] in (0, before[1] + 1) for own, before in pairs)
         return cls(frames, [*sizes], None, is_counted)
 
     def __len__(self) -> int:
@@ -120,11 +120,10 @@ def joined(frames: list[Any]) -> Any:
     return concat([frame for frame in frames if len(frame)] or frames[:1])
 
 
-def _counting_from(frame: Any) -> tuple[int, int | None]:
-    """Its length, and the first entry of an unnamed index that counts up."""
+def _survey(frame: Any) -> tuple[int, tuple[int, int] | None]:
+    """Its length, and the first and the last entry of an index that only counts."""
     index = frame.index
-    counts = len(index) and index.name is None and index.dtype.kind in "iu"
-    return len(index), int(index[0]) if counts and is_positional(index - index[0]) else None
+    return len(index), (index[0], index[-1]) if len(index) and only_counts(index) else None
 
 
 def _take(frame: Any, rows: np.ndarray) -> Any:

@@ -103,7 +103,7 @@ def demo(**options: Any) -> None:
 
 
 @main.command()
-@click.argument("files", nargs=-1, required=True, type=_INPUT)
+@click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--label", metavar="COLUMN", help="The column to predict, empty where unknown.")
 @click.option("--model", type=_INPUT, help="Predict with a saved model, and fit none.")
 @_shared_options
@@ -164,11 +164,17 @@ def demo(**options: Any) -> None:
     metavar="NAME",
     help="The encoding of text files, such as cp1252. It is UTF-8 by default.",
 )
+@click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="A Dask scheduler, such as tcp://127.0.0.1:8786, whose workers read the tables in parts.",
+)
 def predict(**options: Any) -> None:
     """Predict a column of one table, with the help of any tables that link to it.
 
-    FILES are CSV, TSV, Excel or Parquet files. One has the column to predict, and the others hold
-    edges or further tables. The links between them are found from their keys.
+    FILES are CSV, TSV, Excel or Parquet files, or folders of Parquet files, which Dask reads in
+    parts. One table has the column to predict, and the others hold edges or further tables. The
+    links between them are found from their keys.
 
     A table is named after its file or sheet, and a COLUMN may be written as TABLE.COLUMN. Options
     that name a column, a text or a sheet may be repeated.
@@ -179,6 +185,7 @@ def predict(**options: Any) -> None:
       dgl-bayes-gsl predict nodes.csv edges.csv --model model.npz --output out.csv
       dgl-bayes-gsl predict products.csv users.csv reviews.csv --label category --report report.html
       dgl-bayes-gsl predict sales.xlsx --label revenue --time year --output out.xlsx
+      dgl-bayes-gsl predict nodes/ edges/ --label plan --scheduler tcp://127.0.0.1:8786 -o out.csv
     """
     request, source = Request(**options), click.get_current_context().get_parameter_source
     if request.label is None and request.model is None:

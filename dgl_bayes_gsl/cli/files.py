@@ -13,6 +13,7 @@ import pyarrow
 import pyarrow.parquet
 import python_calamine
 
+from dgl_bayes_gsl.cli.folders import PARQUET_ENDINGS
 from dgl_bayes_gsl.cli.layout import Rows, table_in
 from dgl_bayes_gsl.cli.request import Request
 from dgl_bayes_gsl.cli.table import Table
@@ -27,9 +28,9 @@ _SAMPLED = 200
 _LONGEST_CELL = 2**31 - 1
 
 
-def read_tables(request: Request) -> list[Table]:
-    """A table for each file, or for each sheet of a workbook."""
-    tables = [table for path in request.files for table in _read(path, request)]
+def read_tables(paths: list[Path], request: Request, read_parquet: Any = None) -> list[Table]:
+    """A table for each file or folder, or for each sheet of a workbook."""
+    tables = [table for path in paths for table in _read(path, request, read_parquet)]
     names = [folded(table.name) for table in tables]
     if lacking := [sheet for sheet in request.sheet if folded(sheet) not in names]:
         raise ValueError(f"--sheet names {lacking[0]!r}, but no file has such a sheet with cells.")
@@ -42,11 +43,11 @@ def read_tables(request: Request) -> list[Table]:
     return tables
 
 
-def _read(path: Path, request: Request) -> list[Table]:
+def _read(path: Path, request: Request, read_parquet: Any) -> list[Table]:
+    if path.is_dir() or path.suffix.lower() in PARQUET_ENDINGS:
+        return [(read_parquet or _read_parquet)(path)]
     if path.suffix.lower() in _WORKBOOKS:
         return _read_workbook(path, request.sheet)
-    if path.suffix.lower() in (".parquet", ".pq"):
-        return [_read_parquet(path)]
     return [table_in(_read_text(path, request), path.stem, path.name)]
 
 

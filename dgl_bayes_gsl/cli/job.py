@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,12 +13,14 @@ import pandas as pd
 from dgl_bayes_gsl.cli import results, saved
 from dgl_bayes_gsl.cli.decimals import settle_decimals
 from dgl_bayes_gsl.cli.files import read_tables
+from dgl_bayes_gsl.cli.folders import tables_in
 from dgl_bayes_gsl.cli.links import find_plan
 from dgl_bayes_gsl.cli.plan import Plan
 from dgl_bayes_gsl.cli.request import Request
 from dgl_bayes_gsl.cli.table import Table, columns_named
 from dgl_bayes_gsl.cli.target import read_target
 from dgl_bayes_gsl.cli.typos import note_typos
+from dgl_bayes_gsl.data.frames import import_with_dask
 from dgl_bayes_gsl.data.graph_data import EDGES, NODES
 from dgl_bayes_gsl.diagnostics.phrases import counted
 from dgl_bayes_gsl.estimators.classifier import NodeClassifier
@@ -30,16 +32,28 @@ _SHOWN_ROWS = 5
 
 
 class Outcome(NamedTuple):
-    """A model, its table of predictions, and the rows of that table which have no label."""
+    """A model, its table of predictions in ``parts``, and the rows of it that have a label."""
 
     model: saved.Model
-    predictions: pd.DataFrame
-    unlabelled: pd.DataFrame
+    parts: Callable[[], Iterator[pd.DataFrame]]
+    labelled: pd.Index
+    n_rows: int
 
 
 def run(request: Request) -> None:
     checked_members(request.members or None, are_values=False)
-    tables = read_tables(request)
+    paths = [path for given in request.files for path in tables_in(given)]
+    if request.scheduler is None and not any(path.is_dir() for path in paths):
+        return _run(read_tables(paths, request), request)
+    if request.decimal:
+        raise ValueError("--decimal cannot go with Dask. Store the numbers as numbers.")
+    on_dask = _on_dask()
+    with on_dask.cluster(request.scheduler):
+        on_dask.sampled(tables := read_tables(paths, request, on_dask.read_parquet))
+        return _run(tables, request)
+
+
+def _run(tables: list[Table], request: Request) -> None:
     for name in request.ignore:
         for table, column in columns_named(name, tables, "--ignore"):
             del table.cells[column]
@@ -57,14 +71,19 @@ def _with_new_model(tables: list[Table], request: Request) -> Outcome:
             f"{table.source} and {rivals[0][0].source} both have the column {column!r}. Name the "
             f"one to predict, as in --label {table.name}.{column}."
         )
-    target = read_target(table.cells.pop(column), table.source, request)
+    cells, is_sample = table.cells.pop(column), table.whole is not None
+    cells = _on_dask().labels_in(table, column) if is_sample else cells
+    target = read_target(cells, table.source, request)
     plan = find_plan([table, *(other for other in tables if other is not table)], request)
     unknown_nodes = request.unknown_nodes or "refuse"
-    graph, feat = _arguments(plan, tables, request, unknown_nodes)
+    graph, feat = _arguments(plan, tables, request, unknown_nodes, set())
     click.echo("\n".join(target.sentences))
 
-    keys = feat[plan.target].index
-    labels = target.labels.set_axis(keys)
+    keys = _on_dask().keys_at(plan, cells.index) if is_sample else feat[plan.target].index
+    labels, rows = (
+        target.labels.set_axis(keys),
+        cells.index - 1 if is_sample else pd.RangeIndex(len(keys)),
+    )
     # A mask tells the estimator that a label such as -1 is meant as it is.
     given = [labels, labels.notna()] if request.task else [labels]
     model = (NodeRegressor if target.are_values else NodeClassifier)(
@@ -78,9 +97,8 @@ def _with_new_model(tables: list[Table], request: Request) -> Outcome:
     with _naming_files(plan):
         given = [{plan.target: part} if plan.is_linked else part for part in given]
         model.fit(*arguments, *given, time=time)
-        found = results.with_keys(results.predictions(model, *arguments, request.coverage), keys)
-    found = _with_names(found, plan, model)
-    return Outcome(model, found, found.drop(index=labels.notna().to_numpy().nonzero()[0]))
+        answers = results.answers(model, *arguments, request.coverage)
+    return _outcome(model, answers, plan, feat[plan.target], rows[labels.notna().to_numpy()])
 
 
 def _with_saved(tables: list[Table], request: Request) -> Outcome:
@@ -88,37 +106,58 @@ def _with_saved(tables: list[Table], request: Request) -> Outcome:
     model = saved.load(request.model)
     if request.unknown_nodes:
         model.schema_ = replace(model.schema_, unknown_nodes=request.unknown_nodes)
-    plan = saved.plan_of(model, tables)
-    graph, feat = _arguments(plan, tables, request, model.schema_.unknown_nodes)
+    plan, as_text = saved.plan_of(model, tables), saved.types_with_text_keys(model)
+    graph, feat = _arguments(plan, tables, request, model.schema_.unknown_nodes, as_text)
     kind = "values" if isinstance(model, NodeRegressor) else "classes"
     click.echo(f"Predicting {kind} with the model in {request.model}.")
     with _naming_files(plan):
-        arguments = plan.unpacked(graph, saved.with_fitted_keys(model, feat))
-        found = results.predictions(model, *arguments, request.coverage)
-    found = _with_names(results.with_keys(found, feat[plan.target].index), plan, model)
-    return Outcome(model, found, found)
+        respelled = feat if tables[0].whole is not None else saved.with_fitted_keys(model, feat)
+        answers = results.answers(model, *plan.unpacked(graph, respelled), request.coverage)
+    return _outcome(model, answers, plan, feat[plan.target], pd.RangeIndex(0))
 
 
-def _with_names(found: pd.DataFrame, plan: Plan, model: saved.Model) -> pd.DataFrame:
+def _outcome(
+    model: saved.Model, answers: list[Any], plan: Plan, feat: Any, labelled: pd.Index
+) -> Outcome:
+    table, names = plan.nodes[plan.target], _telling_columns(plan, model)
+
+    def parts() -> Iterator[pd.DataFrame]:
+        start, found = (
+            0,
+            [[*answers, table.cells[names].set_axis(feat.index)]] if table.whole is None else None,
+        )
+        for *own, cells in found or _on_dask().in_turn([*answers, feat[names]]):
+            keys = cells.index if table.whole is None else own[0].index.rename(cells.index.name)
+            part = results.with_keys(results.table_of(*own), keys, start)
+            cells = cells.drop(columns=[name for name in names if name in part])
+            if len(part):
+                yield part.join(cells.set_axis(part.index[: len(cells)]))
+            start += len(part)
+
+    return Outcome(model, parts, labelled, len(answers[0]))
+
+
+def _telling_columns(plan: Plan, model: saved.Model) -> list[Any]:
     """Rows that have no key are known by their links and their date, so those come last."""
     if plan.keys[plan.target] is not None:
-        return found
+        return []
     cells, time = plan.nodes[plan.target].cells, model.schema_.time
     names: list[Any] = [
         column for key, column in plan.foreign_keys.items() if key[0] == plan.target
     ]
     names.append(time.get(model.schema_.target or NODES) if isinstance(time, dict) else time)
-    names = [name for name in dict.fromkeys(names) if name in cells and name not in found]
-    return found.join(cells[names].reset_index(drop=True))
+    return [name for name in dict.fromkeys(names) if name in cells]
 
 
 def _arguments(
-    plan: Plan, tables: list[Table], request: Request, unknown_nodes: str
+    plan: Plan, tables: list[Table], request: Request, unknown_nodes: str, as_text: set[str]
 ) -> tuple[dict[Any, Any], dict[str, Any]]:
     """Say how the files were read, and return the relations and the tables of nodes."""
     notes = [f"{table.source}: {note}" for table in tables for note in table.notes]
     click.echo("\n".join([*plan.sentences(), *notes]))
-    results.check_fits(len(plan.nodes[plan.target].cells), request.output)
+    results.check_fits(plan.nodes[plan.target].n_rows, request.output)
+    if tables[0].whole is not None:
+        return _on_dask().arguments(plan, as_text)
     graph, feat = plan.arguments(refuses_unknown=unknown_nodes == "refuse")
     if request.decimal:
         for name, columns in feat.items():
@@ -127,6 +166,10 @@ def _arguments(
         for key, (_, ends) in plan.edges.items():
             settle_decimals(graph[key], [*ends], request.decimal)
     return graph, feat
+
+
+def _on_dask() -> Any:
+    return import_with_dask("dgl_bayes_gsl.cli.on_dask")
 
 
 def _time(plan: Plan, request: Request) -> dict[Any, str] | None:
@@ -168,7 +211,7 @@ def _write(outcome: Outcome, request: Request) -> None:
     with ExitStack() as drafts:
         if path := request.output:
             file = drafts.enter_context(replacing(path))
-            results.write(outcome.predictions, file, path.suffix.lower())
+            results.write(outcome.parts(), file, path.suffix.lower())
         if path := request.report:
             drafts.enter_context(replacing(path)).write(outcome.model.report().to_html().encode())
         if path := request.save:
@@ -178,10 +221,13 @@ def _write(outcome: Outcome, request: Request) -> None:
 def _show(outcome: Outcome, request: Request) -> None:
     if request.label:
         click.echo(f"\n{outcome.model.report()}")
-    if len(rows := outcome.unlabelled):
-        shown = rows.head(_SHOWN_ROWS).round(3).to_string(index=False)
+    if count := outcome.n_rows - len(outcome.labelled):
+        unlabelled = (
+            part.drop(index=outcome.labelled, errors="ignore") for part in outcome.parts()
+        )
+        shown = next(filter(len, unlabelled)).head(_SHOWN_ROWS).round(3).to_string(index=False)
         which = " without a label" * bool(request.label)
-        click.echo(f"\nThe first predictions, of {counted(len(rows), 'row')}{which}:\n{shown}")
+        click.echo(f"\nThe first predictions, of {counted(count, 'row')}{which}:\n{shown}")
     click.echo()
     written = {"predictions": request.output, "report": request.report, "model": request.save}
     for what, path in written.items():

@@ -45,6 +45,14 @@ class Column:
         return found[:0] if texts.str.fullmatch(r"-?\d*[.,]\d+").mean() > 0.5 else found
 
     @cached_property
+    def keys(self) -> pd.Index:
+        """``distinct``, and any values outside the sampled cells that others may refer to."""
+        named = self.table.named
+        if named is None or self.name not in named or self.distinct.empty:
+            return self.distinct
+        return self.distinct.append(pd.Index(as_texts(named[self.name]), dtype=object)).unique()
+
+    @cached_property
     def is_quantity(self) -> bool:
         """Numbers and dates match another column's by chance."""
         return quantity_in(pd.Series(_sample(self.distinct), dtype=object)) is not None
@@ -71,11 +79,12 @@ class Column:
 
     @property
     def is_unique(self) -> bool:
-        return len(self.distinct) == len(self.table.cells)
+        return self.is_nearly_unique and len(self.distinct) == len(self.table.cells)
 
     @property
     def is_nearly_unique(self) -> bool:
-        return len(self.distinct) >= max(1, int(_NEARLY_ALL * len(self.table.cells)))
+        least = max(1, int(_NEARLY_ALL * len(self.table.cells)))
+        return len(self.distinct) >= least and self.name not in self.table.recurring
 
     @property
     def has_recurring_codes(self) -> bool:
@@ -106,7 +115,7 @@ class Column:
     def matches(self, key: "Column") -> bool:
         """Whether most of its values are such keys. A few unknown ones are another fault."""
         named = _sample(self.distinct)
-        return len(named) > 0 and (rows_among(key.distinct, named) >= 0).mean() > 0.5
+        return len(named) > 0 and (rows_among(key.keys, named) >= 0).mean() > 0.5
 
     def refers_to(self, key: "Column") -> bool:
         return (not self.is_quantity or self.is_called_like(key)) and self.matches(key)

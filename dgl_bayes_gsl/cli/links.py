@@ -104,7 +104,7 @@ def _numbered_ends(columns: list[Column], key: Column) -> list[Column]:
         return []
     table = columns[0].table
     numbers = table.cells[[*fitting]].apply(pd.to_numeric, errors="coerce")
-    side = Side("", [pd.Index(pd.to_numeric(key.distinct, errors="coerce")).dropna().unique()])
+    side = Side("", [pd.Index(pd.to_numeric(key.keys, errors="coerce")).dropna().unique()])
     ends = [fitting[numbers.columns[p]] for p in find_ends(numbers, [side] * 2, table.source)]
     is_directed = [named_side(end.name) for end in ends] in ([0, 1], [1, 0])
     # "user_id" and "item_id" name two kinds of node.

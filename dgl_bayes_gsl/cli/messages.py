@@ -25,6 +25,8 @@ _REMEDIES = {
     r'labels\.astype\("category"\)': "--task classes",
     r"(?<=decimal mark\. )Convert the column with pandas.*": "Write the numbers alike.",
     r"Convert the column with pandas.*": "Write the dates as in 2024-01-31.",
+    r" An estimator made with unknown_nodes=.*": " Pass --unknown-nodes drop or add.",
+    r"Leave it out, or pass the tables' compute\(\)\.": "Leave it out of --members.",
     r"Each of members": "Each of --members",
     r"^time is": "--time is",
     r"graph is None and feat has no column to learn from\. Pass either\.": (
@@ -63,7 +65,7 @@ def plain_messages(debug: bool) -> Iterator[None]:
 def _explained(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return "The memory ran out. Try fewer rows or columns, or --members process."
-    if isinstance(error, ValueError | TypeError | OSError):
+    if isinstance(error, ValueError | TypeError | OSError | ModuleNotFoundError):
         return in_command_terms(str(error))
     return (
         f"{type(error).__name__}: {error}\nThis is a fault in dgl-bayes-gsl. Please report it, "

@@ -31,6 +31,8 @@ def check_outputs(request: Request) -> None:
 
 def _check(path: Path, taken: dict[Path, str]) -> None:
     for other, role in taken.items():
+        if other.is_dir() and other.resolve() in path.resolve().parents and _is_parquet(path):
+            raise ValueError(f"{path} would become a part of {role} {other}. Put it elsewhere.")
         if _are_same(path, other):
             raise ValueError(f"{path} would replace {role} {other}. Choose another name.")
     if writable(path).exists() and not (path.is_file() and os.access(path, os.W_OK)):
@@ -39,6 +41,10 @@ def _check(path: Path, taken: dict[Path, str]) -> None:
     draft = draft_of(path.resolve())
     draft.touch(exist_ok=False)
     draft.unlink()
+
+
+def _is_parquet(path: Path) -> bool:
+    return path.suffix.lower() == ".parquet"
 
 
 def _are_same(path: Path, other: Path) -> bool:

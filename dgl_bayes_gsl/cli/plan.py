@@ -39,7 +39,7 @@ class Plan:
         found = []
         for name, table in self.nodes.items():
             key = "no column of keys" if self.keys[name] is None else f"the key {self.keys[name]!r}"
-            found.append(f"{table.source} has {counted(len(table.cells), 'row')} and {key}.")
+            found.append(f"{table.source} has {counted(table.n_rows, 'row')} and {key}.")
             found += [
                 f"  Its column {column!r} links to {self._called(relation[2])}."
                 for relation, column in self.foreign_keys.items()
@@ -47,7 +47,7 @@ class Plan:
             ]
         for (source, _, target), (table, ends) in self.edges.items():
             found.append(
-                f"{table.source} has {counted(len(table.cells), 'edge')} from {ends[0]!r} "
+                f"{table.source} has {counted(table.n_rows, 'edge')} from {ends[0]!r} "
                 f"({self._called(source)}) to {ends[1]!r} ({self._called(target)})."
             )
         return found

@@ -28,3 +28,4 @@ class Request:
     encoding: str = "utf-8"
     members: tuple[str, ...] = ()
     seed: int = 0
+    scheduler: str | None = None

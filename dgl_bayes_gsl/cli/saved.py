@@ -36,7 +36,7 @@ def plan_of(model: Model, tables: list[Table]) -> Plan:
     """Tables are known by their columns, so files may be renamed. They get the fit's spellings."""
     schema, encoder, left = model.schema_, model.feature_encoder_, list(tables)
     ends, relations = schema.ends or {}, schema.relations or []
-    keys = {name: _key_name(own) for name, own in _fitted_keys(model).items()}
+    keys = {name: _key_name(model, name) for name in encoder.tables}
     # The edges come first, since they may have all the columns of a table that has only keys.
     edges = {}
     for key in filter(ends.__contains__, relations):
@@ -59,7 +59,7 @@ def with_fitted_keys(model: Model, feat: dict[str, pd.DataFrame]) -> dict[str, p
     """The model knows its nodes by their keys, which it may have had as numbers or in capitals."""
     respelled = dict(feat)
     for name, fitted in _fitted_keys(model).items():
-        if name in feat and _key_name(fitted) is not None:
+        if name in feat and _key_name(model, name) is not None:
             keys = feat[name].index
             rows = rows_among(fitted, keys)
             spelled = np.where(rows >= 0, fitted.to_numpy(object)[rows], keys.to_numpy(object))
@@ -68,13 +68,22 @@ def with_fitted_keys(model: Model, feat: dict[str, pd.DataFrame]) -> dict[str, p
     return respelled
 
 
+def types_with_text_keys(model: Model) -> set[str]:
+    return {n for n, keys in _fitted_keys(model).items() if np.asarray(keys).dtype.kind == "O"}
+
+
 def _fitted_keys(model: Model) -> dict[str, Any]:
     encoder = model.feature_encoder_
     return dict(zip(encoder.tables, encoder.nodes.keys, strict=True))
 
 
-def _key_name(keys: pd.Index | int) -> Any:
-    if isinstance(keys, int) or (keys.name is None and is_positional(keys)):
+def _key_name(model: Model, name: str) -> Any:
+    keys = _fitted_keys(model)[name]
+    if isinstance(keys, int):
+        return None
+    # A fit on Dask knows only a sample of the rows' numbers.
+    is_sample = "positions" not in model.feature_encoder_.options.kinds and keys.dtype.kind in "iu"
+    if keys.name is None and (is_positional(keys) or is_sample):
         return None
     return "index" if keys.name is None else keys.name  # What a column without a name is called.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
@@ -17,12 +18,24 @@ class Table:
         name: That of its file or sheet, by which options and the report name it.
         source: What messages call it.
         notes: Sentences about the lines that were left out.
+        whole: Any Dask table of which ``cells`` is a random sample. The next three go with it.
+        count: Its rows.
+        named: Those of them that some sampled cell of any table may refer to.
+        recurring: The columns whose values recur, although the sample does not show it.
     """
 
     name: str
     source: str
     cells: pd.DataFrame
     notes: list[str] = field(default_factory=list)
+    whole: Any = None
+    count: int = 0
+    named: pd.DataFrame | None = None
+    recurring: set[str] = field(default_factory=set)
+
+    @property
+    def n_rows(self) -> int:
+        return self.count or len(self.cells)
 
     def find(self, name: str) -> str | None:
         """The column of this name, whatever its spaces and letter case, or of TABLE.COLUMN."""

@@ -1,6 +1,8 @@
 """Tables of other libraries: read as pandas, and written back in their own kind."""
 
 from collections.abc import Mapping
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import narwhals as nw
@@ -11,6 +13,13 @@ import pandas as pd
 def is_dask(value: Any) -> bool:
     """Whether it is a Dask table, column or index. This does not import Dask."""
     return type(value).__module__.startswith("dask") and hasattr(value, "divisions")
+
+
+def import_with_dask(module: str) -> Any:
+    """One of this package's modules that need Dask, which is optional and slow to import."""
+    if not (find_spec("dask") and find_spec("distributed")):
+        raise ModuleNotFoundError('This needs Dask: pip install "dgl-bayes-gsl[dask]".')
+    return import_module(module)
 
 
 def dask_tables_in(*arguments: Any) -> list[Any]:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from dgl_bayes_gsl.checks import check_count, check_range
 from dgl_bayes_gsl.data import Labelled
-from dgl_bayes_gsl.data.frames import are_partitioned, dask_tables_in
+from dgl_bayes_gsl.data.frames import are_partitioned, dask_tables_in, import_with_dask
 from dgl_bayes_gsl.data.graph_data import GraphData
 from dgl_bayes_gsl.data.labelled_nodes import Labelling, read_scored
 from dgl_bayes_gsl.data.labels import LabelEncoder
@@ -35,6 +35,7 @@ from dgl_bayes_gsl.ensemble.members.base import Task
 from dgl_bayes_gsl.ensemble.modes import default_modes
 from dgl_bayes_gsl.ensemble.problem import Problem
 from dgl_bayes_gsl.estimators import options, saving
+from dgl_bayes_gsl.features.blocks import BLOCKS
 from dgl_bayes_gsl.features.encoder import FeatureEncoder, signature
 from dgl_bayes_gsl.io import damage
 from dgl_bayes_gsl.io.archive import FilePath
@@ -335,7 +336,8 @@ class NodeEstimator(BaseEstimator):
         if not are_partitioned(*inputs[:2]):
             return None
         on_dask = _on_dask()
-        if self.ensemble_.needs_whole_graph:
+        kinds = (BLOCKS[kind] for kind in self.feature_encoder_.options.kinds)
+        if self.ensemble_.needs_whole_graph or not all(kind.by_partition for kind in kinds):
             advice = "Fit it on Dask tables, or with members that read only blocks of features."
             on_dask.check_can_collect(inputs, "This model has a network, which", advice)
             return None
@@ -374,9 +376,4 @@ def _uncertainty(_: LabelEncoder, nodes: Nodes, predictions: Predictions) -> Unc
 
 
 def _on_dask() -> Any:
-    """Dask is optional, and slow to import."""
-    try:
-        from dgl_bayes_gsl.estimators import on_dask
-    except ImportError as error:
-        raise ImportError('Dask tables need pip install "dgl-bayes-gsl[dask]".') from error
-    return on_dask
+    return import_with_dask("dgl_bayes_gsl.estimators.on_dask")

@@ -142,7 +142,8 @@ class Features:
 
     def passed_on(self, table: str) -> list[FeatureBlock]:
         """What each row of a table passes on along a path."""
-        return self.shared((table, Step), lambda: list(table_blocks(self, table)))
+        key = table, self.encoder.options.path_width
+        return self.shared(key, lambda: list(table_blocks(self, table)))
 
     @property
     def steps(self) -> list[Step]:

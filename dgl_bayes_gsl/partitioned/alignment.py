@@ -56,6 +56,12 @@ def mask_by_row(nodes: NodeSource, mask: Any, name: str) -> pd.Series | None:
     return pd.Series(True, flags.index[flags.astype(bool)])
 
 
+def present_rows(values: Table) -> Any:
+    """Those that are not missing, in memory and indexed by their numbers."""
+    calls = zip(values.frames, bounds_of(values.sizes), strict=False)
+    return joined(Parts.run(_numbered, calls).compute())
+
+
 def _holds_flags(values: Any) -> bool:
     """A list of keys has none twice, so more than two zeros and ones are flags."""
     present = pd.Series(values).dropna()
@@ -66,8 +72,7 @@ def _holds_flags(values: Any) -> bool:
 def _of_dask(nodes: NodeSource, values: Table, name: str) -> Any:
     given, is_keyed = nodes.given, _names_keys(nodes, values.blank.index)
     if values.is_counted and given.is_counted and len(values) == len(given):
-        calls = zip(values.frames, bounds_of(values.sizes), strict=False)
-        return joined(Parts.run(_numbered, calls).compute())
+        return present_rows(values)
     if len(values.sizes) <= len(given.sizes) and not is_keyed:
         # A column that was taken from the table keeps its partitions, and their own indices.
         calls = zip(values.frames, given.indices, bounds_of(given.sizes), strict=False)

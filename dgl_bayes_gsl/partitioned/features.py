@@ -55,7 +55,7 @@ class PartitionedFeatures(Features):
         graph, nodes, rows = graph.completed(encoder.relations), encoder.nodes, []
         for (name, table), keys in zip(source.nodes.items(), nodes.keys, strict=True):
             if isinstance(keys, pd.Index):
-                own = table.index.rows_in_memory(keys, "feat")
+                own = table.index.rows_as_spelled(keys)
             else:
                 own = np.where(np.arange(keys) < len(table.keyed), np.arange(keys), -1)
             own = torch.tensor(own)

@@ -42,6 +42,10 @@ class KeyIndex:
     def rows_in_memory(self, named: pd.Index, name: str) -> np.ndarray:
         return self.rows(Parts.of([named]), name).compute()[0]
 
+    def rows_as_spelled(self, keys: pd.Index) -> np.ndarray:
+        """The same for keys that must match as they are."""
+        return looked_up(Parts.of([keys]), self.route, _rows_as_spelled, self.buckets).compute()[0]
+
     def new_among(self, named: list[Parts]) -> Parts:
         """For each bucket, one spelling of each of these keys that it lacks."""
         count = len(self.buckets)
@@ -82,6 +86,10 @@ def _faulty(bucket: pd.Series) -> pd.Index:
 
 def _rows_in(name: str, bucket: pd.Series, named: pd.Index) -> np.ndarray:
     return np.append(bucket.to_numpy(), -1)[rows_or_gaps(named, bucket.index, name)]
+
+
+def _rows_as_spelled(bucket: pd.Series, keys: pd.Index) -> np.ndarray:
+    return np.append(bucket.to_numpy(), -1)[bucket.index.get_indexer(keys)]
 
 
 def _new_in(bucket: pd.Series, *pieces: list[pd.Index]) -> pd.Index:

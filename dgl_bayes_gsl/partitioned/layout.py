@@ -8,6 +8,7 @@ import pandas as pd
 
 from dgl_bayes_gsl.data.edge_ends import can_be_keys, ends_first, places_by_name
 from dgl_bayes_gsl.data.edge_tables import foreign_keys
+from dgl_bayes_gsl.data.nodes import as_index
 from dgl_bayes_gsl.data.schema import Schema
 from dgl_bayes_gsl.data.typed import EdgeType
 from dgl_bayes_gsl.features.dense import SAMPLED_ROWS
@@ -71,19 +72,23 @@ def _cells(edges: pd.DataFrame) -> list[pd.Series]:
     return [values for values in columns if can_be_keys(values)]
 
 
-def _matching(table: Table, cells: list[pd.Series]) -> pd.DataFrame:
-    """Random rows, and those in which a possible key is one of these ``cells``."""
+def rows_holding(table: Table, cells: list[pd.Series]) -> np.ndarray:
+    """Those in which a possible key is one of these ``cells``."""
     values = [value for column in cells for value in column.unique().tolist()]
     texts = pd.Index([*map(str, values)], dtype=object)
-    numbers = pd.to_numeric(texts[texts.str.fullmatch(r"-?\d{1,18}(\.0)?")].str.removesuffix(".0"))
-    keyed, starts = table.keyed(None), bounds_of(table.sizes)
-    calls = zip(keyed.frames, starts, strict=False)
-    found = Parts.run(_rows_with, ((*pair, values, texts, numbers) for pair in calls)).compute()
-    return keyed.take(np.unique(np.concatenate([*found, table.random_rows(SAMPLED_ROWS, 0)])))
+    wholes = texts[texts.str.fullmatch(r"-?\d{1,18}(\.0)?")]
+    wanted = as_index(values), texts, pd.to_numeric(wholes.str.removesuffix(".0"))
+    calls = zip(table.keyed(None).frames, bounds_of(table.sizes), strict=False)
+    return np.concatenate(Parts.run(_rows_with, ((*own, *wanted) for own in calls)).compute())
+
+
+def _matching(table: Table, cells: list[pd.Series]) -> pd.DataFrame:
+    rows = np.union1d(rows_holding(table, cells), table.random_rows(SAMPLED_ROWS, 0))
+    return table.keyed(None).take(rows)
 
 
 def _rows_with(
-    frame: pd.DataFrame, start: int, values: list[Any], texts: pd.Index, numbers: pd.Index
+    frame: pd.DataFrame, start: int, values: pd.Index, texts: pd.Index, numbers: pd.Index
 ) -> np.ndarray:
     is_named = np.zeros(len(frame), bool)
     for column in (pd.Series(frame.index), *(column for _, column in frame.items())):

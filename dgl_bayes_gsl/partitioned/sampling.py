@@ -201,7 +201,10 @@ def _fit_encoder(
     (columns,) = taken([graph.tables[target].columns], torch.tensor(fitted[target]))
     remembered[target] = remembered[target]._replace(columns=columns)
     known = FittedNodes.of(replace(data, tables=remembered), labelled, generator, among)
-    options = BlockOptions([kind for kind in BLOCKS if kind != "positions"])
+    # Positions would need a saved row for every node.
+    options = BlockOptions(
+        [k for k, kind in BLOCKS.items() if kind.by_partition and k != "positions"]
+    )
     encoder = FeatureEncoder(tables, groups, relations, known, options)
     features = PartitionedFeatures.of(encoder, graph, nodes)
     return replace(features, encoder=encoder.with_blocks_for(features))

@@ -207,6 +207,11 @@ class Fit(ABC):
         )
 
 
+def fused_adam(parameters: Sequence[Tensor], **options: Any) -> torch.optim.Adam:
+    """Adam in one pass over each parameter, if this torch can do that on the CPU."""
+    return torch.optim.Adam(parameters, fused=torch.__version__ >= "2.4", **options)
+
+
 def descend(
     optimiser: torch.optim.Optimizer,
     loss: Tensor,

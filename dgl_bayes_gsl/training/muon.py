@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from dgl_bayes_gsl.training.fit import descend
+from dgl_bayes_gsl.training.fit import descend, fused_adam
 
 _MOMENTUM, _ADAM_BETAS = 0.9, (0.9, 0.99)
 # An orthogonal step has small entries, so it is taken at this many times Adam's rate.
@@ -23,7 +23,7 @@ class Muon:
 
     def __init__(self, network: nn.Module, matrices: Sequence[Tensor]) -> None:
         others = [p for p in network.parameters() if all(p is not m for m in matrices)]
-        self._adam = torch.optim.Adam(others, betas=_ADAM_BETAS, fused=True)
+        self._adam = fused_adam(others, betas=_ADAM_BETAS)
         self._matrices, self._momentum = matrices, torch.zeros(())
 
     def descend(self, loss: Tensor, rate: float) -> None:

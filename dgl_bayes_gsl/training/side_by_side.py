@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 from dgl_bayes_gsl.data import Labelled
 from dgl_bayes_gsl.likelihoods import Likelihood
 from dgl_bayes_gsl.training.consistency import Consistency
-from dgl_bayes_gsl.training.fit import descend
+from dgl_bayes_gsl.training.fit import descend, fused_adam
 from dgl_bayes_gsl.training.options import Settings
 
 
@@ -72,8 +71,7 @@ def train_together(
     # Row i · K + k of the reshaped outputs is node i in network k.
     shifted = (train._replace(ids=train.ids * count + k) for k, train in enumerate(trains))
     labelled = Labelled(*map(torch.cat, zip(*shifted, strict=True)))
-    options: Any = {"weight_decay": weight_decay, "fused": True}
-    optimiser = torch.optim.Adam(parameters, **options)
+    optimiser = fused_adam(parameters, weight_decay=weight_decay)
     for epoch in range(1, settings.epochs + 1):
         optimiser.param_groups[0]["lr"] = settings.lr_at(epoch)
         outputs, log_prior = draw()

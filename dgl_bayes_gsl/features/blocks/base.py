@@ -114,6 +114,7 @@ class BlockKind(NamedTuple):
         make: Takes the ``Features`` and, if it ``reads_labels``, the ``KnownLabels``.
         is_transductive: Whether it needs the fitted nodes.
         respects_time: Whether nothing dated after a node can reach that node's row.
+        by_partition: Whether it reads the edges through the sparse product alone, as Dask needs.
     """
 
     make: Callable[..., Iterator[FeatureBlock]]
@@ -121,6 +122,7 @@ class BlockKind(NamedTuple):
     is_transductive: bool = False
     reads_labels: bool = False
     respects_time: bool = False
+    by_partition: bool = False
 
     def suits(self, features: "Features", labels: KnownLabels | None) -> bool:
         return (

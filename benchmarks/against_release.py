@@ -70,7 +70,7 @@ CASES: dict[str, Case | None] = {
 }
 
 
-def use_package(folder: Path) -> None:
+def use_package(folder: Path, n_threads: int = 1) -> None:
     """Bind a new process to the package in ``folder``. Nothing may have imported it yet."""
     sys.path.insert(0, str(folder))
     found = Path(importlib.import_module(PACKAGE).__file__).resolve()
@@ -81,7 +81,7 @@ def use_package(folder: Path) -> None:
 
     from benchmarks.script import flush_denormals
 
-    torch.set_num_threads(1)
+    torch.set_num_threads(n_threads)
     flush_denormals()
 
 

@@ -9,7 +9,7 @@ The estimator is told the time, and so may use only what was known at each row's
 import time
 from collections.abc import Callable
 from functools import cache, partial
-from statistics import mean
+from statistics import geometric_mean, mean
 from typing import Any
 
 import numpy as np
@@ -104,9 +104,12 @@ def report(records: Records) -> None:
         return [*(mean_and_error([*scores[m].values()]) for m in METHODS), mean_and_error(gaps)]
 
     def time_ratio(rows: tuple[str, ...]) -> str:
-        ours, theirs = (over(rows, method, "seconds") for method in ("estimator", "boosting"))
-        seeds = ours.keys() & theirs.keys()
-        return f"{sum(map(ours.get, seeds)) / sum(map(theirs.get, seeds)):.1f}" if seeds else ""
+        """The geometric mean over these rows and their seeds."""
+        times = ([by_seed(row, m, "seconds") for m in ("estimator", "boosting")] for row in rows)
+        ratios = [
+            ours[seed] / theirs[seed] for ours, theirs in times for seed in {*ours} & {*theirs}
+        ]
+        return f"{geometric_mean(ratios):.1f}" if ratios else ""
 
     def over(rows: tuple[str, ...], method: str, figure: str = "score") -> dict[int, float]:
         """Average over ``rows`` at each seed that all of them have."""

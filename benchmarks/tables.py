@@ -66,8 +66,10 @@ TABLES = {
     "depth_layers": Table("depth_layers"),
     "depth_scope": Table("depth_scope", ()),
     "speed": Table("speed"),
+    "fit_speed": Table("fit_speed"),
     "neighbours": Table("neighbour_recall", (), keeps_log=False),
     "estimator_scale": Table("estimator_scale", ()),
+    "on_dask": Table("on_dask", ()),
     "scale": Table("scale"),
     "pictures": Table("pictures"),
 }

@@ -39,11 +39,8 @@ class Labelling(NamedTuple):
     are_values: bool
 
 
-def read_targets(
-    nodes: Nodes, labels: Any, masks: Sequence[Any], weights: tuple[Any, Any], are_values: bool
-) -> tuple[LabelEncoder, Targets]:
-    """``masks`` are for training and validation, and ``weights`` of nodes and of classes."""
-    (train_mask, val_mask), (sample_weight, class_weight) = masks, weights
+def read_targets(nodes: Nodes, arguments: Labelling) -> tuple[LabelEncoder, Targets]:
+    labels, (train_mask, val_mask), sample_weight, class_weight, _, are_values = arguments
     name = "targets" if are_values else "labels"
     table = labelling.label_table(labels, nodes, name)
     given = labels.table if isinstance(labels, ByKey) else as_pandas(labels)

@@ -63,9 +63,9 @@ class Ensemble:
 
     def running(self, is_fitted_graph: bool) -> list[FittedMember]:
         """The members that a prediction may need."""
-        stacks = [self.stack_for(is_fitted_graph), *filter(None, [self.fallback])]
-        weighed = (self.members[name] for part in stacks for name in part.stack.weights)
-        return [FittedMember(self.reference, "given"), *weighed]
+        names = [*self.stack_for(is_fitted_graph).stack.weights]
+        names += self.fallback.stack.weights if self.fallback else []
+        return [FittedMember(self.reference, "given"), *map(self.members.__getitem__, names)]
 
     @property
     def needs_whole_graph(self) -> bool:

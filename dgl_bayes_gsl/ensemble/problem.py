@@ -26,10 +26,7 @@ class Problem(NamedTuple):
 
     @classmethod
     def in_memory(cls, schema: Schema, data: GraphData, given: Labelling, seed: int) -> Self:
-        nodes, weights = data.target.nodes, (given.sample_weight, given.class_weight)
-        label_encoder, targets = read_targets(
-            nodes, given.labels, given.masks, weights, given.are_values
-        )
+        label_encoder, targets = read_targets(nodes := data.target.nodes, given)
         schema, data = schema.without_leaks(data, given.labels, targets.known().ids)
         groups = read_groups(nodes, given.groups, targets.train.ids)
         encoder, data = FeatureEncoder.fit(data, targets.train.ids, seed)

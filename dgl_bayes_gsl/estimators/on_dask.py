@@ -38,7 +38,8 @@ def read_problem(
                 f"The member {name!r} needs the whole graph in one process, so it cannot be fitted "
                 "on Dask tables. Leave it out, or pass the tables' compute()."
             )
-    problem, source = sampled_problem(Source.open(schema, *inputs, given.labels), given, seed)
+    source = Source.open(schema, *inputs, given.labels)
+    problem = sampled_problem(source, given, seed)
     whole, nodes = cast(Sample, problem.features).source, source.target
     return problem, lambda ensemble: PartitionedPredictions(
         ensemble, problem.label_encoder, whole, nodes

@@ -57,8 +57,8 @@ class Posterior:
 
     def _explained_variance(self, cross: Tensor) -> Tensor:
         """A triangular ``explained`` takes little more than half the work, band by band."""
-        bands = ((band, cross[:, : len(band)]) for band in self._bands)
-        return sum((rows @ band).square_().sum(dim=1) for band, rows in bands)
+        squares = [(cross[:, : len(band)] @ band).square_().sum(dim=1) for band in self._bands]
+        return torch.stack(squares).sum(dim=0)
 
     @cached_property
     def _bands(self) -> list[Tensor]:

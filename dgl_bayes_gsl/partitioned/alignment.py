@@ -29,11 +29,10 @@ def by_row(nodes: NodeSource, values: Any, name: str) -> Any:
         return None
     if is_dask(values):
         return _of_dask(nodes, Table.of(values), name)
-    if isinstance(values, Mapping | ByKey):
-        is_dict = isinstance(values, Mapping)
-        values = (
-            pd.Series([*values.values()], as_index(values)) if is_dict else as_column(values.table)
-        )
+    if isinstance(values, Mapping):
+        values = ByKey(pd.Series([*values.values()], as_index(values)))
+    if isinstance(values, ByKey):
+        values = as_column(values.table)
         return _present(values.set_axis(_rows_named(nodes, values.index, name)))
     if isinstance(values, pd.Series | pd.DataFrame):
         return _by_index(nodes, values, name)
@@ -89,7 +88,7 @@ def _by_index(nodes: NodeSource, values: Any, name: str) -> Any:
     may_count = has_key_column and nodes.given.is_counted and not _names_keys(nodes, index)
     if not (may_count and index.dtype.kind in "iu" and ((index >= 0) & (index < count)).all()):
         return _present(values.set_axis(_rows_named(nodes, index, f"{name}'s index")))
-    rows = nodes.index.rows_in_memory(index, name)
+    rows = nodes.keys.rows_in_memory(index, name)
     is_open = len(index) < count and (rows >= 0).all() and (rows != index).any()
     if is_open and getattr(values, "name", True) is None:
         raise ValueError(
@@ -105,7 +104,7 @@ def _names_keys(nodes: NodeSource, index: pd.Index) -> bool:
 
 
 def _rows_named(nodes: NodeSource, keys: pd.Index, name: str) -> np.ndarray:
-    rows = nodes.index.rows_in_memory(keys, name)
+    rows = nodes.keys.rows_in_memory(keys, name)
     if len(unknown := keys[rows < 0]):
         raise unknown_keys(name, first(unknown), len(unknown), len(keys), len(nodes.keyed))
     return rows

@@ -113,7 +113,7 @@ def _read(
 
 def _dealt(read: Any, frame: pd.DataFrame, rows: np.ndarray, sizes: list[list[int]]) -> list[Edges]:
     edges = Edges.of(read(frame, rows))
-    owners = np.stack([owners_of(edges[at].numpy(), sizes[at]) for at in (0, 1)], axis=1)
+    owners = np.stack([*map(owners_of, (edges.src.numpy(), edges.dst.numpy()), sizes)], axis=1)
     count = len(sizes[0])
     owners[owners[:, 0] == owners[:, 1], 1] = count  # An edge within a part goes there once.
     groups = (torch.from_numpy(own // 2) for own in by_owner(owners.ravel(), count + 1)[:-1])

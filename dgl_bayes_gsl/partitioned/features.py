@@ -1,11 +1,10 @@
 """``Features`` whose tensors are partitioned, so that its blocks are tasks for Dask."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
@@ -21,7 +20,7 @@ from dgl_bayes_gsl.partitioned.edges import Edges
 from dgl_bayes_gsl.partitioned.graph import PartitionedGraph
 from dgl_bayes_gsl.partitioned.parts import Parts
 from dgl_bayes_gsl.partitioned.rows import PartitionedRows, kept, middle_values, taken
-from dgl_bayes_gsl.partitioned.source import Source
+from dgl_bayes_gsl.partitioned.source import NodeSource, Source
 from dgl_bayes_gsl.partitioned.steps import PartitionedStep, Recipe
 
 
@@ -31,10 +30,12 @@ class PartitionedFeatures(Features):
 
     Attributes:
         fitted: Each fitted node's number among these, or -1. It is None if this is another graph.
+        is_changed: Whether those nodes have other columns than in the fit.
     """
 
     partitions: PartitionedGraph
     fitted: Tensor | None
+    is_changed: bool = False
 
     is_in_memory = False
 
@@ -52,25 +53,23 @@ class PartitionedFeatures(Features):
     def read(cls, encoder: FeatureEncoder, source: Source) -> Self:
         """For a later input, in which the fitted nodes are recognised as they are in memory."""
         graph = PartitionedGraph.encode(source, encoder.tables, encoder.relations)
-        graph, nodes, rows = graph.completed(encoder.relations), encoder.nodes, []
-        for (name, table), keys in zip(source.nodes.items(), nodes.keys, strict=True):
-            if isinstance(keys, pd.Index):
-                own = table.index.rows_as_spelled(keys)
-            else:
-                own = np.where(np.arange(keys) < len(table.keyed), np.arange(keys), -1)
-            own = torch.tensor(own)
-            rows.append((own, graph.numbering.nodes(name, own.clamp(min=0)).where(own >= 0, -1)))
-        columns, fitted = next(iter(graph.tables.values())).columns, torch.cat([r[1] for r in rows])
-        is_same = nodes.are_unchanged(partial(_take, columns), rows[0][0][nodes.labelled])
+        graph, nodes = graph.completed(encoder.relations), encoder.nodes
+        rows = [*map(_rows_of, nodes.keys, source.nodes.values())]
+        fitted = torch.cat(
+            [
+                graph.numbering.nodes(name, own.clamp(min=0)).where(own >= 0, -1)
+                for name, own in zip(source.nodes, rows, strict=True)
+            ]
+        )
+        columns = next(iter(graph.tables.values())).columns
+        is_same = nodes.are_unchanged(partial(_take, columns), rows[0][nodes.labelled])
         if not (nodes.are_present(fitted, is_same, True) and _has_edges(graph, encoder, fitted)):
             return cls.of(encoder, graph, None)
-        features = cls.of(encoder, graph, fitted)
-        vars(features)["has_fitted_rows"] = is_same
-        return features
+        return replace(cls.of(encoder, graph, fitted), is_changed=not is_same)
 
-    @cached_property
+    @property
     def has_fitted_rows(self) -> bool:
-        return self.fitted is not None
+        return self.fitted is not None and not self.is_changed
 
     @cached_property
     def has_edges(self) -> bool:
@@ -147,6 +146,13 @@ class PartitionedFeatures(Features):
 def edgeless(n_nodes: int, has_graph: bool) -> Graph:
     none = torch.zeros(0, dtype=torch.long)
     return Graph(none, none, torch.zeros(0), n_nodes, origin=none.view(2, 0) if has_graph else None)
+
+
+def _rows_of(fitted: pd.Index | int, table: NodeSource) -> Tensor:
+    """The row of each fitted node of a table, or -1."""
+    if isinstance(fitted, pd.Index):
+        return torch.tensor(table.keys.rows_as_spelled(fitted))
+    return (rows := torch.arange(fitted)).where(rows < len(table.keyed), -1)
 
 
 def _has_edges(graph: PartitionedGraph, encoder: FeatureEncoder, fitted: Tensor) -> bool:

@@ -174,7 +174,8 @@ def _undirected(
         for own, other in ((src, dst), (dst, src)):
             is_own = (own >= start) & (own < stop)
             entries.append((own[is_own], other[is_own], edges.weight[is_own] / unit))
-    graph = Graph(*map(torch.cat, zip(*entries, strict=True)), int(bounds[-1])).cleaned(False)
+    row, column, weight = map(torch.cat, zip(*entries, strict=True))
+    graph = Graph(row, column, weight, int(bounds[-1])).cleaned(symmetric=False)
     return SparseMatrix.of(graph.src - start, graph.dst, graph.weight, stop - start, bounds[:-1])
 
 

@@ -46,13 +46,13 @@ def with_layout(
     if schema.key_columns is not None:
         return schema
 
-    keys, known = {}, pd.Index([], name=labels_index)
+    keys: dict[str, Any] = {}
     for name, table in tables.items():
         ends = [e.iloc[:, at] for key, e in edges.items() for at in (0, 1) if key[2 * at] == name]
         keys[name], rows = None, nodes[name]
         if rows is not None and (ends := ends + named[name]):
             rows = rows.reset_index(drop=True) if table.is_counted else rows
-            keys[name] = schema.key_column(name, rows, {}, ends, known)
+            keys[name] = schema.key_column(name, rows, {}, ends, 0)
         elif rows is not None and labels_index is not None and labels_index in rows.columns:
             keys[name] = labels_index
     return replace(schema, key_columns=keys)

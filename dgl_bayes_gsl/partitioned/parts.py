@@ -132,7 +132,7 @@ def resliced(
     for start, stop in pairwise(bounds):
         # An empty part still needs the columns of some other.
         places = np.flatnonzero(np.minimum(starts[1:], stop) > np.maximum(starts[:-1], start))
-        pieces = [(parts[i], max(start - starts[i], 0), stop - starts[i]) for i in places]
+        pieces = [(parts[i], max(start - starts[i], 0), stop - starts[i]) for i in places.tolist()]
         calls.append((join, pieces or [(parts[0], 0, 0)]))
     return Parts.run(_joined, calls)
 

@@ -64,7 +64,7 @@ class PartitionedPredictions:
 
     @property
     def is_lost(self) -> bool:
-        return self.nodes.index.buckets.is_lost
+        return self.nodes.keys.buckets.is_lost
 
     def answer(self, result: Result) -> Any:
         """What ``result`` gives, with a Dask table or column for each of pandas's."""
@@ -119,7 +119,9 @@ class PartitionedPredictions:
         }
         blocks = [(key, features._make(*arguments)) for key, arguments in made.items()]
         values = [block.values for _, own in blocks for block in own]
-        layout = [(key, [replace(block, values=None) for block in own]) for key, own in blocks]
+        layout = [
+            (key, [replace(block, values=torch.zeros(0)) for block in own]) for key, own in blocks
+        ]
         whole = features.has_graph, features.is_dated, features.newcomers()
         drift = fallback and fallback.drift.of_whole(features)
         origins = None if features.origins is None else features.of_target(features.origins)

@@ -116,11 +116,14 @@ def middle_values(parts: Parts) -> tuple[int, float, float]:
         digit = int(np.searchsorted(counts.cumsum(), rank, side="right"))
         return digit, rank - int(counts[:digit].sum())
 
-    coarse = sum(parts.map(_histogram, None).compute())
+    def histogram(high: int | None) -> np.ndarray:
+        return np.sum(parts.map(_histogram, high).compute(), axis=0)
+
+    coarse = histogram(None)
     if not (count := int(coarse.sum())):
         return 0, np.nan, np.nan
     found = [select(coarse, rank) for rank in ((count - 1) // 2, count // 2)]
-    fine = {high: sum(parts.map(_histogram, high).compute()) for high in dict(found)}
+    fine = {high: histogram(high) for high in dict(found)}
     bits = np.array([high << 16 | select(fine[high], rank)[0] for high, rank in found], np.uint32)
     low, high = np.where(bits >> 31, bits ^ np.uint32(2**31), ~bits).view(np.float32).tolist()
     return count, low, high

@@ -1,7 +1,9 @@
 """From Dask tables to what a fit needs in memory: the labelled nodes and a sample of the rest."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ from dgl_bayes_gsl.data import Labelled, Targets
 from dgl_bayes_gsl.data.edge_tables import as_numbers
 from dgl_bayes_gsl.data.graph_data import EDGES, GraphData, NodeTable
 from dgl_bayes_gsl.data.labelled_nodes import Labelling, read_groups, read_targets
+from dgl_bayes_gsl.data.labels import LabelEncoder
 from dgl_bayes_gsl.data.nodes import Nodes
 from dgl_bayes_gsl.data.relations import WEIGHT
 from dgl_bayes_gsl.data.schema import Schema
@@ -34,52 +37,55 @@ MAX_LABELS = 100_000
 _EDGES = 10_000
 
 
-def sampled_problem(source: Source, labelling: Labelling, seed: int) -> tuple[Problem, Source]:
-    """The problem, and ``source`` with the schema that its sample has settled."""
+class _Rows(NamedTuple):
+    """For each table, three ascending sets of rows, of which each holds the one before.
+
+    Attributes:
+        fitted: Those that the model knows: the ``random`` ones and the labelled.
+        present: Those in memory, among which are the ends of the sampled edges.
+    """
+
+    random: dict[str, np.ndarray]
+    fitted: dict[str, np.ndarray]
+    present: dict[str, np.ndarray]
+
+
+def sampled_problem(source: Source, labelling: Labelling, seed: int) -> Problem:
     random = {name: own.keyed.random_rows(SAMPLED_ROWS, seed) for name, own in source.nodes.items()}
     target, given = next(iter(random)), _aligned(source, labelling)
-
-    # Read all labels, and keep a sample of very many.
-    named = [part.index for part in (given.labels, *given.masks) if part is not None]
-    rows = np.unique(np.concatenate([random[target], *named]).astype(int))
-    listed = Nodes(len(rows), pd.Index(rows))
-    weights = _among(given.sample_weight, rows), given.class_weight
-    label_encoder, targets = read_targets(
-        listed, given.labels, given.masks, weights, given.are_values
-    )
-    n_labels = len(targets.known().ids)
-    splits = [part and part.some(MAX_LABELS) for part in targets[:2]]
-    groups = read_groups(listed, _among(given.groups, rows), splits[0].ids)
-    labelled = np.concatenate([rows[part.ids] for part in splits if part is not None])
+    label_encoder, targets, groups, n_unused = _read_labels(given, random[target])
+    labelled = targets.known().ids.numpy()
     fitted = random | {target: np.union1d(random[target], labelled)}
-
-    def placed(part: Labelled) -> Labelled:
-        return part._replace(
-            ids=torch.tensor(np.searchsorted(fitted[target], rows[part.ids.numpy()]))
-        )
-
-    targets = Targets(placed(splits[0]), splits[1] and placed(splits[1]), len(fitted[target]))
+    targets = _renumbered(
+        targets, partial(torch.searchsorted, torch.tensor(fitted[target])), len(fitted[target])
+    )
 
     schema, data, present = _read_sample(source, fitted, given.labels, labelled, seed)
-    source = replace(source, schema=schema)
-    whole = _fit_encoder(source, data, present, random, fitted, targets.train.ids, seed)
-    encoder, own = whole.encoder, torch.tensor(fitted[target])
-    table = whole.data.target
-    columns, *time = taken([part for part in (table.columns, table.time) if part is not None], own)
-    keys = encoder.nodes.keys[0]
-    sample = replace(whole.data, tables={target: NodeTable(Nodes(len(own), keys), columns, *time)})
-    features = Sample(
-        encoder,
-        sample,
-        edgeless(len(own), whole.has_graph),
-        torch.arange(len(own)),
-        torch.arange(len(own)),
-        source=whole,
-        rows=own,
-        random=torch.tensor(np.searchsorted(fitted[target], random[target])),
-    )
-    unused = n_labels - len(labelled)
-    return Problem(schema, label_encoder, sample, features, targets, groups, unused), source
+    rows = _Rows(random, fitted, present)
+    whole = _fit_encoder(replace(source, schema=schema), data, rows, targets.train.ids, seed)
+    sample = Sample.of(whole, torch.tensor(fitted[target]), torch.tensor(random[target]))
+    return Problem(schema, label_encoder, sample.data, sample, targets, groups, n_unused)
+
+
+def _read_labels(given: Labelling, random: np.ndarray) -> tuple[LabelEncoder, Targets, Any, int]:
+    """With the targets at the table's rows, their groups, and the number of labels left out."""
+    named = [part.index for part in (given.labels, *given.masks) if part is not None]
+    # The random rows show whether the labels have gaps.
+    rows = np.unique(np.concatenate([random, *named]).astype(int))
+    nodes, weights = Nodes(len(rows), pd.Index(rows)), _among(given.sample_weight, rows)
+    encoder, read = read_targets(nodes, given._replace(sample_weight=weights))
+    validation = read.validation and read.validation.some(MAX_LABELS)
+    kept = Targets(read.train.some(MAX_LABELS), validation, len(rows))
+    groups = read_groups(nodes, _among(given.groups, rows), kept.train.ids)
+    n_unused = len(read.known().ids) - len(kept.known().ids)
+    return encoder, _renumbered(kept, torch.tensor(rows).take, len(rows)), groups, n_unused
+
+
+def _renumbered(targets: Targets, renumber: Callable[[Tensor], Tensor], n_nodes: int) -> Targets:
+    def moved(part: Labelled) -> Labelled:
+        return part._replace(ids=renumber(part.ids))
+
+    return Targets(moved(targets.train), targets.validation and moved(targets.validation), n_nodes)
 
 
 def _aligned(source: Source, given: Labelling) -> Labelling:
@@ -164,15 +170,10 @@ def _chosen(
 
 
 def _fit_encoder(
-    source: Source,
-    data: GraphData,
-    present: dict[str, np.ndarray],
-    random: dict[str, np.ndarray],
-    fitted: dict[str, np.ndarray],
-    labelled: Tensor,
-    seed: int,
+    source: Source, data: GraphData, rows: _Rows, labelled: Tensor, seed: int
 ) -> PartitionedFeatures:
-    """The columns are fitted on the ``random`` rows, and the blocks are chosen on the whole."""
+    """The columns are fitted on the random rows, and the blocks are chosen on the whole."""
+    random, fitted, present = rows
 
     def restricted(rows: dict[str, np.ndarray]) -> dict[str, NodeTable]:
         found = {}

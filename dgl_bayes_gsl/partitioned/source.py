@@ -34,7 +34,7 @@ class NodeSource(NamedTuple):
 
     given: Table
     keyed: Table
-    index: KeyIndex
+    keys: KeyIndex
     sizes: list[int]
 
 
@@ -163,7 +163,7 @@ def _with_added(
         like = Table.of_parts(ends[0]).blank
         blanks = [pd.DataFrame(index=pd.Index(like))] * len(ends[0])
         keyed = Table.of_parts(Parts.of(blanks))
-    index = _indexed(schema, name, keyed, keyed, len(keyed.sizes)).index
+    index = _indexed(schema, name, keyed, keyed, len(keyed.sizes)).keys
     added = Table.of_parts(index.new_among(ends).map(_empty_rows, keyed.blank))
     if given is None:
         return added, added
@@ -204,7 +204,7 @@ def _rows_at_ends(
     schema: Schema, key: EdgeType, edges: Table, nodes: dict[str, NodeSource]
 ) -> Parts:
     names = [f"{schema.name_of('graph', key)}'s column {c!r}" for c in edges.blank.columns[:2]]
-    found = (nodes[key[2 * at]].index.rows(_end(edges, at), names[at]) for at in (0, 1))
+    found = (nodes[key[2 * at]].keys.rows(_end(edges, at), names[at]) for at in (0, 1))
     rows = Parts.run(np.stack, ([pair] for pair in zip(*found, strict=True))).kept()
     if schema.unknown_nodes != "refuse":
         return rows

@@ -46,8 +46,8 @@ class Table:
     @classmethod
     def of_parts(cls, frames: Parts) -> Self:
         frames = frames.kept()
-        sizes, ends = zip(*frames.map(_survey).compute(), strict=True)
-        ends = [own for own, size in zip(ends, sizes, strict=True) if size]
+        sizes, spans = zip(*frames.map(_survey).compute(), strict=True)
+        ends = [own for own, size in zip(spans, sizes, strict=True) if size]
         pairs = zip(ends, [(0, -1), *ends], strict=False)
         is_counted = all(ends) and all(own[0] in (0, before[1] + 1) for own, before in pairs)
         return cls(frames, [*sizes], None, is_counted)

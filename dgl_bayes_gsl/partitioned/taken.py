@@ -3,17 +3,19 @@
 import threading
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from dgl_bayes_gsl.data.graph_data import NodeTable
+from dgl_bayes_gsl.data.nodes import Nodes
 from dgl_bayes_gsl.features.blocks import FeatureBlock, KnownLabels
 from dgl_bayes_gsl.features.features import Features
 from dgl_bayes_gsl.features.steps import Step
 from dgl_bayes_gsl.ops.noise import plain_random_bits
 from dgl_bayes_gsl.ops.rows import by_rows
-from dgl_bayes_gsl.partitioned.features import PartitionedFeatures
+from dgl_bayes_gsl.partitioned.features import PartitionedFeatures, edgeless
 from dgl_bayes_gsl.partitioned.rows import taken
 
 # Regions are drawn from so many random signs a node, smoothed over so many hops.
@@ -36,6 +38,16 @@ class Sample(Features):
     _turn: Any = field(default_factory=threading.Lock)
 
     is_in_memory = False
+
+    @classmethod
+    def of(cls, whole: PartitionedFeatures, rows: Tensor, random: Tensor) -> Self:
+        """``random`` are some of the ascending ``rows``."""
+        (name, table), ids = next(iter(whole.data.tables.items())), torch.arange(len(rows))
+        facts = taken([part for part in (table.columns, table.time) if part is not None], rows)
+        nodes = Nodes(len(rows), whole.encoder.nodes.keys[0])
+        data = replace(whole.data, tables={name: NodeTable(nodes, *facts)})
+        graph, places = edgeless(len(rows), whole.has_graph), torch.searchsorted(rows, random)
+        return cls(whole.encoder, data, graph, ids, ids, source=whole, rows=rows, random=places)
 
     @property
     def whole(self) -> Features:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +25,8 @@ class SideBySide:
     """
 
     def __init__(self, networks: Sequence[nn.Module]) -> None:
-        self.wide, self._count = copy.deepcopy(networks[0]), len(networks)
+        self.wide: Any = copy.deepcopy(networks[0])
+        self._count = len(networks)
         for name, _ in networks[0].named_parameters():
             parts = [network.get_parameter(name).detach() for network in networks]
             parameter = self.wide.get_parameter(name)

@@ -106,9 +106,9 @@ def test_the_default_fit_is_accurate_and_says_what_it_left_out(tmp_path):
     assert "'lag', 'depth' and 'trusted_process', which need the whole graph" in str(model.report())
     assert model.feature_names_in_.tolist() == [*TABLE]
     assert model.score(edges, feat, NAMES[~TRAIN]) > 0.9
-    # The result has the table's partitions, so it can be assigned to it.
-    both = nodes.assign(guess=model.predict(edges, feat)).compute()
-    assert both.set_index("id")["guess"].to_dict() == model.predict(LINKS, TABLE).to_dict()
+    # Each file counts its rows from 0, and so do the results.
+    expected = model.predict(LINKS, TABLE).set_axis(nodes.compute().index)
+    assert_same_table(model.predict(edges, feat), expected)
 
 
 @pytest.mark.parametrize("cuts", [(), (0.5,), np.linspace(0, 1, 12)], ids=len)

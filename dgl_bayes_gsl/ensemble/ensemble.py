@@ -116,7 +116,12 @@ class Predictions:
         outputs, fallback = self.stacked, self.ensemble.fallback
         if fallback is not None and self.is_unusual.any():
             share, trust, excess = self._departures
-            outputs, base = self._by(fallback.stack).lerp(outputs, share), fallback.stack.base
+            base, rows = fallback.stack.base, (share[:, 0] < 1).nonzero()[:, 0]
+            if len(rows):  # The members that read no graph need not run for the other nodes.
+                some = Predictions(self.ensemble, self.features, self.likelihood, self.nodes[rows])
+                outputs = outputs.index_copy(
+                    0, rows, some._by(fallback.stack).lerp(outputs[rows], share[rows])
+                )
             # A far node's value is no likelier to be the mean, so there only the scale grows.
             if isinstance(likelihood := self.likelihood, Values):
                 outputs = base.lerp(outputs, trust)

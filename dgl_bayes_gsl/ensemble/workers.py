@@ -16,7 +16,8 @@ from threadpoolctl import ThreadpoolController
 def workers(n_jobs: int | None, shares_memory: bool = False) -> Iterator[Parallel]:
     """By default there are as many as torch has threads, which ``OMP_NUM_THREADS`` may limit."""
     hints: Any = {"prefer": "threads", "require": "sharedmem" if shares_memory else None}
-    backend, configured = get_active_backend(**hints)
+    # Under a hint, joblib reports one job whatever the user has configured.
+    (backend, _), (_, configured) = get_active_backend(**hints), get_active_backend()
     with thread_limits() as n_threads:
         n_jobs = n_jobs or configured or n_threads
         if isinstance(backend, MultiprocessingBackend):

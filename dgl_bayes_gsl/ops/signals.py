@@ -84,8 +84,12 @@ def _signals(residue: float, src: Array, dst: Array, rows: Rows, graph: Rows) ->
 
 @numba.njit(inline="always")
 def _find(ascending: Array, value: int) -> int:
-    place = int(np.searchsorted(ascending, value))
-    return place if place < len(ascending) and ascending[place] == value else -1
+    # ``np.searchsorted`` would take a second to compile, for complex numbers too.
+    low, high = 0, len(ascending)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if ascending[middle] < value else (low, middle)
+    return low if low < len(ascending) and ascending[low] == value else -1
 
 
 @numba.njit(inline="always")

@@ -3,14 +3,17 @@
 import contextlib
 import pickle
 import random
+import threading
 
 import numpy as np
 import pytest
 import torch
+from joblib import parallel_config
 from joblib.externals.loky import get_reusable_executor
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from dgl_bayes_gsl import NodeClassifier, NodeRegressor
 from dgl_bayes_gsl.ensemble.members.forest import Forest
@@ -125,9 +128,37 @@ def test_no_seed_is_a_new_one_that_no_global_generator_gave():
     assert (first.predict_proba(None, FEAT) != second.predict_proba(None, FEAT)).any()
 
 
+def test_threads_give_what_one_job_gives(fitted):
+    expected = answers(fitted("classes"), EDGES, FEAT)
+    assert_same(answers(data.as_it_ships(n_jobs=3).fit(*INPUTS), EDGES, FEAT), expected)
+
+
+def test_each_job_has_one_thread_and_there_are_as_many_jobs_as_torch_had(monkeypatch):
+    def limits():
+        return torch.get_num_threads(), {pool["num_threads"] for pool in threadpool_info()}
+
+    def fit(task):
+        both.wait(timeout=30)  # Only two jobs at once get past this.
+        seen.append(limits())
+        return original(task)
+
+    seen, both, original, count = [], threading.Barrier(2), Forest.fit, torch.get_num_threads()
+    monkeypatch.setattr(Forest, "fit", fit)
+    torch.set_num_threads(2)
+    try:
+        with threadpool_limits(2):
+            before = limits()
+            estimator(members=["trees"], cv=2).fit(*INPUTS)
+            assert limits() == before
+    finally:
+        torch.set_num_threads(count)
+    assert seen == [(1, {1})] * 2
+
+
 def test_two_processes_give_what_one_gives():
     try:
-        model = estimator(n_jobs=2).fit(*INPUTS)
+        with parallel_config(backend="loky"):
+            model = estimator(n_jobs=2).fit(*INPUTS)
     finally:
         get_reusable_executor().shutdown()
     expected = estimator().fit(*INPUTS).predict_proba(EDGES, FEAT)

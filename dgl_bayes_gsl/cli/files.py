@@ -28,9 +28,9 @@ _SAMPLED = 200
 _LONGEST_CELL = 2**31 - 1
 
 
-def read_tables(paths: list[Path], request: Request, read_parquet: Any = None) -> list[Table]:
+def read_tables(request: Request, read_parquet: Any = None) -> list[Table]:
     """A table for each file or folder, or for each sheet of a workbook."""
-    tables = [table for path in paths for table in _read(path, request, read_parquet)]
+    tables = [table for path in request.files for table in _read(path, request, read_parquet)]
     names = [folded(table.name) for table in tables]
     if lacking := [sheet for sheet in request.sheet if folded(sheet) not in names]:
         raise ValueError(f"--sheet names {lacking[0]!r}, but no file has such a sheet with cells.")

@@ -1,11 +1,14 @@
 """Which tables a folder of Parquet files holds."""
 
+import re
 from pathlib import Path
 
 import pyarrow
 import pyarrow.parquet
 
 PARQUET_ENDINGS = ".parquet", ".pq", ".parq"
+# What tells the parts of one table apart.
+_NUMBERING = r"\d+|=.*"
 
 
 def tables_in(path: Path) -> list[Path]:
@@ -18,7 +21,7 @@ def tables_in(path: Path) -> list[Path]:
     columns = {entry: _columns_of(parquet_files(entry)[0]) for entry in entries}
     if len({*columns.values()}) == 1:
         return [path]
-    if len({*columns.values()}) < len(columns) and not any(map(_names_table, entries)):
+    if len({re.sub(_NUMBERING, "", entry.name) for entry in entries}) == 1:
         other = next(entry for entry in entries if columns[entry] != columns[entries[0]])
         raise ValueError(
             f"{entries[0]} and {other} seem to be parts of one table, but their columns differ."
@@ -33,11 +36,6 @@ def parquet_files(path: Path) -> list[Path]:
     found = (file for file in path.rglob("*") if file.suffix.lower() in PARQUET_ENDINGS)
     shown = (f for f in found if not any(p[0] in "._" for p in f.relative_to(path).parts))
     return sorted(file for file in shown if file.is_file())
-
-
-def _names_table(entry: Path) -> bool:
-    """The parts of one table are numbered."""
-    return not any(letter.isdigit() or letter == "=" for letter in entry.name)
 
 
 def _columns_of(file: Path) -> frozenset[str]:

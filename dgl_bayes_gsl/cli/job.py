@@ -22,6 +22,7 @@ from dgl_bayes_gsl.cli.target import read_target
 from dgl_bayes_gsl.cli.typos import note_typos
 from dgl_bayes_gsl.data.frames import import_with_dask
 from dgl_bayes_gsl.data.graph_data import EDGES, NODES
+from dgl_bayes_gsl.data.nodes import ByKey
 from dgl_bayes_gsl.diagnostics.phrases import counted
 from dgl_bayes_gsl.estimators.classifier import NodeClassifier
 from dgl_bayes_gsl.estimators.options import checked_members
@@ -42,14 +43,14 @@ class Outcome(NamedTuple):
 
 def run(request: Request) -> None:
     checked_members(request.members or None, are_values=False)
-    paths = [path for given in request.files for path in tables_in(given)]
-    if request.scheduler is None and not any(path.is_dir() for path in paths):
-        return _run(read_tables(paths, request), request)
+    request = replace(request, files=tuple(p for given in request.files for p in tables_in(given)))
+    if request.scheduler is None and not any(path.is_dir() for path in request.files):
+        return _run(read_tables(request), request)
     if request.decimal:
         raise ValueError("--decimal cannot go with Dask. Store the numbers as numbers.")
     on_dask = _on_dask()
     with on_dask.cluster(request.scheduler):
-        on_dask.sampled(tables := read_tables(paths, request, on_dask.read_parquet))
+        on_dask.sampled(tables := read_tables(request, on_dask.read_parquet))
         return _run(tables, request)
 
 
@@ -76,7 +77,7 @@ def _with_new_model(tables: list[Table], request: Request) -> Outcome:
     target = read_target(cells, table.source, request)
     plan = find_plan([table, *(other for other in tables if other is not table)], request)
     unknown_nodes = request.unknown_nodes or "refuse"
-    graph, feat = _arguments(plan, tables, request, unknown_nodes, set())
+    graph, feat = _arguments(plan, tables, request, unknown_nodes)
     click.echo("\n".join(target.sentences))
 
     keys = _on_dask().keys_at(plan, cells.index) if is_sample else feat[plan.target].index
@@ -86,6 +87,7 @@ def _with_new_model(tables: list[Table], request: Request) -> Outcome:
     )
     # A mask tells the estimator that a label such as -1 is meant as it is.
     given = [labels, labels.notna()] if request.task else [labels]
+    given = [ByKey(part.to_frame()) for part in given] if is_sample else given
     model = (NodeRegressor if target.are_values else NodeClassifier)(
         request.members or None,
         unknown_nodes=unknown_nodes,
@@ -106,12 +108,12 @@ def _with_saved(tables: list[Table], request: Request) -> Outcome:
     model = saved.load(request.model)
     if request.unknown_nodes:
         model.schema_ = replace(model.schema_, unknown_nodes=request.unknown_nodes)
-    plan, as_text = saved.plan_of(model, tables), saved.types_with_text_keys(model)
-    graph, feat = _arguments(plan, tables, request, model.schema_.unknown_nodes, as_text)
+    plan = saved.plan_of(model, tables)
+    graph, feat = _arguments(plan, tables, request, model.schema_.unknown_nodes)
     kind = "values" if isinstance(model, NodeRegressor) else "classes"
     click.echo(f"Predicting {kind} with the model in {request.model}.")
     with _naming_files(plan):
-        respelled = feat if tables[0].whole is not None else saved.with_fitted_keys(model, feat)
+        respelled = saved.with_fitted_keys(model, feat)
         answers = results.answers(model, *plan.unpacked(graph, respelled), request.coverage)
     return _outcome(model, answers, plan, feat[plan.target], pd.RangeIndex(0))
 
@@ -122,13 +124,13 @@ def _outcome(
     table, names = plan.nodes[plan.target], _telling_columns(plan, model)
 
     def parts() -> Iterator[pd.DataFrame]:
-        start, found = (
-            0,
-            [[*answers, table.cells[names].set_axis(feat.index)]] if table.whole is None else None,
-        )
-        for *own, cells in found or _on_dask().in_turn([*answers, feat[names]]):
-            keys = cells.index if table.whole is None else own[0].index.rename(cells.index.name)
-            part = results.with_keys(results.table_of(*own), keys, start)
+        if table.whole is None:
+            found = [[*answers, table.cells[names].set_axis(feat.index)]]
+        else:
+            found = _on_dask().in_turn([*answers, feat[names]])
+        start = 0
+        for *own, cells in found:
+            part = results.with_keys(results.table_of(*own), cells.index, start)
             cells = cells.drop(columns=[name for name in names if name in part])
             if len(part):
                 yield part.join(cells.set_axis(part.index[: len(cells)]))
@@ -150,14 +152,14 @@ def _telling_columns(plan: Plan, model: saved.Model) -> list[Any]:
 
 
 def _arguments(
-    plan: Plan, tables: list[Table], request: Request, unknown_nodes: str, as_text: set[str]
+    plan: Plan, tables: list[Table], request: Request, unknown_nodes: str
 ) -> tuple[dict[Any, Any], dict[str, Any]]:
     """Say how the files were read, and return the relations and the tables of nodes."""
     notes = [f"{table.source}: {note}" for table in tables for note in table.notes]
     click.echo("\n".join([*plan.sentences(), *notes]))
     results.check_fits(plan.nodes[plan.target].n_rows, request.output)
     if tables[0].whole is not None:
-        return _on_dask().arguments(plan, as_text)
+        return _on_dask().arguments(plan)
     graph, feat = plan.arguments(refuses_unknown=unknown_nodes == "refuse")
     if request.decimal:
         for name, columns in feat.items():

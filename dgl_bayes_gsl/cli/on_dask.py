@@ -8,12 +8,12 @@ from typing import Any
 import dask
 import dask.dataframe as dd
 import pandas as pd
+import pyarrow.dataset
 from distributed import Client
 
 from dgl_bayes_gsl.cli.folders import PARQUET_ENDINGS, parquet_files
 from dgl_bayes_gsl.cli.plan import Plan
 from dgl_bayes_gsl.cli.table import Table
-from dgl_bayes_gsl.data.cells import as_texts
 from dgl_bayes_gsl.data.edge_ends import can_be_keys
 from dgl_bayes_gsl.data.spelling import folded
 from dgl_bayes_gsl.partitioned import tables as partitioned
@@ -35,8 +35,10 @@ def cluster(address: str | None) -> AbstractContextManager[Any]:
 
 def read_parquet(path: Path) -> Table:
     """It has no ``cells`` until it is ``sampled``. The workers must see the same path."""
-    endings = {file.suffix for file in parquet_files(path)}
-    whole = dd.read_parquet(str(path.resolve()), parquet_file_extension=tuple(endings))
+    files = [str(file.resolve()) for file in parquet_files(path)]
+    # A column in the folders' names may be null there, which Arrow's dictionaries cannot be.
+    options = {"partitioning": pyarrow.dataset.HivePartitioning.discover(infer_dictionary=False)}
+    whole = dd.read_parquet(files, dataset=options, parquet_file_extension=None)
     is_key = whole.index.name is not None or whole.index.dtype.kind not in "iu"
     whole = whole.reset_index(drop=not is_key or whole.index.name in whole.columns)
     path = path.resolve() if path.name in ("", "..") else path
@@ -49,7 +51,7 @@ def sampled(tables: list[Table]) -> None:
     for table in (table for table in tables if table.whole is None):
         with dask.config.set({"dataframe.convert-string": False}):
             table.whole = dd.from_pandas(table.cells.reset_index(drop=True), 1)
-    held = [partitioned.Table.of(table.whole) for table in tables]
+    held = partitioned.Table.together([table.whole for table in tables])
     for table, own in zip(tables, held, strict=True):
         if not len(own):
             raise ValueError(f"{table.source} has no rows.")
@@ -73,20 +75,20 @@ def labels_in(table: Table, column: str) -> pd.Series:
 
 
 def keys_at(plan: Plan, lines: pd.Index) -> pd.Index:
-    """The keys in these lines of the table to predict."""
+    """The keys in these lines of the table to predict, or else the rows' numbers."""
     rows, key = lines.to_numpy() - 1, plan.keys[plan.target]
     if key is None:
         return pd.Index(rows)
     return pd.Index(partitioned.Table.of(plan.nodes[plan.target].whole[key]).take(rows))
 
 
-def arguments(plan: Plan, as_text: set[str]) -> tuple[dict[Any, Any], dict[str, Any]]:
-    """What ``Plan.arguments`` gives. The types of node in ``as_text`` get their keys as text."""
+def arguments(plan: Plan) -> tuple[dict[Any, Any], dict[str, Any]]:
+    """What ``Plan.arguments`` gives."""
     feat = {}
     for name, table in plan.nodes.items():
         whole, key = _columns(table, [*table.cells]), plan.keys[name]
         if key is not None:
-            whole = whole.map_partitions(_with_keys, key, name in as_text).clear_divisions()
+            whole = whole.map_partitions(_with_keys, key).clear_divisions()
         feat[name] = whole
     graph: dict[Any, Any] = dict(plan.foreign_keys)
     for relation, (table, ends) in plan.edges.items():
@@ -96,7 +98,7 @@ def arguments(plan: Plan, as_text: set[str]) -> tuple[dict[Any, Any], dict[str, 
 
 def in_turn(tables: list[Any]) -> Iterator[list[Any]]:
     """One partition of each of these at a time. Those that end early are followed by no rows."""
-    parts = [table.simplify().to_delayed(optimize_graph=False) for table in tables]
+    parts = [table.to_delayed(optimize_graph=False) for table in tables]
     for place in range(len(parts[0])):
         found = dask.compute(*(own[min(place, len(own) - 1)] for own in parts))
         yield [t if place < len(own) else t.iloc[:0] for t, own in zip(found, parts, strict=True)]
@@ -109,9 +111,8 @@ def _columns(table: Table, names: list[Any]) -> Any:
     return table.whole[[*chosen]].rename(columns=chosen)
 
 
-def _with_keys(frame: pd.DataFrame, key: str, as_text: bool) -> pd.DataFrame:
-    keys = as_texts(frame[key]) if as_text else frame[key]
-    return frame.drop(columns=key).set_axis(pd.Index(keys, name=key))
+def _with_keys(frame: pd.DataFrame, key: str) -> pd.DataFrame:
+    return frame.set_index(key)
 
 
 def _counts_of(frame: pd.DataFrame, values: dict[str, Any]) -> dict[str, int]:

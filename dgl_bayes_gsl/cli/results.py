@@ -52,7 +52,8 @@ def with_keys(results: pd.DataFrame, keys: pd.Index, start: int = 0) -> pd.DataF
     if keys.name is None:
         name, column = "row", [*(rows + 1)]
     else:
-        name, column = keys.name, [*keys, *map(str, results.index[len(keys) :])]
+        added = results.index[len(keys) :]
+        name, column = keys.name, [*keys, *(map(str, added) if keys.dtype.kind == "O" else added)]
     results = results.set_axis(rows)
     results.insert(0, "key" if name in results else name, column)
     return results

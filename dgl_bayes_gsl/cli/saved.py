@@ -1,5 +1,6 @@
 """Open a saved model, and find the tables of its fit among the user's."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from dgl_bayes_gsl.cli.keys import Column
 from dgl_bayes_gsl.cli.messages import listed
 from dgl_bayes_gsl.cli.plan import Plan
 from dgl_bayes_gsl.cli.table import Table
+from dgl_bayes_gsl.data.frames import is_dask
 from dgl_bayes_gsl.data.keys import rows_among
 from dgl_bayes_gsl.data.nodes import is_positional
 from dgl_bayes_gsl.data.spelling import folded
@@ -55,21 +57,24 @@ def plan_of(model: Model, tables: list[Table]) -> Plan:
     return Plan(nodes, used, edges, foreign_keys, is_linked=schema.target is not None)
 
 
-def with_fitted_keys(model: Model, feat: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+def with_fitted_keys(model: Model, feat: dict[str, Any]) -> dict[str, Any]:
     """The model knows its nodes by their keys, which it may have had as numbers or in capitals."""
     respelled = dict(feat)
     for name, fitted in _fitted_keys(model).items():
         if name in feat and _key_name(model, name) is not None:
-            keys = feat[name].index
-            rows = rows_among(fitted, keys)
-            spelled = np.where(rows >= 0, fitted.to_numpy(object)[rows], keys.to_numpy(object))
-            if (index := pd.Index(spelled, dtype=object, name=keys.name)).is_unique:
-                respelled[name] = feat[name].set_axis(index)
+            table, respell = feat[name], partial(_respelled, fitted=fitted)
+            respelled[name] = table.map_partitions(respell) if is_dask(table) else respell(table)
     return respelled
 
 
-def types_with_text_keys(model: Model) -> set[str]:
-    return {n for n, keys in _fitted_keys(model).items() if np.asarray(keys).dtype.kind == "O"}
+def _respelled(table: pd.DataFrame, fitted: pd.Index) -> pd.DataFrame:
+    keys = table.index
+    if keys.dtype.kind in "iuf" and fitted.dtype.kind in "iuf":
+        return table
+    rows = rows_among(fitted, keys)
+    spelled = np.where(rows >= 0, fitted.to_numpy(object)[rows], keys.to_numpy(object))
+    index = pd.Index(spelled, dtype=object, name=keys.name)
+    return table.set_axis(index) if index.is_unique else table
 
 
 def _fitted_keys(model: Model) -> dict[str, Any]:
@@ -81,8 +86,7 @@ def _key_name(model: Model, name: str) -> Any:
     keys = _fitted_keys(model)[name]
     if isinstance(keys, int):
         return None
-    # A fit on Dask knows only a sample of the rows' numbers.
-    is_sample = "positions" not in model.feature_encoder_.options.kinds and keys.dtype.kind in "iu"
+    is_sample = model.feature_encoder_.nodes.is_sample and keys.dtype.kind in "iu"
     if keys.name is None and (is_positional(keys) or is_sample):
         return None
     return "index" if keys.name is None else keys.name  # What a column without a name is called.

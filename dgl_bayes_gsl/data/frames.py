@@ -24,7 +24,7 @@ def import_with_dask(module: str) -> Any:
 
 def dask_tables_in(*arguments: Any) -> list[Any]:
     """Those among these, and among the values of any dict."""
-    values = (a.values() if isinstance(a, Mapping) else [a] for a in arguments)
+    values = (a.values() if isinstance(a, dict) else [a] for a in arguments)
     return [value for own in values for value in own if is_dask(value)]
 
 

@@ -64,7 +64,7 @@ def _expected(report: Report) -> Iterator[str]:
     if report.left_out:
         yield (
             f"The tables were read by partition, so {listed([*map(repr, report.left_out)])}, which "
-            "need the whole graph, were left out. So were the nodes' positions in the graph."
+            "need the whole graph, were left out."
         )
     if report.n_unused_labels:
         yield f"The fit took a sample of the labels, and left {report.n_unused_labels:,} out."

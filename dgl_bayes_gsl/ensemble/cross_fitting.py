@@ -135,7 +135,7 @@ def _attempt(
 ) -> list[tuple[Model, Predicted]] | Exception:
     """``work`` has the tasks, each with the nodes to predict."""
     try:
-        with default_modes(), one_thread(), warnings.catch_warnings():
+        with default_modes(), one_thread():
             # A member that learns nothing just earns no weight.
             warnings.filterwarnings("ignore", "The fit is degenerate")
             models = zip(member.fit([task for task, _ in work]), work, strict=True)

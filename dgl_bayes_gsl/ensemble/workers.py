@@ -26,8 +26,7 @@ def workers(n_jobs: int | None, shares_memory: bool = False) -> Iterator[Paralle
         else:
             results = "generator" if backend.supports_return_generator else "list"
             parallel = Parallel(n_jobs, return_as=results, batch_size=1, **hints)
-        # Threads restore each other's warning filters in any order, which could leave one behind.
-        with warnings.catch_warnings(), parallel:
+        with parallel:
             yield parallel
 
 
@@ -43,7 +42,10 @@ def one_thread() -> Iterator[None]:
 
 
 class _Limits:
-    """BLAS has one limit for the whole process, so the last thread to leave restores it."""
+    """A process has one limit for BLAS and one list of warning filters.
+
+    So the last thread to leave restores both, and filters may be added freely until then.
+    """
 
     pools: ThreadpoolController
 
@@ -57,6 +59,7 @@ class _Limits:
             if not self._holders:
                 self._n_threads, self.pools = torch.get_num_threads(), ThreadpoolController()
                 self._undo.enter_context(self.pools.select(user_api="blas").limit(limits=1))
+                self._undo.enter_context(warnings.catch_warnings())
             self._holders += 1
         try:
             yield self._n_threads

@@ -43,6 +43,8 @@ from dgl_bayes_gsl.likelihoods.base import Uncertainty
 from dgl_bayes_gsl.structure.reports import SuspiciousEdges
 from dgl_bayes_gsl.training.memo import Memo
 
+_NETWORK = "This model", "Fit it on Dask tables, which leaves its networks out."
+
 
 class Answer(NamedTuple):
     """One input, encoded, and the ensemble's predictions for it."""
@@ -105,6 +107,11 @@ class NodeEstimator(BaseEstimator):
         seed = options.seed_of(self.random_state)
 
         # Read the tables and the labels, and encode them.
+        if not (is_partitioned := are_partitioned(graph, feat)):
+            facts = graph, feat, labels, train_mask, val_mask, edge_weight, sample_weight, groups
+            graph, feat, labels, train_mask, val_mask, edge_weight, sample_weight, groups = (
+                _in_memory(facts)[0]
+            )
         inputs, arguments = (
             (graph, feat, edge_weight),
             (labels, edge_weight, time, self.unknown_nodes),
@@ -115,7 +122,7 @@ class NodeEstimator(BaseEstimator):
         )
         by_class = getattr(self, "class_weight", None)
         given = Labelling(labels, masks, weight, by_class, groups, self._predicts_values)
-        if is_partitioned := are_partitioned(graph, feat):
+        if is_partitioned:
             problem, by_partition = _on_dask().read_problem(schema, inputs, given, members, seed)
         else:
             problem = Problem.in_memory(*Schema.infer(graph, feat, *arguments), given, seed)
@@ -306,51 +313,51 @@ class NodeEstimator(BaseEstimator):
         keys = self.feature_encoder_.nodes.keys[0]
         return Nodes(keys) if isinstance(keys, int) else Nodes(len(keys), keys)
 
+    @default_modes()
     def _scored(
         self, graph: Any, feat: Any, labels: Any, mask: Any, edge_weight: Any, sample_weight: Any
     ) -> tuple[Labelled, Tensor]:
         """The labels to score, and the predicted ones, encoded alike."""
         check_is_fitted(self)
-        given = map(self.schema_.labels_in, (labels, mask, sample_weight))
-        with default_modes():
-            if found := self._by_partition(graph, feat, edge_weight):
-                return found.scored(*given)
-        with self._answer(graph, feat, edge_weight) as (data, predictions):
-            scored = read_scored(data.target.nodes, self.label_encoder_, *given)
+        inputs, given = (graph, feat, edge_weight), (labels, mask, sample_weight)
+        if found := self._by_partition(inputs):
+            return found.scored(*map(self.schema_.labels_in, given))
+        arguments, _ = _in_memory((*inputs, *given), *_NETWORK)
+        with self._answer(*arguments[:3]) as (data, predictions):
+            known = map(self.schema_.labels_in, arguments[3:])
+            scored = read_scored(data.target.nodes, self.label_encoder_, *known)
             return scored, predictions.in_users_order(predictions.decisions)[scored.ids]
 
     @default_modes()
     def _predicted(self, graph: Any, feat: Any, edge_weight: Any, result: Result) -> Any:
         """What ``result`` makes of the predictions, in the kind of table that was given."""
         check_is_fitted(self)
-        if found := self._by_partition(graph, feat, edge_weight):
+        if found := self._by_partition(inputs := (graph, feat, edge_weight)):
             return found.answer(result)
-        with self._answer(graph, feat, edge_weight) as answer:
+        arguments, tables = _in_memory(inputs, *_NETWORK)
+        with self._answer(*arguments) as answer:
             found = result(self.label_encoder_, answer.nodes, answer.predictions)
-        if not are_partitioned(graph, feat):
-            return found
-        return _on_dask().like_table(found, self.schema_.target_in(feat))
+        table = tables.get(id(self.schema_.target_in(feat)))
+        is_dask = table is not None or are_partitioned(graph, feat)
+        return _on_dask().like_table(found, table) if is_dask else found
 
-    def _by_partition(self, *inputs: Any) -> Any:
+    def _by_partition(self, inputs: tuple[Any, Any, Any]) -> Any:
         """The predictions for Dask tables, or None if they must be made in memory."""
-        if not are_partitioned(*inputs[:2]):
+        if not are_partitioned(*inputs[:2]) or self.ensemble_.needs_whole_graph:
             return None
-        on_dask = _on_dask()
-        kinds = (BLOCKS[kind] for kind in self.feature_encoder_.options.kinds)
-        if self.ensemble_.needs_whole_graph or not all(kind.by_partition for kind in kinds):
-            advice = "Fit it on Dask tables, or with members that read only blocks of features."
-            on_dask.check_can_collect(inputs, "This model has a network, which", advice)
+        if not all(BLOCKS[kind].by_partition for kind in self.feature_encoder_.options.kinds):
             return None
-        read = partial(on_dask.read_predictions, self, inputs)
-        return self._recent.get(on_dask.signature(inputs), read, lambda found: not found.is_lost)
+        read = partial(_on_dask().read_predictions, self, inputs)
+        return self._recent.get(_on_dask().signature(inputs), read, lambda found: not found.is_lost)
 
     @contextmanager
     def _answer(self, graph: Any, feat: Any, edge_weight: Any) -> Iterator[Answer]:
         check_is_fitted(self)
-        if dask_tables_in(graph, feat):
-            _on_dask().check_can_collect((graph, feat), "This method", "Pass a part of the graph.")
         with default_modes():
-            data, encoder = self._read(graph, feat, edge_weight), self.feature_encoder_
+            data, encoder = (
+                self._read(*_in_memory((graph, feat, edge_weight))[0]),
+                self.feature_encoder_,
+            )
 
             def predict() -> Predictions:
                 return Predictions(
@@ -373,6 +380,15 @@ class NodeEstimator(BaseEstimator):
 def _uncertainty(_: LabelEncoder, nodes: Nodes, predictions: Predictions) -> Uncertainty:
     parts = uncertainty(predictions)._asdict().items()
     return Uncertainty(*(nodes.named(predictions.in_users_order(p), name=n) for n, p in parts))
+
+
+def _in_memory(
+    arguments: Sequence[Any], what: str = "This call", advice: str = "Pass a part of the graph."
+) -> tuple[Sequence[Any], dict[int, Any]]:
+    """The graph, the features and any further ``arguments``, with Dask's tables collected."""
+    if not dask_tables_in(*arguments):
+        return arguments, {}
+    return _on_dask().collected(arguments, what, advice)
 
 
 def _on_dask() -> Any:

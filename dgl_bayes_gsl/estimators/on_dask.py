@@ -1,6 +1,6 @@
 """What an estimator does with Dask tables. It is imported only when it gets some."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 import pandas as pd
@@ -62,20 +62,33 @@ def signature(inputs: tuple[Any, Any, Any]) -> Any:
     return tokenize(*inputs), get_scheduler()
 
 
-def check_can_collect(inputs: tuple[Any, ...], what: str, advice: str) -> None:
-    if (count := sum(map(len, dask_tables_in(*inputs)))) > MAX_COLLECTED_ROWS:
+def collected(
+    arguments: Sequence[Any], what: str, advice: str
+) -> tuple[list[Any], dict[int, Table]]:
+    """``arguments`` with their Dask tables in memory, and each of those by its ``id``."""
+    given = dask_tables_in(*arguments)
+    count = sum(map(len, dask_tables_in(*arguments[:2])))
+    if count > MAX_COLLECTED_ROWS:
         raise ValueError(
             f"{what} needs the whole graph in one process, but the Dask tables have {count:,} "
             f"rows, and the limit for that is {MAX_COLLECTED_ROWS:,}. {advice}"
         )
+    tables = dict(zip(map(id, given), Table.together(given), strict=True))
+
+    def in_memory(value: Any) -> Any:
+        if isinstance(value, Mapping) and dask_tables_in(value):
+            return {key: in_memory(part) for key, part in value.items()}
+        return tables[id(value)].collected() if is_dask(value) else value
+
+    return [*map(in_memory, arguments)], tables
 
 
-def like_table(result: Any, feat: Any) -> Any:
-    """Results that were computed in memory, in the partitions of ``feat`` if that is Dask's."""
-    found, tables = leaves(pd.Series | pd.DataFrame, result), []
-    for part in found:
-        table = Table.of(feat if is_dask(feat) else part)
-        if len(added := part.iloc[len(table) :]):
-            table = table.plus(Table.of(added))
-        tables.append(table.like(Parts.of([part]), [len(part)], part))
-    return with_leaves(pd.Series | pd.DataFrame, result, tables)
+def like_table(result: Any, table: Table | None) -> Any:
+    """Results that were computed in memory as Dask tables, in the partitions of any ``table``."""
+    found = []
+    for part in leaves(pd.Series | pd.DataFrame, result):
+        own = Table.of(part) if table is None else table
+        if len(added := part.iloc[len(own) :]):
+            own = own.plus(Table.of(added))
+        found.append(own.like(Parts.of([part]), [len(part)], part))
+    return with_leaves(pd.Series | pd.DataFrame, result, found)

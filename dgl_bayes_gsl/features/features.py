@@ -117,7 +117,7 @@ class Features:
         for name in self.encoder.options.kinds:
             if BLOCKS[name].suits(self, labels):
                 key = self.key_of(name, labels)
-                found += self._blocks.get(key, partial(self._make, name, labels))
+                found += self._blocks.get(key, partial(self.make_blocks, name, labels))
         return {block.name: block for block in found}
 
     @staticmethod
@@ -282,7 +282,8 @@ class Features:
         """What ``densities`` calls each node to predict."""
         return torch.arange(self.count)
 
-    def _make(self, kind: str, labels: KnownLabels | None) -> list[FeatureBlock]:
+    def make_blocks(self, kind: str, labels: KnownLabels | None) -> list[FeatureBlock]:
+        """Those of one ``kind``, anew. ``blocks`` keeps them."""
         return BLOCKS[kind].blocks(self, labels)
 
     def _fitted_rows(self, values: Tensor) -> Tensor:

@@ -31,6 +31,7 @@ class FittedNodes:
             since a row can be found from its hash.
         edges: ``(2, n)``, a sample of the edges.
         positions: None if there was no graph, if it was dated, or if it was partitioned.
+        is_sample: Whether these are only the labelled nodes and some others, as on Dask.
     """
 
     keys: list[pd.Index | int]
@@ -38,6 +39,7 @@ class FittedNodes:
     prints: Tensor
     edges: Tensor
     positions: Positions | None
+    is_sample: bool
     # A graph is the fitted one if it has these shares of its nodes, their edges and their features.
     same_nodes: float = 0.5
     same_edges: float = 0.5
@@ -63,7 +65,12 @@ class FittedNodes:
         keys = [part.count if part.keys is None else part.keys for part in nodes]
         edges = torch.stack([sample.src, sample.dst])
         return cls(
-            keys, labelled, _prints(take_rows(data.target.columns, labelled)), edges, positions
+            keys,
+            labelled,
+            _prints(take_rows(data.target.columns, labelled)),
+            edges,
+            positions,
+            among is not None,
         )
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from dgl_bayes_gsl.data.frames import as_pandas, is_dask, library_of_frame
+from dgl_bayes_gsl.data.frames import as_pandas, is_dask, library_of_frame, only_counts
 from dgl_bayes_gsl.data.labels import label_table
 from dgl_bayes_gsl.data.nodes import (
     ByKey,
@@ -20,7 +20,7 @@ from dgl_bayes_gsl.data.nodes import (
 )
 from dgl_bayes_gsl.partitioned.parts import Parts, bounds_of
 from dgl_bayes_gsl.partitioned.source import NodeSource
-from dgl_bayes_gsl.partitioned.tables import Table, joined
+from dgl_bayes_gsl.partitioned.tables import Table, joined, partitions_of
 
 
 def by_row(nodes: NodeSource, values: Any, name: str) -> Any:
@@ -28,7 +28,7 @@ def by_row(nodes: NodeSource, values: Any, name: str) -> Any:
     if values is None:
         return None
     if is_dask(values):
-        return _of_dask(nodes, Table.of(values), name)
+        return _of_dask(nodes, partitions_of(values), name)
     if isinstance(values, Mapping):
         values = ByKey(pd.Series([*values.values()], as_index(values)))
     if isinstance(values, ByKey):
@@ -46,12 +46,15 @@ def mask_by_row(nodes: NodeSource, mask: Any, name: str) -> pd.Series | None:
         return None
     if is_dask(mask) and not _holds_flags(as_column(mask.head(npartitions=-1))):
         mask = mask.compute()
-    if not (is_dask(mask) or isinstance(mask, Mapping)):
+    if not (is_dask(mask) or isinstance(mask, Mapping | ByKey)):
         entries = [*mask] if isinstance(mask, Set) else as_column(as_pandas(mask))
         listed = as_index(entries.numpy(force=True) if isinstance(entries, Tensor) else entries)
         if not _holds_flags(listed):
             return pd.Series(True, np.unique(_rows_named(nodes, listed.unique(), name)))
-    flags = as_column(by_row(nodes, mask, name))
+    if is_dask(mask):  # Only the rows that it selects leave the workers.
+        flags = as_column(_of_dask(nodes, partitions_of(mask).map(_without_false), name))
+    else:
+        flags = as_column(by_row(nodes, mask, name))
     return pd.Series(True, flags.index[flags.astype(bool)])
 
 
@@ -68,39 +71,72 @@ def _holds_flags(values: Any) -> bool:
     return is_boolean or (len(values) > 2 and bool(present.isin([0, 1]).all()))
 
 
-def _of_dask(nodes: NodeSource, values: Table, name: str) -> Any:
-    given, is_keyed = nodes.given, _names_keys(nodes, values.blank.index)
+def _of_dask(nodes: NodeSource, parts: Parts, name: str) -> Any:
+    """Where the index holds no keys, values are paired with the rows that they were made with."""
+    column, given = _key_column(nodes), nodes.given
+    if column is None or nodes.original is None:
+        values = Table.of(parts)
+    else:
+        given, values = Table.together([partitions_of(nodes.original).item(column), parts])
+    is_by_key = _names_keys(nodes, values.blank.index) or (column is None and not given.is_counted)
+    if is_by_key or (found := _paired(values, given)) is None:
+        return _by_index(nodes, joined(values.frames.map(_present).compute()), name)
+    if given is nodes.given:
+        return found
+    found = found.sort_index()
+    keys = as_index(given.take(found.index.to_numpy()))
+    return found.set_axis(_rows_named(nodes, keys, name))
+
+
+def _paired(values: Table, given: Table) -> Any:
+    """Those ``values`` that are present, by the rows of ``given``, if they come from that table."""
     if values.is_counted and given.is_counted and len(values) == len(given):
         return present_rows(values)
-    if len(values.sizes) <= len(given.sizes) and not is_keyed:
-        # A column that was taken from the table keeps its partitions, and their own indices.
-        calls = zip(values.frames, given.indices, bounds_of(given.sizes), strict=False)
-        found = Parts.run(_within, calls).compute()
-        if all(part is not None for part in found):
-            return joined(found)
-    return _by_index(nodes, joined(values.frames.map(_present).compute()), name)
+    if len(values.sizes) != len(given.sizes):
+        return None
+    calls = zip(values.frames, given.indices, bounds_of(given.sizes), strict=False)
+    found = Parts.run(_within, calls).compute()
+    return None if any(part is None for part in found) else joined(found)
 
 
 def _by_index(nodes: NodeSource, values: Any, name: str) -> Any:
-    """If a column holds the keys, an index may also count the rows, as the table's own does."""
-    index, count = distinct(values.index, f"{name}'s index"), len(nodes.given)
-    has_key_column = nodes.keyed.blank.index.name in nodes.given.blank.columns
-    may_count = has_key_column and nodes.given.is_counted and not _names_keys(nodes, index)
-    if not (may_count and index.dtype.kind in "iu" and ((index >= 0) & (index < count)).all()):
-        return _present(values.set_axis(_rows_named(nodes, index, f"{name}'s index")))
-    rows = nodes.keys.rows_in_memory(index, name)
-    is_open = len(index) < count and (rows >= 0).all() and (rows != index).any()
-    if is_open and getattr(values, "name", True) is None:
+    """Unnamed whole numbers may come from the table's own index, even if that holds no keys."""
+    index, given, column = values.index, nodes.given, _key_column(nodes)
+    if given.is_counted and len(index) == len(given) and only_counts(index) and index[0] == 0:
+        return _present(values.reset_index(drop=True))
+    whose = f"{name}'s index"
+    are_whole = index.dtype.kind in "iu" and len(index) > 0 and index.min() >= 0
+    has_own_index = (column is not None or given.is_counted) and not _names_keys(nodes, index)
+    if not (are_whole and has_own_index and index.max() <= given.highest):
+        return _present(values.set_axis(_rows_named(nodes, distinct(index, whose), whose)))
+    if not given.is_numbered or (column is not None and _may_be_keys(nodes, values, name)):
+        keys = "a dict" if column is None else f"a Series whose index is named {column!r}"
         raise ValueError(
-            f"{name}'s index could name its {len(index)} rows by their numbers, or others by "
-            f"feat's column {nodes.keyed.blank.index.name!r}. Give it that name if it holds keys."
+            f"{whose} does not show which of feat's {len(given)} rows its {len(index)} are for. "
+            f"Pass a column of the Dask table as it is, or pass the keys in {keys}."
         )
-    return _present(values.rename_axis(None))
+    return _present(values.set_axis(distinct(index, whose).rename(None)))
+
+
+def _may_be_keys(nodes: NodeSource, values: Any, name: str) -> bool:
+    """As in memory, a column that has a name was taken from the table."""
+    if getattr(values, "name", True) is not None:
+        return False
+    rows = nodes.keys.rows_in_memory(values.index, name)
+    return bool((rows >= 0).all() and (rows != values.index).any())
+
+
+def _key_column(nodes: NodeSource) -> Any:
+    name = nodes.keyed.blank.index.name
+    return name if name in nodes.given.blank.columns else None
 
 
 def _names_keys(nodes: NodeSource, index: pd.Index) -> bool:
-    """Whether ``index`` is called like a column of the table that holds its keys."""
-    return index.name is not None and index.name in nodes.given.blank.columns
+    return index.name is not None and index.name == _key_column(nodes)
+
+
+def _without_false(flags: Any) -> Any:
+    return flags.where(flags.fillna(False).astype(bool))
 
 
 def _rows_named(nodes: NodeSource, keys: pd.Index, name: str) -> np.ndarray:

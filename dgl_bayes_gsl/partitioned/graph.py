@@ -20,8 +20,8 @@ from dgl_bayes_gsl.features.relations import RelationEncoder, is_symmetric
 from dgl_bayes_gsl.features.tables import TableEncoder
 from dgl_bayes_gsl.ops.product import SparseMatrix
 from dgl_bayes_gsl.partitioned.edges import Edges, completed, incident_edges
-from dgl_bayes_gsl.partitioned.parts import Parts, bounds_of, owners_of
-from dgl_bayes_gsl.partitioned.product import PartitionedMatrix, chunks_of
+from dgl_bayes_gsl.partitioned.parts import Parts, bounds_of, owners_of, starts_of
+from dgl_bayes_gsl.partitioned.product import PartitionedMatrix
 from dgl_bayes_gsl.partitioned.rows import PartitionedRows, kept, middle_values
 from dgl_bayes_gsl.partitioned.source import NodeSource, Source
 
@@ -41,7 +41,7 @@ class Numbering:
             return rows.long()
         own, earlier = self.of_tables[table], [*self.of_tables].index(table)
         before = np.sum([*self.of_tables.values()][:earlier], axis=0, dtype=int)
-        shifts = chunks_of(self.sizes) + before - chunks_of(own)
+        shifts = starts_of(self.sizes) + before - starts_of(own)
         return rows + torch.from_numpy(shifts[owners_of(rows.numpy(), own)])
 
 

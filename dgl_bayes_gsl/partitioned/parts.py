@@ -133,13 +133,17 @@ def resliced(
         # An empty part still needs the columns of some other.
         places = np.flatnonzero(np.minimum(starts[1:], stop) > np.maximum(starts[:-1], start))
         pieces = [(parts[i], max(start - starts[i], 0), stop - starts[i]) for i in places.tolist()]
-        calls.append((join, pieces or [(parts[0], 0, 0)]))
+        calls.append((join, pieces or [(parts[int(np.argmax(sizes))], 0, 0)]))
     return Parts.run(_joined, calls)
 
 
 def bounds_of(sizes: Sequence[int]) -> np.ndarray:
     """Where each part begins, and where the last one ends."""
     return np.append(0, np.cumsum(sizes, dtype=np.int64))
+
+
+def starts_of(sizes: Sequence[int]) -> np.ndarray:
+    return bounds_of(sizes)[:-1]
 
 
 def by_owner(owners: np.ndarray, count: int) -> list[np.ndarray]:
@@ -212,7 +216,7 @@ def _joined(join: Callable[[list[Any]], Any], pieces: list[tuple[Any, int, int]]
 
 @contextmanager
 def _submitting() -> Iterator[None]:
-    with warnings.catch_warnings(), thread_limits():
+    with thread_limits():
         # Dask would have the model scattered, and it could then be lost with a worker.
         warnings.filterwarnings("ignore", "Sending large graph")
         yield

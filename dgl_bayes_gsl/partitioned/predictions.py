@@ -117,7 +117,7 @@ class PartitionedPredictions:
             for kind in features.encoder.options.kinds
             if BLOCKS[kind].suits(features, labels)
         }
-        blocks = [(key, features._make(*arguments)) for key, arguments in made.items()]
+        blocks = [(key, features.make_blocks(*arguments)) for key, arguments in made.items()]
         values = [block.values for _, own in blocks for block in own]
         layout = [
             (key, [replace(block, values=torch.zeros(0)) for block in own]) for key, own in blocks

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from dgl_bayes_gsl.ops.product import SparseMatrix
-from dgl_bayes_gsl.partitioned.parts import Parts, bounds_of, by_owner
+from dgl_bayes_gsl.partitioned.parts import Parts, by_owner, starts_of
 from dgl_bayes_gsl.partitioned.rows import PartitionedRows
 
 # A task reads about so many entries of the state, and passes its sums on to the next.
@@ -22,7 +21,7 @@ class PartitionedMatrix(NamedTuple):
     sizes: Sequence[int]
 
     def __matmul__(self, state: Any) -> Any:
-        starts = bounds_of(state.sizes)[:-1] * state.shape[1]
+        starts = starts_of(state.sizes) * state.shape[1]
         groups = by_owner(starts // _ENTRIES_AT_ONCE, starts[-1] // _ENTRIES_AT_ONCE + 1)
         sums: Any = [None] * len(self.sizes)
         for group in filter(len, groups):
@@ -37,8 +36,3 @@ def product(
     matrix: SparseMatrix, chunks: list[Tensor], first: int, start: Tensor | None, dtype: Any
 ) -> Tensor:
     return matrix.times(chunks, first, start, dtype)
-
-
-def chunks_of(sizes: Sequence[int]) -> np.ndarray:
-    """What ``SparseMatrix.of`` takes for a state in parts of these sizes."""
-    return bounds_of(sizes)[:-1]

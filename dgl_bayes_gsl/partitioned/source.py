@@ -9,6 +9,7 @@ import pandas as pd
 
 from dgl_bayes_gsl.data.edge_ends import ends_first
 from dgl_bayes_gsl.data.edge_tables import UNKNOWN_ADVICE, from_foreign_key
+from dgl_bayes_gsl.data.frames import is_dask
 from dgl_bayes_gsl.data.graph_data import NODES, NodeTable
 from dgl_bayes_gsl.data.linked import check_names
 from dgl_bayes_gsl.data.node_tables import check_columns
@@ -30,12 +31,14 @@ class NodeSource(NamedTuple):
         given: Whose index and partitions the results get.
         keyed: The same rows, with the keys as their index.
         sizes: Of the parts in which the rows are computed.
+        original: The user's own table, if it is Dask's.
     """
 
     given: Table
     keyed: Table
     keys: KeyIndex
     sizes: list[int]
+    original: Any = None
 
 
 class EdgeSource(NamedTuple):
@@ -93,6 +96,8 @@ class Source:
             nodes[name] = own, table
         count = n_parts_for([table for _, table in nodes.values()])
         sources = {name: _indexed(schema, name, *pair, count) for name, pair in nodes.items()}
+        if is_dask(feats[target]):
+            sources[target] = sources[target]._replace(original=feats[target])
         edges = {
             key: EdgeSource(
                 table,
@@ -137,7 +142,7 @@ def _keyed(schema: Schema, name: str, table: Table | None) -> Table:
 def _listed(schema: Schema, key: EdgeType, graph: Any, tables: dict[str, Table]) -> Table:
     """The edge table in parts of even size, with the ends first."""
     if not isinstance(graph, Table):
-        return Table.of_parts(tables[key[0]].frames.map(_from_foreign_key, graph))
+        return Table.of(tables[key[0]].frames.map(_from_foreign_key, graph))
     sizes = even_sizes(len(graph), n_parts_for([graph], _EDGES_PER_PART))
     frames = graph.in_parts(sizes).map(ends_first, schema.ends_of(key, graph.blank, {}))
     return replace(graph, frames=frames, sizes=sizes)
@@ -160,11 +165,11 @@ def _with_added(
 ) -> tuple[Table, Table]:
     """Both, followed by an empty row for each key that only these ``ends`` name."""
     if given is None:  # The keys are dealt into as many buckets as the edges have parts.
-        like = Table.of_parts(ends[0]).blank
+        like = Table.of(ends[0]).blank
         blanks = [pd.DataFrame(index=pd.Index(like))] * len(ends[0])
-        keyed = Table.of_parts(Parts.of(blanks))
+        keyed = Table.of(Parts.of(blanks))
     index = _indexed(schema, name, keyed, keyed, len(keyed.sizes)).keys
-    added = Table.of_parts(index.new_among(ends).map(_empty_rows, keyed.blank))
+    added = Table.of(index.new_among(ends).map(_empty_rows, keyed.blank))
     if given is None:
         return added, added
     if not len(added):
@@ -194,6 +199,8 @@ def _indexed(schema: Schema, name: str, given: Table, keyed: Table, count: int) 
     called = (
         f"{schema.name_of('feat', name)}'s {'index' if column is None else f'column {column!r}'}"
     )
+    if column is None and given.highest >= 0 and not given.is_counted:
+        called += ", which may have counted the rows of each file,"
     keys = keyed.in_parts(sizes).map(getattr, "index")
     return NodeSource(
         given, keyed, KeyIndex.of(keys, bounds_of(sizes), index.dtype.kind in "iu", called), sizes

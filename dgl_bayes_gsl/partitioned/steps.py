@@ -17,8 +17,8 @@ from dgl_bayes_gsl.features.steps import ListedStep, Rows, Step, Summary
 from dgl_bayes_gsl.ops.product import SparseMatrix
 from dgl_bayes_gsl.partitioned.edges import Edges
 from dgl_bayes_gsl.partitioned.keys import looked_up
-from dgl_bayes_gsl.partitioned.parts import Parts, bounds_of, by_owner, owners_of
-from dgl_bayes_gsl.partitioned.product import PartitionedMatrix, chunks_of
+from dgl_bayes_gsl.partitioned.parts import Parts, bounds_of, by_owner, owners_of, starts_of
+from dgl_bayes_gsl.partitioned.product import PartitionedMatrix
 from dgl_bayes_gsl.partitioned.rows import PartitionedRows, kept
 
 
@@ -103,7 +103,7 @@ class PartitionedStep(Step):
 
     @cached_property
     def matrix(self) -> PartitionedMatrix:
-        chunks = chunks_of(self.recipe.sizes[self.source.name])
+        chunks = starts_of(self.recipe.sizes[self.source.name])
         return PartitionedMatrix(self._each(_matrix, chunks).kept(), self._sizes)
 
     @cached_property
@@ -145,13 +145,13 @@ class PartitionedStep(Step):
     @cached_property
     def _at_sources(self) -> PartitionedMatrix:
         """A row for each edge, which picks its source."""
-        parts = self._each(_picking, chunks_of(self.recipe.sizes[self.source.name])).kept()
+        parts = self._each(_picking, starts_of(self.recipe.sizes[self.source.name])).kept()
         return PartitionedMatrix(parts, parts.map(getattr, "n_rows").compute())
 
     @cached_property
     def _of_edges(self) -> PartitionedMatrix:
         """The weights, with a row for each target and a column for each edge at its source."""
-        starts = chunks_of(self._sizes_out)
+        starts = starts_of(self._sizes_out)
         pieces = self._each(_entries_out, starts, self._sizes).exchanged(len(self.edges))
         calls = ((own, size, starts) for own, size in zip(pieces, self._sizes, strict=True))
         return PartitionedMatrix(Parts.run(_of_entries, calls).kept(), self._sizes)

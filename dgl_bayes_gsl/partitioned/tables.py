@@ -26,31 +26,40 @@ class Table:
 
     Attributes:
         frames: Held by the workers, so that each pass sees the same rows in the same order.
-        is_counted: Whether the index only counts the rows, in each partition or through all.
+        is_counted: Whether the index only counts the rows, in each file or through all.
+        highest: The greatest entry of an unnamed index of whole numbers, and otherwise -1.
     """
 
     frames: Parts
     sizes: list[int]
     divisions: tuple[Any, ...] | None
     is_counted: bool
+    highest: int
 
     @classmethod
     def of(cls, table: Any) -> Self:
         """A Dask table or column, or one in memory."""
-        if not is_dask(table):
-            return cls.of_parts(Parts.of([as_pandas(table)]))
-        # Dask's full optimisation would merge the partitions of a few columns of a wide file.
-        found = cls.of_parts(Parts.of_delayed(table.simplify().to_delayed(optimize_graph=False)))
-        return replace(found, divisions=table.divisions if table.known_divisions else None)
+        return cls.together([table])[0]
 
     @classmethod
-    def of_parts(cls, frames: Parts) -> Self:
-        frames = frames.kept()
-        sizes, spans = zip(*frames.map(_survey).compute(), strict=True)
+    def together(cls, tables: list[Any]) -> list[Self]:
+        """From one computation, since a shuffle may order the rows differently each time."""
+        each = [table if isinstance(table, Parts) else partitions_of(table) for table in tables]
+        divisions = [t.divisions if is_dask(t) and t.known_divisions else None for t in tables]
+        return [*map(cls._surveyed, Parts.kept_together(each), divisions)]
+
+    @classmethod
+    def _surveyed(cls, frames: Parts, divisions: Any) -> Self:
+        sizes, spans, highest = zip(*frames.map(_survey).compute(), strict=True)
         ends = [own for own, size in zip(spans, sizes, strict=True) if size]
         pairs = zip(ends, [(0, -1), *ends], strict=False)
         is_counted = all(ends) and all(own[0] in (0, before[1] + 1) for own, before in pairs)
-        return cls(frames, [*sizes], None, is_counted)
+        return cls(frames, [*sizes], divisions, is_counted, max(highest))
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether the index holds the rows' own numbers."""
+        return self.is_counted and self.highest == len(self) - 1
 
     def __len__(self) -> int:
         return sum(self.sizes)
@@ -73,6 +82,11 @@ class Table:
             (self.frames[i], rows[own] - starts[i]) for i, own in enumerate(groups) if len(own)
         ]
         return joined(Parts.run(_take, calls or [(self.frames[0], rows)]).compute())
+
+    def collected(self) -> Any:
+        """All of it, in memory."""
+        table = joined(self.frames.compute())
+        return table.reset_index(drop=True) if self.is_counted else table
 
     def random_rows(self, count: int, seed: int) -> np.ndarray:
         """They do not depend on the partitions."""
@@ -106,6 +120,13 @@ class Table:
         return self.frames.map(getattr, "index").kept()
 
 
+def partitions_of(table: Any) -> Parts:
+    """Dask's optimisation would merge partitions, and part tables that come from one shuffle."""
+    if not is_dask(table):
+        return Parts.of([as_pandas(table)])
+    return Parts.of_delayed(table.to_delayed(optimize_graph=False))
+
+
 def n_parts_for(tables: list[Table], rows_per_part: int = ROWS_PER_PART) -> int:
     needed = -(-sum(map(len, tables)) // rows_per_part)
     return min(max(needed, min(len(tables[0].sizes), _FEW_PARTS)), MAX_PARTS)
@@ -120,10 +141,12 @@ def joined(frames: list[Any]) -> Any:
     return concat([frame for frame in frames if len(frame)] or frames[:1])
 
 
-def _survey(frame: Any) -> tuple[int, tuple[int, int] | None]:
-    """Its length, and the first and the last entry of an index that only counts."""
+def _survey(frame: Any) -> tuple[int, tuple[int, int] | None, int]:
+    """Its length, the two ends of an index that only counts, and ``Table.highest``."""
     index = frame.index
-    return len(index), (index[0], index[-1]) if len(index) and only_counts(index) else None
+    if not (len(index) and index.name is None and index.dtype.kind in "iu"):
+        return len(index), None, -1
+    return len(index), (index[0], index[-1]) if only_counts(index) else None, int(index.max())
 
 
 def _take(frame: Any, rows: np.ndarray) -> Any:

@@ -91,11 +91,11 @@ class Sample(Features):
     def densities(self, sources: list[Tensor], n_steps: int) -> Tensor:
         return self._take(self.source.densities([self.rows[own] for own in sources], n_steps))
 
-    def _make(self, kind: str, labels: KnownLabels | None) -> list[FeatureBlock]:
+    def make_blocks(self, kind: str, labels: KnownLabels | None) -> list[FeatureBlock]:
         if not self.reads_relations:
-            return super()._make(kind, labels)
+            return super().make_blocks(kind, labels)
         with self._turn:
-            blocks = self.source._make(kind, labels)
+            blocks = self.source.make_blocks(kind, labels)
             values = taken([block.values for block in blocks], self.rows)
         return [replace(block, values=own) for block, own in zip(blocks, values, strict=True)]
 
@@ -130,11 +130,11 @@ class Partition(Features):
     def newcomers(self, nodes: Tensor) -> tuple[int, float]:
         return self.all_newcomers
 
-    def _make(self, kind: str, labels: KnownLabels | None) -> list[FeatureBlock]:
+    def make_blocks(self, kind: str, labels: KnownLabels | None) -> list[FeatureBlock]:
         return (
             self.given[self.key_of(kind, labels)]
             if self.reads_relations
-            else super()._make(kind, labels)
+            else super().make_blocks(kind, labels)
         )
 
 

@@ -40,6 +40,19 @@ def test_a_model_from_files_predicts_folders_alike(run):
     pd.testing.assert_frame_equal(*map(pd.read_csv, ("first.csv", "second.csv")), atol=1e-4)
 
 
+def test_folders_as_spark_writes_them_and_keys_in_capitals(run):
+    nodes = NODES.assign(region=np.where(NODES["a"] > 0, "north", None))
+    nodes.to_parquet("nodes", partition_cols=["region"])
+    as_parquet(NODES[:5], Path("nodes/_temporary")), as_parquet(LINKS, Path("edges"))
+    printed = run("predict nodes edges --label name --members process --save m.npz -o first.csv")
+    assert "nodes has 90 rows" in printed
+    as_parquet(nodes.assign(id=nodes["id"].str.upper()), Path("capitals"))
+    run("predict capitals edges --model m.npz -o second.csv")
+    first, second = (pd.read_csv(name, index_col=0) for name in ("first.csv", "second.csv"))
+    first = first.set_axis(first.index.str.upper())
+    pd.testing.assert_frame_equal(first.loc[second.index], second, atol=1e-4)
+
+
 def test_linked_values_without_keys_beside_a_text_file(run):
     _, feat, values = shop()
     products = feat["product"].assign(worth=values[::2]).reset_index(drop=True)

@@ -148,11 +148,11 @@ def test_each_job_has_one_thread_and_there_are_as_many_jobs_as_torch_had(monkeyp
     try:
         with threadpool_limits(2):
             before = limits()
-            estimator(members=["trees"], cv=2).fit(*INPUTS)
+            estimator(members=["trees"], cv=4).fit(*INPUTS)
             assert limits() == before
     finally:
         torch.set_num_threads(count)
-    assert seen == [(1, {1})] * 2
+    assert seen == [(1, {1})] * 4
 
 
 def test_two_processes_give_what_one_gives():

@@ -174,7 +174,7 @@ def test_labels_in_every_form_are_lined_up_alike(tmp_path):
         (nodes[nodes["known"]]["name"],),
         (split(shuffled(KNOWN)),),
         (KNOWN.to_dict(),),
-        (table["name"].dropna(),),
+        (nodes["name"].compute(),),
         (NAMES.to_numpy(), nodes["known"]),
         (NAMES, KEYS[TRAIN].tolist()),
     ]
@@ -186,6 +186,35 @@ def test_labels_in_every_form_are_lined_up_alike(tmp_path):
         for mask in masks:
             found = found[mask_by_row(target, mask, "mask").index]
         assert found.to_dict() == table["name"].dropna().to_dict()
+
+
+def test_labels_stay_with_their_rows_however_a_shuffle_orders_them():
+    """A merge gives each partition's rows in another order each time that it is computed."""
+    table = split(TABLE.assign(name=NAMES).reset_index()).map_partitions(
+        lambda part: part.sample(frac=1).reset_index(drop=True)
+    )
+    feat, graph = table.drop(columns="name"), split(LINKS)
+    model = quick(members=["process"]).fit(graph, feat, table["name"])
+    given = model.doubtful_labels().given
+    assert given.to_dict() == NAMES.to_dict()
+    assert model.score(graph, feat, table["name"]) == model.score(LINKS, TABLE, NAMES) > 0.9
+    # The same where the tables are collected.
+    model = quick(members=["process"]).fit(data.EDGES[:, :0], feat[[*TABLE]], table["name"])
+    assert model.report().expected_score.value > 0.55
+
+
+def test_labels_whose_index_counted_the_rows_of_each_file_are_refused(tmp_path):
+    nodes = as_parquet(TABLE.assign(name=NAMES.where(KEYS > "n80")).reset_index(), tmp_path / "n")
+    for labels in (nodes["name"].dropna().compute(), nodes.partitions[1]["name"]):
+        with pytest.raises(ValueError, match="does not show which of feat's 90 rows"):
+            quick().fit(split(LINKS), nodes.drop(columns="name"), labels)
+
+
+def test_fewer_rows_than_parts(model):
+    assert_same_table(
+        model.predict_proba(split(LINKS[:0]), split(TABLE[:2])),
+        model.predict_proba(LINKS[:0], TABLE[:2]),
+    )
 
 
 def test_a_column_that_gives_the_labels_away_is_left_out():

@@ -8,7 +8,7 @@ import torch
 from dgl_bayes_gsl.ops.product import SparseMatrix
 from dgl_bayes_gsl.partitioned import product
 from dgl_bayes_gsl.partitioned.keys import KeyIndex
-from dgl_bayes_gsl.partitioned.parts import Parts, bounds_of
+from dgl_bayes_gsl.partitioned.parts import Parts, bounds_of, starts_of
 from dgl_bayes_gsl.partitioned.rows import PartitionedRows, middle_values, taken
 
 
@@ -35,7 +35,7 @@ def test_both_forms_of_the_product_give_the_same_bits_in_any_order(seed, monkeyp
     for start, size in zip(bounds_of(sizes).tolist(), sizes, strict=False):
         own = order[(row[order] >= start) & (row[order] < start + size)]
         entries = row[own] - start, column[own], weight[own]
-        parts.append(SparseMatrix.of(*entries, size, product.chunks_of(chunks)))
+        parts.append(SparseMatrix.of(*entries, size, starts_of(chunks)))
         assert sorted(zip(*(part.tolist() for part in parts[-1].entries()), strict=True)) == sorted(
             zip(entries[0].tolist(), entries[1].tolist(), strict=True)
         )

@@ -131,6 +131,7 @@ def _feature_encoder(layout: Fields, memory: Fields, labelled: Tensor) -> Fields
         "prints": memory["prints"][labelled],
         "edges": memory["edges"],
         "positions": memory["positions"],
+        "is_sample": False,
     }
     encoder = {
         "tables": _pairs({"nodes": {"table encoder": table}}),

@@ -8,7 +8,7 @@ from typing import Any
 import dask
 import dask.dataframe as dd
 import pandas as pd
-import pyarrow.dataset
+import pyarrow
 from distributed import Client
 
 from dgl_bayes_gsl.cli.folders import PARQUET_ENDINGS, parquet_files
@@ -35,10 +35,13 @@ def cluster(address: str | None) -> AbstractContextManager[Any]:
 
 def read_parquet(path: Path) -> Table:
     """It has no ``cells`` until it is ``sampled``. The workers must see the same path."""
-    files = [str(file.resolve()) for file in parquet_files(path)]
-    # A column in the folders' names may be null there, which Arrow's dictionaries cannot be.
-    options = {"partitioning": pyarrow.dataset.HivePartitioning.discover(infer_dictionary=False)}
-    whole = dd.read_parquet(files, dataset=options, parquet_file_extension=None)
+    files, options = parquet_files(path), {}
+    # Arrow cannot infer the type of a column in the folders' names if one of them is null.
+    if named := [part.partition("=") for part in files[0].relative_to(path).parts[:-1]]:
+        fields = [(name, pyarrow.string()) for name, mark, _ in named if mark]
+        options = {"partitioning": {"flavor": "hive", "schema": pyarrow.schema(fields)}}
+    listed = [str(file.resolve()) for file in files]
+    whole = dd.read_parquet(listed, dataset=options, parquet_file_extension=None)
     is_key = whole.index.name is not None or whole.index.dtype.kind not in "iu"
     whole = whole.reset_index(drop=not is_key or whole.index.name in whole.columns)
     path = path.resolve() if path.name in ("", "..") else path

@@ -69,7 +69,8 @@ TEXTS = ["=1+1", "+A1", "-A1", "@SUM(A1)", " =1", "\tx", "-1+1", "{=1+1}", "-3",
 
 
 def written(ending):
-    results.write(pd.DataFrame({"=key": TEXTS, "prediction": -1.5}), file := io.BytesIO(), ending)
+    table = pd.DataFrame({"=key": TEXTS, "prediction": -1.5})
+    results.write(iter([table[:2], table[2:]]), file := io.BytesIO(), ending)
     return io.BytesIO(file.getvalue())
 
 

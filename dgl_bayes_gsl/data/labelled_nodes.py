@@ -1,6 +1,6 @@
 """From labels, masks and weights to what is fitted or scored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,18 +29,19 @@ from dgl_bayes_gsl.data.weights import weighted
 
 
 class Labelling(NamedTuple):
-    """All that a fit is told about the nodes' labels. ``masks`` are for training and validation."""
+    """All that a fit is told about the nodes' labels."""
 
     labels: Any
-    masks: Sequence[Any]
-    sample_weight: Any
-    class_weight: Any
-    groups: Any
-    are_values: bool
+    train_mask: Any = None
+    val_mask: Any = None
+    sample_weight: Any = None
+    groups: Any = None
+    class_weight: Any = None
+    are_values: bool = False
 
 
 def read_targets(nodes: Nodes, arguments: Labelling) -> tuple[LabelEncoder, Targets]:
-    labels, (train_mask, val_mask), sample_weight, class_weight, _, are_values = arguments
+    labels, train_mask, val_mask, sample_weight, _, class_weight, are_values = arguments
     name = "targets" if are_values else "labels"
     table = labelling.label_table(labels, nodes, name)
     given = labels.table if isinstance(labels, ByKey) else as_pandas(labels)

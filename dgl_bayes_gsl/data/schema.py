@@ -198,13 +198,7 @@ class Schema:
     ) -> GraphData:
         """The checked input, with weights like ``like``. ``known`` concerns the target's table."""
         graphs, feats = self._graphs(graph, feat)
-        if graph is None and edge_weight is not None:
-            raise ValueError("edge_weight needs a graph, but graph is None.")
-        if self.target is not None and edge_weight is not None:
-            if not isinstance(edge_weight, Mapping):
-                raise TypeError("edge_weight must be a dict by relation, as the tables are linked.")
-            check_names(edge_weight, list(graphs), "edge_weight")
-        weights = {key: self.weight_of(key, edge_weight, graphs[key]) for key in graphs}
+        weights = self.weights_of(graphs, edge_weight)
         tables = self._tables(graphs, feats, known)
         if self.target is None and EDGES in graphs and not isinstance(graphs[EDGES], pd.DataFrame):
             data = self._one_graph(graph, tables.get(NODES), weights[EDGES], known)
@@ -222,6 +216,12 @@ class Schema:
     def name_of(self, argument: str, key: Any) -> str:
         """What an error calls a table or a relation."""
         return argument if self.target is None else f"{argument}[{key!r}]"
+
+    def target_among(self, feats: dict[str, Any]) -> str:
+        target = NODES if self.target is None else self.target
+        if target not in feats:
+            raise ValueError(f"labels is for the type {target!r}, but there are {list(feats)}.")
+        return target
 
     def target_in(self, feat: Any) -> Any:
         """The table to predict, if there is one."""
@@ -257,6 +257,15 @@ class Schema:
                 return tuple(places[end] for end in self.ends[key])
         sides = {end: Side(end, node_tables.possible_keys(feats[end])) for end in {*key[::2]}}
         return find_ends(table, [sides[end] for end in key[::2]], name)
+
+    def weights_of(self, graphs: dict[EdgeType, Any], edge_weight: Any) -> dict[EdgeType, Any]:
+        if not graphs and edge_weight is not None:
+            raise ValueError("edge_weight needs a graph, but graph is None.")
+        if self.target is not None and edge_weight is not None:
+            if not isinstance(edge_weight, Mapping):
+                raise TypeError("edge_weight must be a dict by relation, as the tables are linked.")
+            check_names(edge_weight, list(graphs), "edge_weight")
+        return {key: self.weight_of(key, edge_weight, graphs[key]) for key in graphs}
 
     def weight_of(self, key: EdgeType, edge_weight: Any, graph: Any = None) -> Any:
         """A relation's part of ``edge_weight``, or else the fit's name if ``graph`` has it."""
@@ -296,10 +305,7 @@ class Schema:
         self, graphs: dict[EdgeType, Any], feats: dict[str, Any], known: Known
     ) -> dict[str, NodeTable]:
         """The target comes first. A table is left out if only a graph can count its nodes."""
-        target = NODES if self.target is None else self.target
-        if target not in feats:
-            raise ValueError(f"labels is for the type {target!r}, but there are {list(feats)}.")
-        tables = {}
+        target, tables = self.target_among(feats), {}
         for name in self.key_columns or dict.fromkeys([target, *feats]):
             ends, called = self._ends_at(name, graphs, feats), self.name_of("feat", name)
             if feats[name] is not None:

@@ -1,6 +1,6 @@
 """What ``NodeClassifier`` and ``NodeRegressor`` share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
@@ -42,6 +42,9 @@ from dgl_bayes_gsl.io.archive import FilePath
 from dgl_bayes_gsl.likelihoods.base import Uncertainty
 from dgl_bayes_gsl.structure.reports import SuspiciousEdges
 from dgl_bayes_gsl.training.memo import Memo
+
+#: From a fit's own predictions to what spares a later call on the same input its work.
+Remember = Callable[[Predictions], tuple[Any, Callable[[], Any]]]
 
 _NETWORK = "This model", "Fit it on Dask tables, which leaves its networks out."
 
@@ -106,31 +109,11 @@ class NodeEstimator(BaseEstimator):
         check_cv_option(self.cv)
         seed = options.seed_of(self.random_state)
 
-        # Read the tables and the labels, and encode them.
-        if not (is_partitioned := are_partitioned(graph, feat)):
-            facts = graph, feat, labels, train_mask, val_mask, edge_weight, sample_weight, groups
-            graph, feat, labels, train_mask, val_mask, edge_weight, sample_weight, groups = (
-                _in_memory(facts)[0]
-            )
-        inputs, arguments = (
-            (graph, feat, edge_weight),
-            (labels, edge_weight, time, self.unknown_nodes),
-        )
-        schema = Schema.blank(graph, feat, *arguments)
-        labels, *masks, weight, groups = map(
-            schema.labels_in, (labels, train_mask, val_mask, sample_weight, groups)
-        )
-        by_class = getattr(self, "class_weight", None)
-        given = Labelling(labels, masks, weight, by_class, groups, self._predicts_values)
-        if is_partitioned:
-            problem, by_partition = _on_dask().read_problem(schema, inputs, given, members, seed)
-        else:
-            problem = Problem.in_memory(*Schema.infer(graph, feat, *arguments), given, seed)
-        features, targets, likelihood = (
-            problem.features,
-            problem.targets,
-            problem.label_encoder.likelihood,
-        )
+        by_class = getattr(self, "class_weight", None), self._predicts_values
+        given = Labelling(labels, train_mask, val_mask, sample_weight, groups, *by_class)
+        problem, remember = self._problem((graph, feat, edge_weight), given, time, members, seed)
+        features, targets = problem.features, problem.targets
+        likelihood = problem.label_encoder.likelihood
 
         # Fit the members on the folds, stack them, and judge the stack on the held-out labels.
         task = Task(features, targets.train, likelihood, seed)
@@ -141,10 +124,7 @@ class NodeEstimator(BaseEstimator):
         ensemble = made_cautious(fitted, report.expected_score)
 
         recent: Memo[Any] = Memo()
-        if is_partitioned:
-            recent.get(_on_dask().signature(inputs), partial(by_partition, ensemble))
-        else:
-            recent.get(signature(problem.data), partial(predictions.under, ensemble))
+        recent.get(*remember(predictions.under(ensemble)))
         # In one step, so that an interrupted fit changes nothing.
         self.__dict__.update(
             schema_=problem.schema,
@@ -155,6 +135,21 @@ class NodeEstimator(BaseEstimator):
             _recent=recent,
         )
         return fitted
+
+    def _problem(
+        self, inputs: tuple[Any, ...], given: Labelling, time: Any, members: Any, seed: int
+    ) -> tuple[Problem, Remember]:
+        """Read and encode the ``inputs``, which are the graph, its features and its weights."""
+        if not (is_partitioned := are_partitioned(*inputs[:2])):
+            found, _ = _in_memory((*inputs, *given))
+            inputs, given = tuple(found[:3]), Labelling(*found[3:])
+        arguments = *inputs[:2], given.labels, inputs[2], time, self.unknown_nodes
+        schema = Schema.blank(*arguments)
+        given = Labelling._make([*map(schema.labels_in, given[:-2]), *given[-2:]])
+        if is_partitioned:
+            return _on_dask().read_problem(schema, inputs, given, members, seed)
+        problem = Problem.in_memory(*Schema.infer(*arguments), given, seed)
+        return problem, lambda predictions: (signature(problem.data), lambda: predictions)
 
     def report(self) -> Report:
         """Return how good the predictions are and what the graph adds. Print it, or plot it."""

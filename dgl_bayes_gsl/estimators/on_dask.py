@@ -1,6 +1,7 @@
 """What an estimator does with Dask tables. It is imported only when it gets some."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, cast
 
 import pandas as pd
@@ -9,7 +10,7 @@ from dask.base import get_scheduler, tokenize
 from dgl_bayes_gsl.data.frames import dask_tables_in, is_dask
 from dgl_bayes_gsl.data.labelled_nodes import Labelling
 from dgl_bayes_gsl.data.schema import Schema
-from dgl_bayes_gsl.ensemble.ensemble import Ensemble
+from dgl_bayes_gsl.ensemble.ensemble import Predictions
 from dgl_bayes_gsl.ensemble.members import Member
 from dgl_bayes_gsl.ensemble.problem import Problem
 from dgl_bayes_gsl.partitioned.features import PartitionedFeatures
@@ -30,8 +31,8 @@ def read_problem(
     given: Labelling,
     members: dict[str, Member] | None,
     seed: int,
-) -> tuple[Problem, Callable[[Ensemble], PartitionedPredictions]]:
-    """The problem, and how its ensemble will predict the same tables without reading them again."""
+) -> tuple[Problem, Callable[[Predictions], Any]]:
+    """The problem, and how its ensemble can predict the same tables without reading them again."""
     for name, member in (members or {}).items():
         if member.needs_whole_graph:
             raise ValueError(
@@ -40,10 +41,12 @@ def read_problem(
             )
     source = Source.open(schema, *inputs, given.labels)
     problem = sampled_problem(source, given, seed)
-    whole, nodes = cast(Sample, problem.features).source, source.target
-    return problem, lambda ensemble: PartitionedPredictions(
-        ensemble, problem.label_encoder, whole, nodes
-    )
+    parts = problem.label_encoder, cast(Sample, problem.features).source, source.target
+
+    def remember(on_sample: Predictions) -> Any:
+        return signature(inputs), partial(PartitionedPredictions, on_sample.ensemble, *parts)
+
+    return problem, remember
 
 
 def read_predictions(model: Any, inputs: tuple[Any, Any, Any]) -> PartitionedPredictions:

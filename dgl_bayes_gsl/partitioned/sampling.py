@@ -69,7 +69,7 @@ def sampled_problem(source: Source, labelling: Labelling, seed: int) -> Problem:
 
 def _read_labels(given: Labelling, random: np.ndarray) -> tuple[LabelEncoder, Targets, Any, int]:
     """With the targets at the table's rows, their groups, and the number of labels left out."""
-    named = [part.index for part in (given.labels, *given.masks) if part is not None]
+    named = [part.index for part in given[:3] if part is not None]
     # The random rows show whether the labels have gaps.
     rows = np.unique(np.concatenate([random, *named]).astype(int))
     nodes, weights = Nodes(len(rows), pd.Index(rows)), _among(given.sample_weight, rows)
@@ -90,10 +90,10 @@ def _renumbered(targets: Targets, renumber: Callable[[Tensor], Tensor], n_nodes:
 
 def _aligned(source: Source, given: Labelling) -> Labelling:
     nodes, name = source.target, "targets" if given.are_values else "labels"
-    names = "train_mask", "val_mask"
     return given._replace(
         labels=by_row(nodes, given.labels, name),
-        masks=[mask_by_row(nodes, *pair) for pair in zip(given.masks, names, strict=True)],
+        train_mask=mask_by_row(nodes, given.train_mask, "train_mask"),
+        val_mask=mask_by_row(nodes, given.val_mask, "val_mask"),
         sample_weight=by_row(nodes, given.sample_weight, "sample_weight"),
         groups=by_row(nodes, given.groups, "groups"),
     )

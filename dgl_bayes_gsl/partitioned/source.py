@@ -1,6 +1,5 @@
 """A user's Dask tables, with the rows that each edge's ends name."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -10,8 +9,7 @@ import pandas as pd
 from dgl_bayes_gsl.data.edge_ends import ends_first
 from dgl_bayes_gsl.data.edge_tables import UNKNOWN_ADVICE, from_foreign_key
 from dgl_bayes_gsl.data.frames import is_dask
-from dgl_bayes_gsl.data.graph_data import NODES, NodeTable
-from dgl_bayes_gsl.data.linked import check_names
+from dgl_bayes_gsl.data.graph_data import NodeTable
 from dgl_bayes_gsl.data.node_tables import check_columns
 from dgl_bayes_gsl.data.nodes import Nodes, unknown_keys
 from dgl_bayes_gsl.data.schema import Schema
@@ -70,9 +68,7 @@ class Source:
         """``known`` is a table of labels, or the keys of nodes that exist even without a table."""
         graphs, feats = schema.parts_of(graph, feat)
         weights = _weight_names(schema, graphs, edge_weight)
-        target = NODES if schema.target is None else schema.target
-        if target not in feats:
-            raise ValueError(f"labels is for the type {target!r}, but there are {list(feats)}.")
+        target = schema.target_among(feats)
         names = schema.key_columns or dict.fromkeys([target, *feats])
         given = {name: None if feats[name] is None else Table.of(feats[name]) for name in names}
         graphs = {k: g if schema.is_foreign_key(g) else Table.of(g) for k, g in graphs.items()}
@@ -115,14 +111,8 @@ class Source:
 
 
 def _weight_names(schema: Schema, graphs: dict[EdgeType, Any], edge_weight: Any) -> dict[Any, Any]:
-    if not graphs and edge_weight is not None:
-        raise ValueError("edge_weight needs a graph, but graph is None.")
-    if schema.target is not None and edge_weight is not None:
-        if not isinstance(edge_weight, Mapping):
-            raise TypeError("edge_weight must be a dict by relation, as the tables are linked.")
-        check_names(edge_weight, list(graphs), "edge_weight")
     columns = {key: pd.DataFrame(columns=getattr(g, "columns", [])) for key, g in graphs.items()}
-    names = {key: schema.weight_of(key, edge_weight, columns[key]) for key in graphs}
+    names = schema.weights_of(columns, edge_weight)
     if not all(isinstance(name, str | int | None) for name in names.values()):
         raise TypeError(
             "With Dask tables, edge_weight must be the name of a column. Assign the weights to "
@@ -174,23 +164,15 @@ def _with_added(
         return added, added
     if not len(added):
         return given, keyed
-    own = added
-    if (schema.key_columns or {})[name] in given.blank.columns:  # The index goes on counting.
-        starts = len(given) + bounds_of(added.sizes)
-        own = replace(added, frames=Parts.run(_counted, zip(added.frames, starts, strict=False)))
-    return given.plus(own), keyed.plus(added)
-
-
-def _empty_rows(keys: pd.Index, blank: pd.DataFrame) -> pd.DataFrame:
-    return (
-        blank.reset_index(drop=True)
-        .reindex(range(len(keys)))
-        .set_axis(keys.rename(blank.index.name))
+    has_key_column = (schema.key_columns or {})[name] in given.blank.columns
+    return given.plus(added.counted_from(len(given)) if has_key_column else added), keyed.plus(
+        added
     )
 
 
-def _counted(frame: pd.DataFrame, start: int) -> pd.DataFrame:
-    return frame.set_axis(pd.RangeIndex(start, start + len(frame)))
+def _empty_rows(keys: pd.Index, blank: pd.DataFrame) -> pd.DataFrame:
+    rows = blank.reset_index(drop=True).reindex(range(len(keys)))
+    return rows.set_axis(keys.rename(blank.index.name))
 
 
 def _indexed(schema: Schema, name: str, given: Table, keyed: Table, count: int) -> NodeSource:

@@ -1,5 +1,6 @@
 """A user's table in parts of even size, and results in the partitions that it came in."""
 
+import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -12,12 +13,20 @@ from dask.dataframe.dispatch import concat
 
 from dgl_bayes_gsl.data.frames import as_pandas, is_dask, only_counts
 from dgl_bayes_gsl.data.nodes import as_index
-from dgl_bayes_gsl.partitioned.parts import Parts, bounds_of, by_owner, owners_of, resliced
+from dgl_bayes_gsl.partitioned.parts import (
+    Parts,
+    bounds_of,
+    by_owner,
+    owners_of,
+    resliced,
+    starts_of,
+)
 
 #: A part of the nodes has about so many rows, until there are so many parts.
 ROWS_PER_PART, MAX_PARTS = 2**17, 256
 # A small table keeps up to this many of its own partitions.
 _FEW_PARTS = 3
+_PRINTED_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,8 @@ class Table:
     @classmethod
     def _surveyed(cls, frames: Parts, divisions: Any) -> Self:
         sizes, spans, highest = zip(*frames.map(_survey).compute(), strict=True)
+        prints = frames.map(_fingerprint).compute()
+        frames = Parts.run(_unchanged, zip(frames, prints, strict=True)).kept()
         ends = [own for own, size in zip(spans, sizes, strict=True) if size]
         pairs = zip(ends, [(0, -1), *ends], strict=False)
         is_counted = all(ends) and all(own[0] in (0, before[1] + 1) for own, before in pairs)
@@ -92,13 +103,16 @@ class Table:
         """They do not depend on the partitions."""
         return np.sort(np.random.default_rng(seed).choice(len(self), min(count, len(self)), False))
 
+    def counted_from(self, start: int) -> Self:
+        """With an index that counts the rows."""
+        calls = zip(self.frames, start + starts_of(self.sizes), strict=True)
+        return replace(self, frames=Parts.run(_counted, calls), divisions=None)
+
     def keyed(self, column: Any) -> Self:
         """With its keys as the index. They are in ``column``, or else they are the index."""
-        if column is None and not self.is_counted:
-            return self
-        calls = zip(self.frames, bounds_of(self.sizes), strict=False)
-        frames = Parts.run(_keyed, ((frame, column, start) for frame, start in calls))
-        return replace(self, frames=frames, divisions=None, is_counted=False)
+        if column is None:
+            return self.counted_from(0) if self.is_counted else self
+        return replace(self, frames=self.frames.map(_keyed, column), divisions=None)
 
     def plus(self, other: "Table") -> Self:
         """With further partitions."""
@@ -149,13 +163,31 @@ def _survey(frame: Any) -> tuple[int, tuple[int, int] | None, int]:
     return len(index), (index[0], index[-1]) if only_counts(index) else None, int(index.max())
 
 
+def _fingerprint(frame: Any) -> int:
+    return zlib.crc32(
+        frame.iloc[:: 1 + len(frame) // _PRINTED_ROWS].to_csv().encode(errors="replace")
+    )
+
+
+def _unchanged(frame: Any, fingerprint: int) -> Any:
+    """Dask computes a lost partition again, and all that was made from it knows rows by number."""
+    if _fingerprint(frame) != fingerprint:
+        raise ValueError(
+            "A partition was lost with its worker, and came back with other rows or in another "
+            "order. Write the table to Parquet files first, and read those."
+        )
+    return frame
+
+
 def _take(frame: Any, rows: np.ndarray) -> Any:
     return frame.iloc[rows]
 
 
-def _keyed(frame: pd.DataFrame, column: Any, start: int) -> pd.DataFrame:
-    if column is None:
-        return frame.set_axis(pd.RangeIndex(start, start + len(frame)))
+def _counted(frame: Any, start: int) -> Any:
+    return frame.set_axis(pd.RangeIndex(start, start + len(frame)))
+
+
+def _keyed(frame: pd.DataFrame, column: Any) -> pd.DataFrame:
     return frame.drop(columns=column).set_axis(as_index(frame[column]).rename(column))
 
 

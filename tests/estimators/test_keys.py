@@ -44,7 +44,7 @@ def read(graph=LINKS, feat=TABLE, labels=NAMES, **options):
 
 
 def targets(labels, mask=None, are_values=False):
-    return read_targets(Nodes(N), Labelling(labels, (mask, None), None, None, None, are_values))
+    return read_targets(Nodes(N), Labelling(labels, mask, are_values=are_values))
 
 
 def inserted(table, place, name, values):
@@ -293,9 +293,7 @@ def test_networkx_views_of_nodes_are_labels_and_masks():
     labels, mask = graph.nodes(data="kind"), graph.subgraph(KEYS[TRAIN]).nodes
     for feat in (TABLE, None):
         nodes = read(graph, feat, labels)[1].target.nodes
-        encoder, (train, *_) = read_targets(
-            nodes, Labelling(labels, (mask, None), None, None, None, False)
-        )
+        encoder, (train, *_) = read_targets(nodes, Labelling(labels, mask, are_values=False))
         assert sorted(encoder.decode(train.labels)) == sorted(NAMES[TRAIN])
 
 

@@ -40,7 +40,7 @@ Colour = enum.Enum("Colour", "BLUE GREEN RED")
 def read(graph=LINKS, feat=TABLE, labels=NAMES, mask=None, edge_weight=None, sample_weight=None):
     """What a fit would be given: its edges, its features and its labels."""
     _, data = Schema.infer(graph, feat, labels, edge_weight)
-    given = Labelling(labels, (mask, None), sample_weight, None, None, False)
+    given = Labelling(labels, mask, sample_weight=sample_weight)
     encoder, targets = read_targets(data.target.nodes, given)
     return data.edges, encoder, targets.train
 
@@ -165,7 +165,7 @@ def test_labels_come_back_as_they_were_given(classes):
 @pytest.mark.parametrize("unit", [1e-200, 1e200])
 def test_targets_may_be_in_any_unit(values, unit):
     (coding, targets), (scaled, others) = (
-        read_targets(Nodes(N), Labelling(factor * values, (None, None), None, None, None, True))
+        read_targets(Nodes(N), Labelling(factor * values, None, are_values=True))
         for factor in (1, unit)
     )
     found, expected = (

@@ -28,6 +28,11 @@ def split(table, cuts=(0.3, 0.3, 0.35, 0.9)):
         return dd.from_delayed([*map(dask.delayed, parts)], meta=table.iloc[:0])
 
 
+def reordered(table):
+    """As after a merge, each partition's rows come in another order each time."""
+    return table.map_partitions(lambda part: part.sample(frac=1).reset_index(drop=True))
+
+
 def as_parquet(table, folder, count=3):
     """Files without an index, as most programs write them."""
     folder.mkdir(parents=True)

@@ -9,8 +9,11 @@ from click.testing import CliRunner
 from distributed import Client, LocalCluster, SchedulerPlugin
 
 from dgl_bayes_gsl.cli.commands import main
+from dgl_bayes_gsl.data.schema import Schema
+from dgl_bayes_gsl.partitioned.alignment import by_row
+from dgl_bayes_gsl.partitioned.source import Source
 from tests.estimators.data import LINKS, NAMES, TABLE, TRAIN
-from tests.partitioned.data import as_parquet, assert_same_table, quick, split
+from tests.partitioned.data import as_parquet, assert_same_table, quick, reordered, split
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +46,16 @@ def test_the_probabilities_outlive_a_worker_and_a_client(cluster):
         assert killer.killed is not None
         assert killer.killed not in client.run(os.getpid)
     assert_same_table(model.predict_proba(*inputs), expected)
+
+
+def test_rows_that_come_in_a_new_order_each_time_keep_their_labels(cluster):
+    table = reordered(split(TABLE.assign(name=NAMES).reset_index(), [0.5]))
+    labels = table["name"]
+    with Client(cluster):
+        source = Source.open(Schema(), split(LINKS, []), table.drop(columns="name"), None, None)
+        found = by_row(source.target, labels, "labels").sort_index()
+        keys = source.target.keyed.take(found.index.to_numpy()).index
+    assert found.set_axis(keys).to_dict() == NAMES.to_dict()
 
 
 def test_the_command_fits_on_the_cluster_and_its_model_predicts_files(

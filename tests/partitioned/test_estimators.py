@@ -13,11 +13,13 @@ from dgl_bayes_gsl.data.schema import Schema
 from dgl_bayes_gsl.estimators import on_dask
 from dgl_bayes_gsl.partitioned import sampling
 from dgl_bayes_gsl.partitioned.alignment import by_row, mask_by_row
+from dgl_bayes_gsl.partitioned.parts import Parts
 from dgl_bayes_gsl.partitioned.rows import taken
 from dgl_bayes_gsl.partitioned.source import Source
+from dgl_bayes_gsl.partitioned.tables import Table
 from tests.estimators import data
 from tests.estimators.data import FLAGS, KEYS, LINKS, NAMES, TABLE, TRAIN, VALUES, N, shuffled
-from tests.partitioned.data import as_parquet, assert_same_table, quick, shop, split
+from tests.partitioned.data import as_parquet, assert_same_table, quick, reordered, shop, split
 
 KNOWN = NAMES[TRAIN]
 _random = np.random.default_rng(0)
@@ -178,9 +180,8 @@ def test_labels_in_every_form_are_lined_up_alike(tmp_path):
         (NAMES.to_numpy(), nodes["known"]),
         (NAMES, KEYS[TRAIN].tolist()),
     ]
-    schema = Schema.blank(LINKS, TABLE, None, None, None, "refuse")
     feat = nodes.drop(columns=["name", "known"])
-    target = Source.open(schema, split(LINKS), feat, None, None).target
+    target = Source.open(Schema(), split(LINKS), feat, None, None).target
     for labels, *masks in forms:
         found = by_row(target, labels, "labels").sort_index()
         for mask in masks:
@@ -189,10 +190,7 @@ def test_labels_in_every_form_are_lined_up_alike(tmp_path):
 
 
 def test_labels_stay_with_their_rows_however_a_shuffle_orders_them():
-    """A merge gives each partition's rows in another order each time that it is computed."""
-    table = split(TABLE.assign(name=NAMES).reset_index()).map_partitions(
-        lambda part: part.sample(frac=1).reset_index(drop=True)
-    )
+    table = reordered(split(TABLE.assign(name=NAMES).reset_index()))
     feat, graph = table.drop(columns="name"), split(LINKS)
     model = quick(members=["process"]).fit(graph, feat, table["name"])
     given = model.doubtful_labels().given
@@ -208,6 +206,14 @@ def test_labels_whose_index_counted_the_rows_of_each_file_are_refused(tmp_path):
     for labels in (nodes["name"].dropna().compute(), nodes.partitions[1]["name"]):
         with pytest.raises(ValueError, match="does not show which of feat's 90 rows"):
             quick().fit(split(LINKS), nodes.drop(columns="name"), labels)
+
+
+def test_a_partition_that_comes_back_in_another_order_is_refused(monkeypatch):
+    """Without being held, it is computed anew, as it is when its worker has died."""
+    monkeypatch.setattr(Parts, "kept_together", list)
+    assert len(Table.of(split(TABLE)).collected()) == N
+    with pytest.raises(ValueError, match="came back with other rows or in another order"):
+        Table.of(reordered(split(TABLE))).collected()
 
 
 def test_fewer_rows_than_parts(model):

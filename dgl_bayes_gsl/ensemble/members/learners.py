@@ -25,12 +25,10 @@ from dgl_bayes_gsl.training.options import Settings
 # The networks of all folds are averaged, so each needs only a short fit.
 _GRAPH = {"epochs": 40, "cut_off": 40, "update_every": 3, "lr": 0.04, "edge_lr": 0.3}
 _LAG = {"epochs": 50, "lr": 0.04, "consistency": 2.0}
-_DEPTH, _DEPTH_SHAPE = (
-    {"epochs": 40, "lr": 0.02, "consistency": 1.0},
-    {"truncation": 6, "hidden": 32},
-)
-# Folds are trained side by side while their hidden units and outputs have this many entries.
-_ENTRIES_AT_ONCE, _HIDDEN = 2**23, 32
+_DEPTH = {"epochs": 40, "lr": 0.02, "consistency": 1.0}
+_DEPTH_HOPS, _HIDDEN = 6, 32
+# Folds are trained side by side while the hidden units or outputs have this many entries.
+_ENTRIES_AT_ONCE = 2**23
 # The directions that the ridge baseline of the depth model reads.
 _SUMMARY_WIDTH = 128
 
@@ -133,7 +131,7 @@ class DepthModel(_Network):
         task, features = tasks[0], tasks[0].features
         inputs, trains = Inputs(features.graph, features.matrix), [*map(_labels, tasks)]
         with seeded(task.seed):
-            depth = _new(DepthGNN, task, **_DEPTH_SHAPE).eval()
+            depth = _new(DepthGNN, task, truncation=_DEPTH_HOPS, hidden=_HIDDEN).eval()
             states = fit_depth_networks(
                 depth, inputs, trains, _settings(_DEPTH), _summary(features)
             )

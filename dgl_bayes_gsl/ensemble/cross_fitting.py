@@ -64,6 +64,10 @@ class CrossFitting:
         """
         jobs = []
         for name in (name for name in names if name in self.members):
+            if any(model is self.task.graph_learner for model in self._fold_models[name]):
+                # It was trained while the graph still moved, so it only serves for the first lap.
+                self._fold_models[name], self.predicted[name] = [], {}
+                self._bar.total += 1
             size = self.members[name].model.folds_at_once(self.task)
             lacking = range(len(self.predicted[name]), len(self.folds))
             wanted = range(lacking.start, len(self.folds[:count]), size)

@@ -32,12 +32,17 @@ def workers(n_jobs: int | None, shares_memory: bool = False) -> Iterator[Paralle
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """For a job, so that its sums have the same order however many other jobs run beside it."""
+    """Sums then have the same order however many jobs run, and no idle threads spin beside them."""
+    if getattr(_OWN, "is_limited", False):
+        yield
+        return
     with thread_limits() as n_threads, _LIMITS.pools.limit(limits=1, user_api="openmp"):
         torch.set_num_threads(1)
+        _OWN.is_limited = True
         try:
             yield
         finally:
+            _OWN.is_limited = False
             torch.set_num_threads(n_threads)
 
 
@@ -70,5 +75,5 @@ class _Limits:
                     self._undo.close()
 
 
-_LIMITS = _Limits()
+_LIMITS, _OWN = _Limits(), threading.local()
 thread_limits = _LIMITS.held

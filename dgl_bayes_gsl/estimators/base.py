@@ -34,6 +34,7 @@ from dgl_bayes_gsl.ensemble.folds import check_cv_option, plan_folds
 from dgl_bayes_gsl.ensemble.members.base import Task
 from dgl_bayes_gsl.ensemble.modes import default_modes
 from dgl_bayes_gsl.ensemble.problem import Problem
+from dgl_bayes_gsl.ensemble.workers import one_thread, thread_limits
 from dgl_bayes_gsl.estimators import options, saving
 from dgl_bayes_gsl.features.blocks import BLOCKS
 from dgl_bayes_gsl.features.encoder import FeatureEncoder, signature
@@ -111,16 +112,18 @@ class NodeEstimator(BaseEstimator):
 
         by_class = getattr(self, "class_weight", None), self._predicts_values
         given = Labelling(labels, train_mask, val_mask, sample_weight, groups, *by_class)
-        problem, remember = self._problem((graph, feat, edge_weight), given, time, members, seed)
-        features, targets = problem.features, problem.targets
-        likelihood = problem.label_encoder.likelihood
-
-        # Fit the members on the folds, stack them, and judge the stack on the held-out labels.
-        task = Task(features, targets.train, likelihood, seed)
-        plan = plan_folds(self.cv, task, problem.groups, targets.unlabelled())
-        fitted = fit_ensemble(task, targets, members, plan, self.n_jobs, self.progress)
-        predictions = Predictions(fitted.ensemble, features, likelihood)
-        report = assess(fitted, predictions, problem)
+        with one_thread():
+            problem, remember = self._problem(
+                (graph, feat, edge_weight), given, time, members, seed
+            )
+            features, targets = problem.features, problem.targets
+            task = Task(features, targets.train, problem.label_encoder.likelihood, seed)
+            plan = plan_folds(self.cv, task, problem.groups, targets.unlabelled())
+            fitted = fit_ensemble(task, targets, members, plan, self.n_jobs, self.progress)
+        # Predicting every node is a few large products, which torch's own threads share.
+        with thread_limits():
+            predictions = Predictions(fitted.ensemble, features, task.likelihood)
+            report = assess(fitted, predictions, problem)
         ensemble = made_cautious(fitted, report.expected_score)
 
         recent: Memo[Any] = Memo()

@@ -243,6 +243,13 @@ def test_a_member_without_weight_is_not_kept(monkeypatch):
     assert [*model.ensemble_.members] == ["process", "process_no_graph"]
 
 
+def test_the_folds_of_a_network_are_fitted_together_once_the_graph_is_learned():
+    with data.few_epochs(), data.watched(LagModel, "fit_together") as fit:
+        model = estimator(members=["lag"]).fit(*INPUTS)
+    assert [len(call.args[0]) for call in fit.call_args_list] == [1, 3, 1]
+    assert len(model.ensemble_.members["lag"].model.networks) == 3
+
+
 def test_a_costly_member_that_clearly_loses_is_fitted_no_further_but_keeps_its_graph(monkeypatch):
     monkeypatch.setattr(LagModel, "predict", misleading)
     with data.few_epochs(), data.watched(LagModel, "fit_together") as fit:

@@ -24,7 +24,7 @@ from dgl_bayes_gsl.training.options import Settings
 
 # The networks of all folds are averaged, so each needs only a short fit.
 _GRAPH = {"epochs": 40, "cut_off": 40, "update_every": 3, "lr": 0.04, "edge_lr": 0.3}
-_LAG = {"epochs": 50, "lr": 0.04, "consistency": 2.0}
+_LAG = {"epochs": 70, "lr": 0.05, "consistency": 2.0}
 _DEPTH = {"epochs": 40, "lr": 0.02, "consistency": 1.0}
 _DEPTH_HOPS, _HIDDEN = 6, 32
 # Folds are trained side by side while the hidden units or outputs have this many entries.
@@ -51,8 +51,8 @@ class _Network(Model):
 class LagModel(_Network, GraphLearner):
     """A ``learner`` of the graph, and the states of ``networks`` on that graph.
 
-    The first fold learns the graph. Its scorer has too few numbers to remember a label, so the
-    other folds share it.
+    The first fold learns the graph. Its scorer has too few numbers to remember a label, so all
+    folds share it.
 
     Attributes:
         networks: If there are none, the learner's own predicts.

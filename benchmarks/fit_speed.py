@@ -48,17 +48,18 @@ def run_pair(pools: dict[str, ProcessPoolExecutor], folder: Path, name: str) -> 
 
 
 def report(records: Records) -> None:
-    runs, rows, gains = records.select(), [], []
-    ratios = {k: [run["this"][k] / run["other"][k] for run in runs] for k in ("cpu", "clock")}
-    for run, *own in zip(runs, *ratios.values(), strict=True):
-        seconds = (f"{run[version]['cpu']:.1f}" for version in ("other", "this"))
-        gains.append(run["this"]["score"] - run["other"]["score"])
-        rows.append([run["row"], *seconds, *(f"{r:.2f}" for r in own), f"{gains[-1]:z.1f}"])
-    means = (f"{geometric_mean(own):.2f}" for own in ratios.values())
-    rows.append(["Mean, geometric for ratios", "", "", *means, mean_and_error(gains)])
-    header = f"CPU seconds at {runs[0]['other_commit']}", "CPU seconds now", "Ratio"
-    by_clock = f"Ratio by the clock, on {runs[0]['threads']} threads"
-    print_table(["", *header, by_clock, "Gain in score"], rows)
+    for threads in sorted({run["threads"] for run in records.select()}):
+        runs, rows = records.select(threads=threads), []
+        ratios = [[run["this"][k] / run["other"][k] for run in runs] for k in ("cpu", "clock")]
+        gains = [run["this"]["score"] - run["other"]["score"] for run in runs]
+        for run, gain, *own in zip(runs, gains, *ratios, strict=True):
+            seconds = (f"{run[version]['cpu']:.1f}" for version in ("other", "this"))
+            rows.append([run["row"], *seconds, *(f"{r:.2f}" for r in own), f"{gain:z.1f}"])
+        means = (f"{geometric_mean(own):.2f}" for own in ratios)
+        rows.append(["Mean, geometric for ratios", "", "", *means, mean_and_error(gains)])
+        header = f"CPU seconds at {runs[0]['other_commit']}", "CPU seconds now", "Ratio"
+        corner = f"{threads} thread{'s' * (threads > 1)}"
+        print_table([corner, *header, "Ratio by the clock", "Gain in score"], rows)
 
 
 def main() -> None:

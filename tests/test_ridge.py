@@ -114,10 +114,11 @@ def test_among_many_neighbours_the_baseline_takes_part_of_a_hop():
         Inputs(read_graph(edges, 240, None, feat), feat), train, Classes(3), n_hops=3
     )
     options = ProcessOptions(truncation=3, temperature=0.1)
-    sticks, outputs = sticks_for_diffusion(baseline, Classes(3), options, 60)
+    sticks, outputs_for = sticks_for_diffusion(baseline, Classes(3), options, 60)
     assert 0.2 < sticks.posterior().mean[0] < 0.9
     by_own_features = (feat[120:, :3].argmax(dim=1) == labels[120:]).float().mean()
-    assert (outputs[120:].argmax(dim=1) == labels[120:]).float().mean() > by_own_features
+    predicted = outputs_for(train)[120:].argmax(dim=1)
+    assert (predicted == labels[120:]).float().mean() > by_own_features
 
 
 def test_the_baseline_counts_once_the_class_shares_have_differed():

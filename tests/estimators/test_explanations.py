@@ -127,7 +127,7 @@ def test_a_wrong_label_and_the_least_trusted_edges_are_listed(fitted):
 def log_odds(model, edges, feat, node, output):
     """Before any allowance for a node that has lost its edges."""
     with model._answer(edges, feat, None) as answer:
-        logits = answer.in_order(answer.predictions.stacked)[node].double()
+        logits = answer.predictions.in_users_order(answer.predictions.stacked)[node].double()
     return float(logits.softmax(dim=0)[output].logit())
 
 

@@ -352,10 +352,8 @@ class NodeEstimator(BaseEstimator):
     def _answer(self, graph: Any, feat: Any, edge_weight: Any) -> Iterator[Answer]:
         check_is_fitted(self)
         with default_modes():
-            data, encoder = (
-                self._read(*_in_memory((graph, feat, edge_weight))[0]),
-                self.feature_encoder_,
-            )
+            inputs, _ = _in_memory((graph, feat, edge_weight))
+            data, encoder = self._read(*inputs), self.feature_encoder_
 
             def predict() -> Predictions:
                 return Predictions(

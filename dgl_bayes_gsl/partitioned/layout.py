@@ -12,7 +12,7 @@ from dgl_bayes_gsl.data.nodes import as_index
 from dgl_bayes_gsl.data.schema import Schema
 from dgl_bayes_gsl.data.typed import EdgeType
 from dgl_bayes_gsl.features.dense import SAMPLED_ROWS
-from dgl_bayes_gsl.partitioned.parts import Parts, bounds_of
+from dgl_bayes_gsl.partitioned.parts import Parts, starts_of
 from dgl_bayes_gsl.partitioned.tables import Table
 
 _EDGES = 500
@@ -78,7 +78,7 @@ def rows_holding(table: Table, cells: list[pd.Series]) -> np.ndarray:
     texts = pd.Index([*map(str, values)], dtype=object)
     wholes = texts[texts.str.fullmatch(r"-?\d{1,18}(\.0)?")]
     wanted = as_index(values), texts, pd.to_numeric(wholes.str.removesuffix(".0"))
-    calls = zip(table.keyed(None).frames, bounds_of(table.sizes), strict=False)
+    calls = zip(table.keyed(None).frames, starts_of(table.sizes), strict=True)
     return np.concatenate(Parts.run(_rows_with, ((*own, *wanted) for own in calls)).compute())
 
 

@@ -68,7 +68,7 @@ class PartitionedPredictions:
 
     def answer(self, result: Result) -> Any:
         """What ``result`` gives, with a Dask table or column for each of pandas's."""
-        sizes, is_fitted_graph = self.nodes.sizes, self.features.origins is not None
+        sizes, is_fitted_graph = self.nodes.sizes, self._is_fitted_graph
         # A trial on one row shows the columns, and refuses bad arguments at once.
         first = self._outcomes[int(np.flatnonzero(sizes)[0])]
         (row,) = Parts.run(_first_row, [[first]]).compute()
@@ -93,9 +93,13 @@ class PartitionedPredictions:
             for values in (labels, by_row(self.nodes, sample_weight, "sample_weight"))
         )
         scored = read_scored(Nodes(len(rows), rows), self.labels, labels, mask, weights)
-        calls = ((self._sent[0], own, self.features.origins is not None) for own in self._outcomes)
+        calls = ((self._sent[0], own, self._is_fitted_graph) for own in self._outcomes)
         decisions = PartitionedRows(Parts.run(_decisions, calls), self.nodes.sizes, scored.labels)
         return scored, taken([decisions], torch.tensor(rows.to_numpy())[scored.ids])[0]
+
+    @property
+    def _is_fitted_graph(self) -> bool:
+        return self.features.origins is not None
 
     @property
     def _model(self) -> _Model:
@@ -108,7 +112,7 @@ class PartitionedPredictions:
     @cached_property
     def _outcomes(self) -> Parts:
         features, fallback = self.features, self.ensemble.fallback
-        members = self.ensemble.running(features.origins is not None)
+        members = self.ensemble.running(self._is_fitted_graph)
         made = {
             features.key_of(kind, labels): (kind, labels)
             for labels in (
